@@ -1,0 +1,352 @@
+/* libshard: read and write sharded Zarr arrays. This header is the reference manual.
+ *
+ * libshard knows bytes, not names: it parses no JSON and builds no keys. The caller describes how
+ * one stored object (a shard, or a chunk of an unsharded array) is encoded, as a shard_layout, and
+ * then reads or writes any number of objects in one call.
+ *
+ * Conventions
+ * - A function that can fail returns a shard_status and, if `error` is not NULL, describes the
+ *   failure there. Nothing aborts or prints. Malformed stored bytes give SHARD_CORRUPT.
+ * - Zero-initialise every struct: zero is the default of each field, and later releases may add
+ *   fields at the end.
+ * - Pointers are borrowed for the duration of the call, unless the declaration says otherwise.
+ * - Every function may be called from several threads at once, and in the child of a fork.
+ */
+#ifndef SHARD_H
+#define SHARD_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+/* Past these limits, shard_layout_create gives SHARD_LIMIT. */
+#define SHARD_MAX_DIMS 32
+#define SHARD_MAX_CODECS 16              /* in one list */
+#define SHARD_MAX_NESTING 8              /* shards within shards */
+#define SHARD_MAX_CHUNK_BYTES 4294967296 /* decoded */
+#define SHARD_MAX_INDEX_ENTRIES 16777216 /* chunks in one shard */
+
+/* The release, as "major.minor.patch". */
+const char *shard_version(void);
+
+/* ---- Errors ---------------------------------------------------------------------------------- */
+
+typedef enum shard_status {
+  SHARD_OK = 0,
+  SHARD_INVALID = 1,     /* the caller's arguments make no sense */
+  SHARD_CORRUPT = 2,     /* the stored bytes are malformed */
+  SHARD_UNSUPPORTED = 3, /* well formed, but not implemented (Blosc's Snappy) */
+  SHARD_LIMIT = 4,       /* past one of the limits above */
+  SHARD_NO_MEMORY = 5,
+  SHARD_IO = 6,         /* a system call failed; see shard_error.os_error */
+  SHARD_NO_LIBRARY = 7, /* a compression library could not be bound */
+  SHARD_CANCELLED = 8,  /* shard_options.cancelled asked to stop */
+  SHARD_STALE = 9       /* shard_options.guard_path no longer holds the expected bytes */
+} shard_status;
+
+/* Written only on failure. */
+typedef struct shard_error {
+  shard_status status;
+  int os_error;  /* errno, for SHARD_IO */
+  size_t object; /* which of the call's objects failed */
+  char message[512];
+} shard_error;
+
+/* A short constant description of a status. Never NULL. */
+const char *shard_status_name(shard_status status);
+
+/* ---- Compression libraries --------------------------------------------------------------------
+ * libshard links to none. On first use it takes each from the process's global scope, or else
+ * loads the system's shared library. To choose another provider, bind it before that. A library is
+ * bound whole or not at all, is tried on a few bytes first, and stays bound: later binds succeed
+ * and change nothing. */
+
+typedef enum shard_library {
+  SHARD_LIBRARY_ZSTD = 0,   /* libzstd 1.4+ */
+  SHARD_LIBRARY_LZ4 = 1,    /* liblz4 1.7+ */
+  SHARD_LIBRARY_DEFLATE = 2 /* libdeflate 1.0+, for gzip and zlib */
+} shard_library;
+
+typedef void (*shard_function)(void);
+
+/* The names of the functions that libshard needs, ending with NULL. */
+const char *const *shard_library_symbols(shard_library library);
+
+/* Binds one function for each of those names, in their order. `provider` is a label, and copied. */
+shard_status shard_library_bind(shard_library library, const shard_function *functions,
+                                const char *provider, shard_error *error);
+
+/* Binds from a shared object, or from the global scope if `file` is NULL. */
+shard_status shard_library_load(shard_library library, const char *file, shard_error *error);
+
+/* The provider and, where the library tells it, the version. NULL while unbound. */
+const char *shard_library_provider(shard_library library);
+
+/* ---- Layouts --------------------------------------------------------------------------------- */
+
+typedef enum shard_codec_id {
+  SHARD_CODEC_CRC32C = 1,
+  SHARD_CODEC_ZSTD = 2,
+  SHARD_CODEC_GZIP = 3,
+  SHARD_CODEC_ZLIB = 4,
+  SHARD_CODEC_LZ4 = 5, /* numcodecs' framing: a 32-bit size, then one block */
+  SHARD_CODEC_BLOSC = 6,
+  SHARD_CODEC_CUSTOM = 7
+} shard_codec_id;
+
+typedef enum shard_blosc_compressor {
+  SHARD_BLOSC_BLOSCLZ = 0,
+  SHARD_BLOSC_LZ4 = 1,
+  SHARD_BLOSC_LZ4HC = 2,
+  SHARD_BLOSC_ZLIB = 3,
+  SHARD_BLOSC_ZSTD = 4
+} shard_blosc_compressor;
+
+typedef enum shard_blosc_shuffle {
+  SHARD_SHUFFLE_NONE = 0,
+  SHARD_SHUFFLE_BYTE = 1,
+  SHARD_SHUFFLE_BIT = 2
+} shard_blosc_shuffle;
+
+/* Where a custom codec puts its result. shard_output_append copies the bytes. */
+typedef struct shard_output shard_output;
+shard_status shard_output_append(shard_output *output, const void *data, size_t size,
+                                 shard_error *error);
+
+/* A custom codec, called on any thread. On failure it writes error->message. */
+typedef shard_status (*shard_transform)(void *user, bool encode, const void *data, size_t size,
+                                        shard_output *output, shard_error *error);
+
+/* One bytes-to-bytes codec. */
+typedef struct shard_codec {
+  shard_codec_id id;
+  int level;     /* as in the codec's Zarr configuration; for LZ4, the acceleration */
+  bool checksum; /* zstd */
+
+  shard_blosc_compressor compressor;
+  shard_blosc_shuffle shuffle;
+  size_t typesize;  /* 0: the item size */
+  size_t blocksize; /* 0: automatic */
+
+  shard_transform transform; /* custom; it and `user` must outlive the layout */
+  void *user;
+  uint64_t max_size; /* custom: a larger encoded form is refused as corrupt */
+} shard_codec;
+
+/* How a box of an array is encoded: as one chunk or, with `inner`, as a shard. Every shape and
+ * order refers to the array's own dimensions, whatever transposes precede it. */
+typedef struct shard_layout_spec {
+  int ndim;
+  const int64_t *shape;
+  /* The dimensions from slowest to fastest, for a chunk's items or a shard's index entries. NULL
+   * is C order. */
+  const int *order;
+  /* Applied in turn when encoding. On a shard they cover the whole of it, index included, which
+   * rules out partial reads and appends. */
+  const shard_codec *codecs;
+  size_t codec_count;
+
+  /* A chunk */
+  size_t item_size;
+  size_t swap_size; /* 2, 4 or 8: words of this size are stored big-endian */
+  const void *fill; /* item_size bytes as in memory; NULL is zeros */
+  bool store_fill;  /* store chunks that hold only the fill value */
+
+  /* A shard */
+  const struct shard_layout_spec *inner; /* its shape must divide this one */
+  bool index_at_start;
+  bool index_big_endian;
+  bool index_without_checksum;
+} shard_layout_spec;
+
+/* Immutable. Keeps no pointer into the spec. */
+typedef struct shard_layout shard_layout;
+shard_status shard_layout_create(const shard_layout_spec *spec, shard_layout **layout,
+                                 shard_error *error);
+void shard_layout_free(shard_layout *layout);
+
+/* ---- Shard indexes --------------------------------------------------------------------------- */
+
+typedef struct shard_range {
+  uint64_t offset, size;
+} shard_range;
+
+/* Both fields of the entry of a chunk that is not stored. */
+#define SHARD_ABSENT 0xFFFFFFFFFFFFFFFF
+
+/* The entries and the encoded bytes of an object's index. Both are 0 if the layout has no index
+ * that can be read by itself. */
+size_t shard_index_count(const shard_layout *layout);
+size_t shard_index_size(const shard_layout *layout);
+
+/* Decodes the `size` index bytes of a shard of `shard_size` bytes into shard_index_count entries.
+ * Checks the size, the checksum, and that each chunk lies in the shard and outside the index; the
+ * message names the entry. */
+shard_status shard_index_decode(const shard_layout *layout, const void *data, size_t size,
+                                uint64_t shard_size, shard_range *entries, shard_error *error);
+
+/* Writes shard_index_size bytes. */
+void shard_index_encode(const shard_layout *layout, const shard_range *entries, void *data);
+
+/* Sorts and merges ranges in place, and returns how many remain. Empty and absent ones are
+ * dropped. Neighbours merge if at most `max_gap` bytes lie between them and the result has at most
+ * `max_size` bytes (0: any size). A range is never split: each lies wholly in one result. */
+size_t shard_ranges_merge(shard_range *ranges, size_t count, uint64_t max_gap, uint64_t max_size);
+
+/* ---- Selections ------------------------------------------------------------------------------ */
+
+/* `count` coordinates along one dimension of the array, and where their items are in a buffer. */
+typedef struct shard_axis {
+  int64_t start;
+  int64_t count;
+  int64_t stride;           /* bytes between positions in the buffer; may be 0 or negative */
+  int64_t step;             /* coordinate i is start + i * step; 0 means 1 */
+  const int64_t *coords;    /* or coords[i]: ascending, and may repeat */
+  const int64_t *positions; /* with coords: item i is at position positions[i] instead of i */
+} shard_axis;
+
+/* A selection of the array, in the array's coordinates, tied to a buffer that the caller has made
+ * large enough. What lies outside an object is ignored, so one view can serve many objects. */
+typedef struct shard_view {
+  void *data;             /* the item at position 0 of every axis */
+  const shard_axis *axes; /* one for each dimension; the selection is their outer product */
+  /* Instead, select axes[0].count points. Every axis has `coords`, in any order, and axes[0] has
+   * the stride and the positions. */
+  bool points;
+} shard_view;
+
+/* One stored object and the work to do on it. With neither `path` nor `data`, or if the file does
+ * not exist, it holds only the fill value. */
+typedef struct shard_object {
+  const int64_t *origin; /* the array coordinates of its first item; NULL is zeros */
+  const shard_view *views;
+  size_t view_count;
+  const char *path;
+  const void *data; /* or its bytes */
+  uint64_t size;
+
+  /* Reading a shard in parts: `index` is its decoded index, and `data` has the `size` bytes at
+   * `offset`. Only the chunks found wholly there are read; a size of 0 reads the absent ones. */
+  const shard_range *index;
+  uint64_t offset;
+
+  /* Reading: the first `pending_count` views are writes that are not stored yet. The others are
+   * read as if they were. */
+  size_t pending_count;
+} shard_object;
+
+/* ---- Reading and writing --------------------------------------------------------------------- */
+
+/* Counters that calls add to, atomically. Requests and bytes are those of files. */
+typedef struct shard_stats {
+  uint64_t read_requests, bytes_read;
+  uint64_t write_requests, bytes_written;
+  uint64_t chunks_decoded, chunks_encoded;
+} shard_stats;
+
+/* NULL means all defaults. */
+typedef struct shard_options {
+  int threads; /* at most this many, the caller's included; 0: the CPUs that the process may use */
+  shard_stats *stats;
+  /* Polled on the calling thread about every 20 ms, also while waiting for a lock. */
+  bool (*cancelled)(void *user);
+  void *user;
+
+  /* The array's shape. A write that covers all of an object within it does not read the old one.
+   * NULL: all of every object is in bounds. */
+  const int64_t *array_shape;
+  bool durable; /* sync data and directories before returning */
+  bool rewrite; /* always replace files by rename; never append */
+  /* Under each object's lock, check that this file (the array's metadata) has exactly these bytes,
+   * so that a writer who missed a resize cannot drop what was appended since. */
+  const char *guard_path;
+  const void *guard;
+  size_t guard_size;
+} shard_options;
+
+/* Fills the views from the objects. Only touched chunks are read, and each is decoded once. Takes
+ * no lock, and sees one version of each file. Indexes of files are cached for the process, and
+ * revalidated on each read. After a failure the buffers' contents are unspecified. */
+shard_status shard_read(const shard_layout *layout, const shard_object *objects, size_t count,
+                        const shard_options *options, shard_error *error);
+
+/* The merged ranges (see shard_ranges_merge) that a read of one shard needs, given object->index.
+ * `ranges` must have room for shard_index_count entries. */
+shard_status shard_plan_read(const shard_layout *layout, const shard_object *object,
+                             uint64_t max_gap, uint64_t max_size, shard_range *ranges,
+                             size_t *count, shard_error *error);
+
+typedef enum shard_outcome {
+  SHARD_NOT_DONE = 0, /* the call failed before this object was changed */
+  SHARD_UNCHANGED = 1,
+  SHARD_DELETED = 2,   /* it holds only the fill value now */
+  SHARD_REWRITTEN = 3, /* replaced as a whole */
+  SHARD_APPENDED = 4,  /* by one direct write */
+  SHARD_CLONED = 5     /* cloned, appended to and renamed */
+} shard_outcome;
+
+typedef struct shard_result {
+  shard_outcome outcome;
+  void *data;    /* the new bytes of a rewritten object without a path; yours to shard_free, */
+  uint64_t size; /* also if the call failed on another object */
+} shard_result;
+
+void shard_free(void *data);
+
+/* Stores the views in the objects; where they overlap, the later one wins. Chunks that are covered
+ * in part are decoded, and untouched ones are not. Chunks of only the fill value are not stored.
+ *
+ * A file is locked, updated atomically and unlocked: whenever the process fails or dies, it is the
+ * old one or the new one. Missing directories are made. Several objects are not updated atomically
+ * together. `results` has `count` entries, and may be NULL if every object has a path. */
+shard_status shard_write(const shard_layout *layout, const shard_object *objects, size_t count,
+                         const shard_options *options, shard_result *results, shard_error *error);
+
+/* Whether shard_write would replace the object without looking at its old bytes. */
+shard_status shard_write_covers(const shard_layout *layout, const shard_object *object,
+                                const shard_options *options, bool *covers, shard_error *error);
+
+/* ---- Maintenance. These ignore the objects' views. ------------------------------------------- */
+
+/* Rewrites each shard that has unused bytes, as shard_write would. */
+shard_status shard_compact(const shard_layout *layout, const shard_object *objects, size_t count,
+                           const shard_options *options, shard_result *results, shard_error *error);
+
+/* Decodes everything in an object. Each fault is reported, on the calling thread, with its index
+ * entry or with -1 for the object as a whole. Faults do not make the call fail. */
+typedef void (*shard_report)(void *user, int64_t entry, const char *message);
+shard_status shard_verify(const shard_layout *layout, const shard_object *object,
+                          const shard_options *options, shard_report report, void *user,
+                          shard_error *error);
+
+/* Rolls a shard whose index is invalid back to the last earlier index that is valid and whose
+ * chunks all decode; result->size is then the new size. A shard with a valid index is left
+ * unchanged. So is one that has no such earlier index, which gives SHARD_CORRUPT. */
+shard_status shard_repair(const shard_layout *layout, const shard_object *object,
+                          const shard_options *options, shard_result *result, shard_error *error);
+
+/* ---- Other files, such as metadata ----------------------------------------------------------- */
+
+/* The exclusive lock that shard_write takes on a file, which is also tensorstore's. It holds
+ * between threads and processes, and ends with its process. Missing directories are made. */
+typedef struct shard_lock shard_lock;
+shard_status shard_lock_acquire(const char *path, const shard_options *options, shard_lock **lock,
+                                shard_error *error);
+
+/* Replaces the locked file atomically, or deletes it if `data` is NULL. The lock stays held. */
+shard_status shard_lock_replace(shard_lock *lock, const void *data, size_t size,
+                                const shard_options *options, shard_error *error);
+
+/* Releases and frees the lock. NULL is allowed. */
+void shard_lock_release(shard_lock *lock);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+#endif
