@@ -1,0 +1,48 @@
+"""libshard in Python's terms. Only this package touches `ffi` and `lib`."""
+
+from pyshard._native.calls import Counters, Options, version
+from pyshard._native.layout import MAX_DIMS, MAX_NESTING, CustomCodec, Layout, LayoutSpec
+from pyshard._native.libraries import providers
+from pyshard._native.objects import Job, Listed, Source, View
+from pyshard._native.operations import (
+    ABSENT,
+    Outcome,
+    Result,
+    compact,
+    covers,
+    decode_index,
+    locked,
+    plan_read,
+    read,
+    repair,
+    verify,
+    write,
+)
+
+__all__ = [
+    "ABSENT",
+    "MAX_DIMS",
+    "MAX_NESTING",
+    "Counters",
+    "CustomCodec",
+    "Job",
+    "Layout",
+    "LayoutSpec",
+    "Listed",
+    "Options",
+    "Outcome",
+    "Result",
+    "Source",
+    "View",
+    "compact",
+    "covers",
+    "decode_index",
+    "locked",
+    "plan_read",
+    "providers",
+    "read",
+    "repair",
+    "verify",
+    "version",
+    "write",
+]

@@ -1,0 +1,35 @@
+"""Describes the extension module to cffi. The declarations come from shard.h itself."""
+
+import re
+from pathlib import Path
+
+from cffi import FFI
+
+CALLBACKS = """
+extern "Python" bool on_poll(void *);
+extern "Python" void on_report(void *, int64_t, const char *);
+extern "Python" shard_status on_transform(
+    void *, bool, const void *, size_t, shard_output *, shard_error *);
+"""
+
+
+def declarations(header: str) -> str:
+    header = re.sub(r"/\*.*?\*/", "", header, flags=re.DOTALL)
+    header = re.sub(r"#ifdef __cplusplus.*?#endif", "", header, flags=re.DOTALL)
+    return re.sub(r"^#(?!define \w+ +\d).*$", "", header, flags=re.MULTILINE)
+
+
+builder = FFI()
+builder.cdef(declarations(Path("csrc/shard.h").read_text()) + CALLBACKS)
+builder.set_source(
+    "pyshard._native._shard",
+    '#include "shard.h"',
+    sources=sorted(map(str, Path("csrc").glob("*.c"))),
+    depends=sorted(map(str, Path("csrc").glob("*.h"))),
+    include_dirs=["csrc"],
+    define_macros=[("_GNU_SOURCE", "1"), ("_FILE_OFFSET_BITS", "64")],
+    extra_compile_args=["-std=c11", "-O3", "-g1", "-pthread", "-fvisibility=hidden"],
+    extra_link_args=["-pthread"],
+    libraries=["dl"],
+    py_limited_api=True,
+)

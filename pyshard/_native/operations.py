@@ -1,0 +1,137 @@
+"""libshard's functions. `root` is how the store is named in errors."""
+
+import contextlib
+import enum
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pyshard._native._shard import ffi, lib
+from pyshard._native.calls import Options, call, keep_exception, text
+from pyshard._native.layout import Layout
+from pyshard._native.objects import Job, Objects, Source
+
+ABSENT = np.uint64(lib.SHARD_ABSENT)
+
+Sources = str | Sequence[Source]
+
+
+class Outcome(enum.IntEnum):
+    NOT_DONE = lib.SHARD_NOT_DONE
+    UNCHANGED = lib.SHARD_UNCHANGED
+    DELETED = lib.SHARD_DELETED
+    REWRITTEN = lib.SHARD_REWRITTEN
+    APPENDED = lib.SHARD_APPENDED
+    CLONED = lib.SHARD_CLONED
+
+
+class Result(NamedTuple):
+    outcome: int
+    size: int
+    data: Any  # the new bytes of an object that is not a file
+
+
+def _run(
+    function: Any, layout: Layout, jobs: Sequence[Job], sources: Sources, root: str, *rest: Any
+) -> None:
+    objects = Objects(jobs, sources)
+    call(function, layout.c, objects.c, *rest, name=lambda number: f"{root}/{jobs[number].key}")
+
+
+def _take(result: Any) -> Result:
+    data = ffi.buffer(ffi.gc(result.data, lib.shard_free), result.size) if result.data else None
+    return Result(result.outcome, result.size, data)
+
+
+def read(
+    layout: Layout, jobs: Sequence[Job], sources: Sources, root: str, options: Options
+) -> None:
+    _run(lib.shard_read, layout, jobs, sources, root, len(jobs), options.c)
+
+
+def write(
+    layout: Layout,
+    jobs: Sequence[Job],
+    sources: Sources,
+    root: str,
+    options: Options,
+    results: list[Result],
+) -> None:
+    """Extends `results` with one for each job, also if it raises."""
+    raw = ffi.new("shard_result[]", len(jobs))
+    try:
+        _run(lib.shard_write, layout, jobs, sources, root, len(jobs), options.c, raw)
+    finally:
+        results.extend(map(_take, raw))
+
+
+def compact(layout: Layout, job: Job, sources: Sources, root: str, options: Options) -> Result:
+    raw = ffi.new("shard_result *")
+    _run(lib.shard_compact, layout, [job], sources, root, 1, options.c, raw)
+    return _take(raw)
+
+
+def repair(layout: Layout, job: Job, sources: Sources, root: str, options: Options) -> Result:
+    raw = ffi.new("shard_result *")
+    _run(lib.shard_repair, layout, [job], sources, root, options.c, raw)
+    return _take(raw)
+
+
+@ffi.def_extern(onerror=keep_exception)
+def on_report(user: Any, entry: int, message: Any) -> None:
+    ffi.from_handle(user).append((None if entry < 0 else entry, text(message)))
+
+
+def verify(
+    layout: Layout, job: Job, sources: Sources, root: str, options: Options
+) -> list[tuple[int | None, str]]:
+    """Each fault's index entry, or None for the whole object, and its cause."""
+    faults: list[tuple[int | None, str]] = []
+    handle = ffi.new_handle(faults)
+    _run(lib.shard_verify, layout, [job], sources, root, options.c, lib.on_report, handle)
+    return faults
+
+
+def covers(layout: Layout, job: Job, root: str, options: Options) -> bool:
+    result = ffi.new("bool *")
+    _run(lib.shard_write_covers, layout, [job], [Source(None)], root, options.c, result)
+    return bool(result[0])
+
+
+def decode_index(layout: Layout, data: Any, shard_size: int, where: str) -> np.ndarray:
+    """The offset and size of each chunk."""
+    entries = np.empty((layout.index_count, 2), np.uint64)
+    encoded = ffi.from_buffer(data)
+    arguments = (encoded, len(encoded), shard_size, ffi.from_buffer("shard_range[]", entries))
+    call(lib.shard_index_decode, layout.c, *arguments, name=lambda _: where)
+    return entries
+
+
+def plan_read(
+    layout: Layout, job: Job, entries: np.ndarray, root: str, max_gap: int, max_size: int
+) -> list[range]:
+    """The byte ranges that a job needs."""
+    ranges = np.empty((layout.index_count, 2), np.uint64)
+    count = ffi.new("size_t *")
+    arguments = (max_gap, max_size, ffi.from_buffer("shard_range[]", ranges), count)
+    _run(lib.shard_plan_read, layout, [job], [Source(None, entries)], root, *arguments)
+    return [range(offset, offset + size) for offset, size in ranges[: count[0]].tolist()]
+
+
+@contextlib.contextmanager
+def locked(path: str, options: Options) -> Iterator[Callable[[bytes | None], None]]:
+    """Holds a file's lock. Gives a function that replaces the file or, with None, deletes it."""
+    lock = ffi.new("shard_lock **")
+
+    def replace(data: bytes | None) -> None:
+        pointer = ffi.NULL if data is None else ffi.from_buffer(data)
+        size = len(data or b"")
+        call(lib.shard_lock_replace, lock[0], pointer, size, options.c, name=lambda _: path)
+
+    try:
+        call(lib.shard_lock_acquire, os.fsencode(path), options.c, lock, name=lambda _: path)
+        yield replace
+    finally:
+        lib.shard_lock_release(lock[0])

@@ -1,0 +1,69 @@
+"""The errors of data and stores. Misuse raises what NumPy would instead."""
+
+import importlib
+from types import ModuleType
+
+
+class PyshardError(Exception):
+    """The base of every error of the data or the store."""
+
+
+class NotFoundError(PyshardError, FileNotFoundError):
+    """There is no such array or group."""
+
+
+class ExistsError(PyshardError, FileExistsError):
+    """Something is already there."""
+
+
+class MetadataError(PyshardError):
+    """A metadata document is malformed."""
+
+
+class CorruptDataError(PyshardError):
+    """A shard or a chunk is malformed."""
+
+
+class UnsupportedError(PyshardError):
+    """The data is well formed, but uses something that pyshard lacks."""
+
+
+class LimitError(PyshardError):
+    """A documented limit was exceeded."""
+
+
+class StoreError(PyshardError, OSError):
+    """The file system or the server failed or refused. `errno` is set where there is one."""
+
+
+class ReadOnlyError(StoreError, PermissionError, ValueError):
+    """A write to something that was opened for reading, or to a read-only store."""
+
+
+class MissingMemberError(NotFoundError, KeyError):
+    """What a mapping raises for a name that it lacks."""
+
+
+class MissingPackageError(UnsupportedError, ImportError):
+    """An optional package is needed."""
+
+
+class ConflictError(StoreError):
+    """An object changed since it was last seen. It is retried, and users rarely meet it."""
+
+    maybe_applied = False  # an earlier try of the same request may be what changed it
+
+
+class StaleMetadataError(PyshardError):
+    """The array's metadata changed since it was loaded. It is loaded again."""
+
+
+def require(module: str, extra: str, purpose: str) -> ModuleType:
+    """Imports an optional dependency."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingPackageError(
+            f"{purpose} needs the {module.partition('.')[0]} package: "
+            f"install pyshard's '{extra}' extra, or pip install {module.partition('.')[0]}"
+        ) from error
