@@ -1,0 +1,91 @@
+"""Any fsspec filesystem. It has no conditional requests, so it is only read."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pyshard.errors import PyshardError, StoreError
+from pyshard.stores import remote_options
+from pyshard.stores.backend import Backend, Blob, Span, Version, resolve_span
+from pyshard.stores.redaction import public_url, redact, secrets_in
+
+_VERSION_FIELDS = ("size", "ETag", "etag", "generation", "mtime", "created", "LastModified")
+
+
+def _is_not_found(error: FileNotFoundError) -> bool:
+    """fsspec's HTTP filesystem raises this for a refusal or a dead connection as well."""
+    cause = error.__cause__
+    if cause is None or isinstance(cause, FileNotFoundError | KeyError):
+        return True
+    return getattr(cause, "status", None) == 404 or "NoSuchKey" in str(cause) or "404" in str(cause)
+
+
+class FsspecBackend(Backend):
+    read_only = "fsspec has no conditional writes, so concurrent writers would lose data; use a URL"
+
+    def __init__(self, filesystem: Any, root: str, storage_options: Mapping[str, Any]) -> None:
+        tuning, rest = remote_options.split(storage_options)
+        if rest:
+            raise ValueError(f"an fsspec filesystem is configured already: drop {min(rest)!r}")
+        super().__init__(tuning.link)
+        self._fs, self._root = filesystem, root.rstrip("/")
+        self._secrets = list(secrets_in(filesystem.storage_options))
+        self.name = public_url(filesystem.unstrip_protocol(self._root))
+        self.can_list = not self.name.startswith("http")
+
+    def _path(self, key: str) -> str:
+        return f"{self._root}/{key}" if self._root else key
+
+    @contextlib.contextmanager
+    def _request(self, key: str) -> Iterator[None]:
+        """Leaves the block quietly if the object is not found."""
+        self.stats._add(read_requests=1)
+        try:
+            yield
+        except PyshardError:
+            raise
+        except Exception as error:
+            if not isinstance(error, FileNotFoundError) or not _is_not_found(error):
+                cause = redact(f"{type(error).__name__}: {error.__cause__ or error}", self._secrets)
+                raise StoreError(f"{self.name}/{key}: {cause}") from None
+
+    def _describe(self, key: str) -> tuple[int | None, Version] | None:
+        with self._request(key):
+            self._fs.invalidate_cache(self._path(key))
+            info = self._fs.info(self._path(key))
+            identity = tuple(str(info.get(name)) for name in _VERSION_FIELDS)
+            return info.get("size"), Version(identity, reliable=False, settled=False)
+        return None
+
+    def get(self, key: str, span: Span, expect: Version | None, limit: int | None) -> Blob | None:
+        size, version = None, Version(None, reliable=False, settled=False)
+        if span is not None:
+            if (found := self._describe(key)) is None:
+                return None
+            size, version = found
+        with self._request(key):
+            wanted = resolve_span(span, size) if size else None
+            bounds = {"start": wanted.start, "end": wanted.stop} if wanted else {}
+            data = self._fs.cat_file(self._path(key), **bounds)
+            self.stats._add(bytes_read=len(data))
+            self.check_size(key, len(data), limit)
+            if not wanted or len(data) == size:  # a server may ignore the range
+                return Blob(data, 0, len(data), version)
+            if len(data) != len(wanted):
+                raise OSError(f"got {len(data)} bytes instead of {len(wanted)}")
+            return Blob(data, wanted.start, size or 0, version)
+        return None
+
+    def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
+        folder = self._fs._strip_protocol(self._path(prefix)).strip("/")
+        with self._request(prefix):
+            for path, info in self._fs.find(self._path(prefix), detail=True).items():
+                yield path.strip("/").removeprefix(folder).lstrip("/"), info["size"]
+
+    def children(self, prefix: str) -> set[str]:
+        with self._request(prefix):
+            return {
+                info["name"].rstrip("/").rpartition("/")[2] + "/" * (info["type"] == "directory")
+                for info in self._fs.ls(self._path(prefix), detail=True)
+            }
+        return set()

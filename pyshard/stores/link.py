@@ -1,0 +1,34 @@
+"""What requests cost on one store, and so which gaps are worth reading through."""
+
+# Even side by side, requests are not free: each costs this much work at both ends.
+REQUEST_SECONDS = 0.0002
+MAX_GAP = 4 << 20
+
+
+class Link:
+    def __init__(self, concurrency: int, max_gap: int | None = None) -> None:
+        self.concurrency = concurrency
+        self._fixed_gap = max_gap
+        self.latency = 0.02  # seconds, until measured
+        self.bandwidth = 100e6  # bytes a second, of all requests together
+        self._measured = False
+
+    @property
+    def max_gap(self) -> int:
+        """The bytes that arrive in the time that one more request would add."""
+        if self._fixed_gap is not None:
+            return self._fixed_gap
+        if self.concurrency == 1:
+            return 4096
+        seconds = max(self.latency / self.concurrency, REQUEST_SECONDS)
+        return min(int(self.bandwidth * seconds), MAX_GAP)
+
+    def observe_latency(self, seconds: float) -> None:
+        """Follows the fastest responses, since the slower ones have waited in a queue."""
+        weight = 0.02 if self._measured and seconds > self.latency else 1
+        self.latency += weight * (seconds - self.latency)
+        self._measured = True
+
+    def observe_transfer(self, size: int, seconds: float) -> None:
+        if size >= 4 << 20 and seconds > 3 * self.latency:
+            self.bandwidth = (self.bandwidth + size / (seconds - self.latency)) / 2

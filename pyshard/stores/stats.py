@@ -1,0 +1,56 @@
+"""What a store has cost so far."""
+
+import os
+import threading
+
+from pyshard._native import Counters
+
+_NAMES = (
+    *("read_requests", "bytes_read", "write_requests", "bytes_written"),
+    *("chunks_decoded", "chunks_encoded"),
+)
+_lock = threading.Lock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+class Stats:
+    """Counts since the store was opened or `reset`. A local request is one read or write call."""
+
+    read_requests: int
+    bytes_read: int
+    write_requests: int
+    bytes_written: int
+    chunks_decoded: int
+    chunks_encoded: int
+
+    def __init__(self) -> None:
+        self._native = Counters()
+        self._own = dict.fromkeys(_NAMES, 0)
+
+    def __getattr__(self, name: str) -> int:
+        if name not in _NAMES:
+            raise AttributeError(f"stats have no {name!r}")
+        return self._own[name] + self._native[name]
+
+    @property
+    def requests(self) -> int:
+        return self.read_requests + self.write_requests
+
+    def reset(self) -> None:
+        self._own = {name: -self._native[name] for name in _NAMES}
+
+    def _add(self, **amounts: int) -> None:
+        with _lock:
+            for name, amount in amounts.items():
+                self._own[name] += amount
+
+    def __dir__(self) -> list[str]:
+        return [*_NAMES, "requests", "reset"]
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Stats, ()
+
+    def __repr__(self) -> str:
+        return f"Stats({', '.join(f'{n}={getattr(self, n)}' for n in ('requests', *_NAMES))})"
