@@ -1,0 +1,5 @@
+import sys
+
+from pyshard.cli import main
+
+sys.exit(main())

@@ -1,0 +1,258 @@
+"""NumPy's indexing, as views for libshard, and the stored objects that a view touches."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pyshard._native import Listed, View
+
+Shape = tuple[int, ...]
+
+
+class Selection(NamedTuple):
+    shape: Shape  # of the result
+    axes: Sequence[range | Listed]  # one for each dimension of the array
+    dims: Sequence[int | None]  # each axis's dimension in the result
+    points: bool = False  # the axes list the coordinates of the flattened result
+    scalar: bool = False
+
+    def view(self, buffer: np.ndarray) -> View:
+        """`buffer` has the result's shape. For reading points it must be contiguous."""
+        if self.points:
+            constant = not any(buffer.strides)
+            buffer = np.broadcast_to(buffer.flat[:1], buffer.size) if constant else buffer.ravel()
+        return View(buffer, self.axes, self.dims, self.points)
+
+
+def _out_of_bounds(index: int, dim: int, length: int) -> IndexError:
+    return IndexError(f"index {index} is out of bounds for axis {dim} with size {length}")
+
+
+def _entry(index: Any) -> Any:
+    """An integer, an array of integers or booleans, or what stands for itself."""
+    if index is None or index is ... or type(index) in (slice, int):
+        return index
+    if not isinstance(index, bool | np.bool_ | np.ndarray) and hasattr(index, "__index__"):
+        return operator.index(index)
+    array = np.asarray(index)
+    if array.size == 0 and not isinstance(index, np.ndarray):
+        return array.astype(np.int64)
+    if array.dtype.kind not in "biu":
+        raise IndexError(
+            "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or "
+            "boolean arrays are valid indices"
+        )
+    return int(array) if array.ndim == 0 and array.dtype.kind != "b" else array
+
+
+def _is_mask(entry: Any) -> bool:
+    return isinstance(entry, np.ndarray) and entry.dtype.kind == "b"
+
+
+def _coords(array: np.ndarray, dim: int, length: int) -> np.ndarray:
+    for extreme in (int(array.min()), int(array.max())) if array.size else ():
+        if not -length <= extreme < length:
+            raise _out_of_bounds(extreme, dim, length)
+    coords = array.astype(np.int64)
+    coords[coords < 0] += length
+    return coords
+
+
+class _Term(NamedTuple):
+    """One piece of an index. `dim` is the array's dimension, or None for a new one."""
+
+    dim: int | None
+    picks: int | range | np.ndarray | None  # None is an ellipsis, which only separates
+
+
+def _terms(key: tuple[Any, ...], shape: Shape) -> Iterator[_Term]:
+    entries = [_entry(index) for index in key]
+    used = sum(e.ndim if _is_mask(e) else e is not None and e is not ... for e in entries)
+    ellipses = sum(entry is ... for entry in entries)
+    if ellipses > 1:
+        raise IndexError("an index can only have a single ellipsis ('...')")
+    if used > len(shape):
+        raise IndexError(
+            f"too many indices for array: array is {len(shape)}-dimensional, "
+            f"but {used} were indexed"
+        )
+    dim = 0
+    for entry in entries if ellipses else [*entries, ...]:
+        if entry is None:
+            yield _Term(None, range(1))
+        elif entry is ...:
+            yield _Term(None, None)
+            for length in shape[dim : dim + len(shape) - used]:
+                yield _Term(dim, range(length))
+                dim += 1
+        elif _is_mask(entry):
+            if entry.shape != shape[dim : dim + entry.ndim]:
+                raise IndexError(
+                    f"boolean index of shape {entry.shape} did not match the array's shape {shape} "
+                    f"from axis {dim}"
+                )
+            if entry.ndim == 0:
+                yield _Term(None, np.zeros(int(entry), np.int64))
+            for coords in entry.nonzero() if entry.ndim else ():
+                yield _Term(dim, coords)
+                dim += 1
+        else:
+            length = shape[dim]
+            if type(entry) is slice:
+                yield _Term(dim, range(length)[entry])
+            elif type(entry) is not int:
+                yield _Term(dim, _coords(entry, dim, length))
+            elif -length <= entry < length:
+                yield _Term(dim, entry % length)
+            else:
+                raise _out_of_bounds(entry, dim, length)
+            dim += 1
+
+
+def _outer(terms: Sequence[_Term], ndim: int, scalar: bool) -> Selection:
+    """The result has a dimension for each range and array, in the order of the terms."""
+    axes: list[Any] = [None] * ndim
+    dims: list[int | None] = [None] * ndim
+    shape: list[int] = []
+    for dim, index in terms:
+        if index is None:
+            continue
+        if dim is not None and isinstance(index, int):
+            axes[dim] = range(index, index + 1)
+            continue
+        assert not isinstance(index, int)
+        if dim is not None:
+            dims[dim] = len(shape)
+            axes[dim] = index
+            if isinstance(index, np.ndarray):
+                positions = np.argsort(index, kind="stable")  # so that the last repeat wins
+                axes[dim] = Listed(index[positions], positions)
+        shape.append(len(index))
+    return Selection(tuple(shape), axes, dims, scalar=scalar and not shape)
+
+
+def _advanced(terms: Sequence[_Term], ndim: int) -> Selection:
+    """Arrays and integers broadcast together. Their result takes their place if they are
+    neighbours, and otherwise comes first."""
+    places = [i for i, term in enumerate(terms) if isinstance(term.picks, int | np.ndarray)]
+    start = places[0] if places[-1] - places[0] + 1 == len(places) else 0
+    joint = [terms[i] for i in places]
+    before = [term for term in terms[:start] if isinstance(term.picks, range)]
+    after = [term for term in terms[start:] if isinstance(term.picks, range)]
+    arrays = [term.picks for term in joint if isinstance(term.picks, np.ndarray)]
+    if len(arrays) == 1 and arrays[0].ndim == 1:
+        return _outer(before + joint + after, ndim, False)
+    try:
+        common = np.broadcast_shapes(*(array.shape for array in arrays))
+    except ValueError:
+        shapes = " ".join(str(array.shape) for array in arrays)
+        raise IndexError(
+            f"shape mismatch: indexing arrays could not be broadcast together with shapes {shapes}"
+        ) from None
+
+    ranges: list[Any] = [term.picks for term in before + after]
+    lengths = list(map(len, ranges))
+    shape = (*lengths[: len(before)], *common, *lengths[len(before) :])
+    coords: dict[int | None, np.ndarray] = {}
+    for dim, index in joint:
+        coords[dim] = np.reshape(index, np.shape(index) + (1,) * len(after))  # type: ignore
+    for i, (term, index) in enumerate(zip(before + after, ranges, strict=True)):
+        trailing = len(ranges) - 1 - i + (len(common) if i < len(before) else 0)
+        coords[term.dim] = np.fromiter(index, np.int64, lengths[i]).reshape(-1, *(1,) * trailing)
+    flat = [np.broadcast_to(coords[dim], shape).ravel() for dim in range(ndim)]
+    if not flat:
+        return Selection(shape, [], [])
+    positions = np.arange(len(flat[0]))
+    return Selection(shape, [Listed(each, positions) for each in flat], [0] * ndim, points=True)
+
+
+def select(key: Any, shape: Shape, outer: bool = False) -> Selection:
+    """As NumPy does or, with `outer`, with each array selecting along its own dimension."""
+    if not isinstance(key, tuple):
+        key = (key,)
+    if len(key) == len(shape) > 0 and all(type(index) is slice for index in key):
+        box = [range(*index.indices(length)) for index, length in zip(key, shape, strict=True)]
+        return Selection(tuple(map(len, box)), box, range(len(box)))  # the common case, quickly
+    terms = list(_terms(key, shape))
+    if outer:
+        if any(isinstance(e, np.ndarray) and e.ndim != 1 for e in map(_entry, key)):
+            raise IndexError("oindex takes only one-dimensional arrays")
+    elif any(isinstance(term.picks, np.ndarray) for term in terms):
+        return _advanced(terms, len(shape))
+    return _outer(terms, len(shape), scalar=not any(index is ... for index in key))
+
+
+def without_repeats(array: np.ndarray) -> np.ndarray:
+    """Undoes broadcasting, so that a copy of the result stays small."""
+    return array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
+
+
+def fit_value(value: Any, dtype: np.dtype, shape: Shape) -> np.ndarray:
+    """Casts and broadcasts as NumPy's assignment does, without expanding anything."""
+    if type(value) is np.ndarray and value.dtype == dtype and value.shape == shape:
+        return value
+    if isinstance(value, np.ndarray):
+        array = np.asarray(without_repeats(value), dtype)
+        array = np.broadcast_to(array, value.shape)
+    else:
+        array = np.asarray(value, dtype)
+    given = array.shape
+    while array.ndim > len(shape) and len(array) == 1:
+        array = array[0, ...]
+    try:
+        return np.broadcast_to(array, shape)
+    except ValueError:
+        raise ValueError(
+            f"could not broadcast input array from shape {given} into shape {shape}"
+        ) from None
+
+
+def bounds_of(view: View) -> list[tuple[int, int]]:
+    """The lowest and highest coordinate along each axis."""
+    return [
+        (int(axis.coords.min()), int(axis.coords.max()))
+        if isinstance(axis, Listed)
+        else (min(axis[0], axis[-1]), max(axis[0], axis[-1]))
+        for axis in view.axes
+    ]
+
+
+def _touched(axis: range | Listed, length: int) -> Sequence[int]:
+    if isinstance(axis, Listed):
+        return list(np.unique(axis.coords // length).tolist())
+    if axis.step < 0:
+        axis = axis[::-1]
+    if axis.step > length:
+        return [coord // length for coord in axis]
+    return range(axis.start // length, axis[-1] // length + 1)
+
+
+def _split_points(view: View, cell: Shape) -> Iterator[tuple[Shape, View]]:
+    axes: Any = view.axes
+    cells = np.stack([axis.coords // length for axis, length in zip(axes, cell, strict=True)])
+    low, high = cells.min(axis=1), cells.max(axis=1)
+    if (low == high).all():
+        yield tuple(low.tolist()), view
+        return
+    # NumPy sorts 16-bit keys by radix, which is many times faster.
+    keys = (cells - low[:, None]).astype(np.uint16) if (high - low).max() < 1 << 16 else cells
+    order = np.lexsort(keys[::-1])
+    keys = keys[:, order]
+    starts = [0, *(np.flatnonzero((keys[:, 1:] != keys[:, :-1]).any(axis=0)) + 1).tolist()]
+    coords, positions = [axis.coords[order] for axis in axes], axes[0].positions[order]
+    places = cells[:, order[starts]].T.tolist()
+    for place, start, stop in zip(places, starts, [*starts[1:], len(order)], strict=True):
+        part = [Listed(each[start:stop], positions[start:stop]) for each in coords]
+        yield tuple(place), View(view.buffer, part, view.dims, True)
+
+
+def split(view: View, cell: Shape) -> Iterator[tuple[Shape, View]]:
+    """The grid position of each object that a non-empty view touches, and a view for it."""
+    if view.points:
+        return _split_points(view, cell)
+    return zip(itertools.product(*map(_touched, view.axes, cell)), itertools.repeat(view))
