@@ -1,0 +1,110 @@
+"""pyshard info."""
+
+import argparse
+import json
+from typing import Any
+
+from pyshard import api, maintenance
+from pyshard.array import Array
+from pyshard.cli.common import Member, add_command, printable, store_options, walk
+from pyshard.errors import PyshardError
+from pyshard.metadata import fill
+from pyshard.metadata.model import Encoding
+from pyshard.progress import Progress, format_bytes
+from pyshard.stores.requests import map_requests
+
+MAX_PROBES = 4096  # objects to look for in a store that cannot be listed
+
+
+def add_commands(commands: Any) -> None:
+    summary = "show the tree, each array's layout, and its stored and dead bytes"
+    parser = add_command(commands, "info", summary, _run)
+    parser.add_argument("store", help="the path or URL of an array or group")
+    parser.add_argument("--json", action="store_true", help="print JSON instead")
+
+
+def _codec_names(encoding: Encoding) -> list[str]:
+    inner = _codec_names(encoding.inner) if encoding.inner else []
+    return inner + [codec.name for codec in encoding.filters + encoding.codecs]
+
+
+def _usage(array: Array) -> dict[str, Any]:
+    stored = array._stored
+    if array.store._backend.can_list:
+        sizes = stored.stored_objects()
+        if not array.shards:
+            return {"objects": len(sizes), "stored_bytes": sum(sizes.values()), "dead_bytes": 0}
+        positions = list(sizes)
+    elif stored.object_count <= MAX_PROBES:
+        positions = list(stored.positions())
+    else:
+        return {}
+    with Progress("info", len(positions) * stored.layout.index_size) as progress:
+
+        def measure(position: tuple[int, ...]) -> maintenance.Usage:
+            progress.advance(stored.layout.index_size)
+            return maintenance.usage(stored, position)
+
+        found = [each for each in map_requests(array.store, measure, positions) if each.stored]
+    return {
+        "objects": len(found),
+        "stored_bytes": sum(each.stored for each in found),
+        "dead_bytes": sum(each.dead for each in found),
+    }
+
+
+def _describe(path: str, node: Member) -> dict[str, Any]:
+    if isinstance(node, PyshardError):
+        return {"path": path, "kind": None, "error": str(node)}
+    if not isinstance(node, Array):
+        return {"path": path, "kind": "group", "zarr_format": node.zarr_format}
+    metadata = node._stored.metadata
+    row = {
+        "path": path,
+        "kind": "array",
+        "zarr_format": node.zarr_format,
+        "shape": node.shape,
+        "dtype": str(node.dtype),
+        "chunks": node.chunks,
+        "shards": node.shards,
+        "codecs": _codec_names(metadata.encoding),
+        "fill_value": None if metadata.fill_is_null else fill.to_json(metadata.fill, 3),
+        "dimension_names": node.dimension_names,
+        "nbytes": node.nbytes,
+    } | dict.fromkeys(("objects", "stored_bytes", "dead_bytes"))
+    try:
+        return row | _usage(node)
+    except PyshardError as error:
+        return row | {"error": str(error)}
+
+
+def _lines(row: dict[str, Any], name: str) -> list[str]:
+    def box(shape: Any) -> str:
+        return "x".join(map(str, shape)) or "scalar"
+
+    lines = [f"{name}/  group, Zarr v{row['zarr_format']}" if row["kind"] == "group" else name]
+    if row["kind"] == "array":
+        lines[0] += f"  {box(row['shape'])} {row['dtype']}, Zarr v{row['zarr_format']}"
+        shards = f"shards {box(row['shards'])}" if row["shards"] else "no shards"
+        codecs = " + ".join(row["codecs"]) or "uncompressed"
+        lines.append(f"  {shards}, chunks {box(row['chunks'])}, {codecs}")
+        lines.append(f"  {format_bytes(row['nbytes'])} of data")
+        if row["objects"] is not None:
+            lines[-1] += (
+                f", {format_bytes(row['stored_bytes'])} stored in {row['objects']} "
+                f"file{'s' * (row['objects'] != 1)}, {format_bytes(row['dead_bytes'])} dead"
+            )
+    return [*lines, f"  error: {row['error']}"] if "error" in row else lines
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    root = api.open(arguments.store, **store_options(arguments))
+    rows = [_describe(path, node) for path, node in walk(root)]
+    if arguments.json:
+        print(json.dumps(rows[0] | {"members": rows[1:]}, indent=2))
+    else:
+        for row in rows:
+            depth = len(row["path"].split("/")) if row["path"] else 0
+            for line in _lines(row, row["path"].rpartition("/")[2] or str(root.store)):
+                print("  " * depth + printable(line))
+    return int(any("error" in row for row in rows))

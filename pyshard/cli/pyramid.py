@@ -1,0 +1,7 @@
+"""pyshard pyramid."""
+
+from typing import Any
+
+
+def add_commands(commands: Any) -> None:
+    pass
