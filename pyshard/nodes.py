@@ -28,6 +28,7 @@ class Settings(NamedTuple):
     threads: int | None = None
     durable: bool = False
     rewrite: bool = False
+    fetch_small_shards: bool = False  # whole on first use, which saves a round trip
 
     @classmethod
     def checked(cls, mode: str, threads: Any, durable: bool, write_strategy: str) -> Settings:

@@ -26,6 +26,7 @@ from pyshard.stores.requests import Answer, Request, Requests
 
 MAX_REQUEST_BYTES = 8 << 20  # longer runs are split, so that decoding overlaps their transfer
 MAX_BYTES_IN_FLIGHT = 32 << 20
+SMALL_SHARD_BYTES = 2 << 20
 RANGED_ATTEMPTS = 3
 
 
@@ -83,8 +84,10 @@ class _ObjectRead:
             return self._fetch_chunks(cached, None) or [
                 self._request(range(1), lambda _: [], cached.version)
             ]
-        all_needed = _native.covers(self._layout, self._job, "", self._stored.options)
-        span = index_span(self._layout, MAX_REQUEST_BYTES if all_needed else 0)
+        stored = self._stored
+        is_small = stored.settings.fetch_small_shards and stored.object_bytes <= SMALL_SHARD_BYTES
+        take_all = is_small or _native.covers(self._layout, self._job, "", stored.options)
+        span = index_span(self._layout, MAX_REQUEST_BYTES if take_all else 0)
         return [self._request(span, self._use_index)]
 
     def receive(self, answer: Answer, attempt: int, then: Any) -> list[Request]:
