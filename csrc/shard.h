@@ -330,6 +330,75 @@ shard_status shard_verify(const shard_layout *layout, const shard_object *object
 shard_status shard_repair(const shard_layout *layout, const shard_object *object,
                           const shard_options *options, shard_result *result, shard_error *error);
 
+/* ---- Packing: a shard of any size, written piece by piece in bounded memory -------------------
+ */
+
+/* Replaces a shard, whose old bytes are never looked at. Chunks must come in the order of their
+ * index entries, and those never given are absent. After a failure it can only be freed. One thread
+ * at a time may use it. */
+typedef struct shard_packer shard_packer;
+
+/* Locks the file until the packer is freed. With a NULL path, the shard is made in memory. The
+ * layout must have an index. It, and what the options point to, must outlive the packer. */
+shard_status shard_packer_open(const shard_layout *layout, const char *path,
+                               const shard_options *options, shard_packer **packer,
+                               shard_error *error);
+
+/* Encodes the chunks that the object's views touch. What they leave out of one is the fill value.
+ * Only the object's origin and views are used. */
+shard_status shard_packer_encode(shard_packer *packer, const shard_object *object,
+                                 shard_error *error);
+
+/* A chunk that is encoded already: a whole file, which is absent if it does not exist, or bytes. */
+typedef struct shard_piece {
+  uint64_t entry;
+  const char *path;
+  const void *data;
+  uint64_t size;
+} shard_piece;
+
+/* Copies chunks without decoding them, so only their sizes are checked. If a piece is at fault,
+ * error->object is its number, and otherwise `count`. */
+shard_status shard_packer_copy(shard_packer *packer, const shard_piece *pieces, size_t count,
+                               shard_error *error);
+
+/* Publishes the shard atomically, or deletes the old one if there are no chunks. */
+shard_status shard_packer_commit(shard_packer *packer, shard_result *result, shard_error *error);
+
+/* Without a commit, the old shard stays as it was. NULL is allowed. */
+void shard_packer_free(shard_packer *packer);
+
+/* ---- Downsampling ---------------------------------------------------------------------------- */
+
+typedef enum shard_method {
+  SHARD_MEAN = 0,   /* integers exactly, with halves rounded to even; floats in their own type */
+  SHARD_MEDIAN = 1, /* the lower one; NaN sorts last */
+  SHARD_MODE = 2,   /* the smallest of the most frequent; NaNs are one value, the largest */
+  SHARD_MIN = 3,    /* NaN is ignored, so a block of only NaN gives infinity */
+  SHARD_MAX = 4,    /* likewise, with minus infinity */
+  SHARD_STRIDE = 5  /* the first */
+} shard_method;
+
+typedef enum shard_number { SHARD_UNSIGNED = 0, SHARD_SIGNED = 1, SHARD_FLOAT = 2 } shard_number;
+
+/* Two buffers that do not overlap. Strides are in bytes, and items need no alignment. */
+typedef struct shard_downsampling {
+  shard_method method;
+  shard_number number;
+  size_t item_size; /* 1, 2, 4 or 8; of floats, 4 or 8 */
+  int ndim;
+  const int64_t *shape;   /* of the source; the target's is this over the factors, rounded up */
+  const int64_t *factors; /* at least 1 */
+  const void *source;
+  const int64_t *source_strides;
+  void *target;
+  const int64_t *target_strides;
+} shard_downsampling;
+
+/* Makes each item of the target from a block of the source. A block at an edge has fewer items. */
+shard_status shard_downsample(const shard_downsampling *job, const shard_options *options,
+                              shard_error *error);
+
 /* ---- Other files, such as metadata ----------------------------------------------------------- */
 
 /* The exclusive lock that shard_write takes on a file, which is also tensorstore's. It holds

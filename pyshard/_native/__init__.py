@@ -1,6 +1,7 @@
 """libshard in Python's terms. Only this package touches `ffi` and `lib`."""
 
 from pyshard._native.calls import Counters, Options, version
+from pyshard._native.downsampling import METHODS, downsample
 from pyshard._native.layout import MAX_DIMS, MAX_NESTING, CustomCodec, Layout, LayoutSpec
 from pyshard._native.libraries import providers
 from pyshard._native.objects import Job, Listed, Source, View
@@ -18,11 +19,13 @@ from pyshard._native.operations import (
     verify,
     write,
 )
+from pyshard._native.packing import Packer
 
 __all__ = [
     "ABSENT",
     "MAX_DIMS",
     "MAX_NESTING",
+    "METHODS",
     "Counters",
     "CustomCodec",
     "Job",
@@ -31,12 +34,14 @@ __all__ = [
     "Listed",
     "Options",
     "Outcome",
+    "Packer",
     "Result",
     "Source",
     "View",
     "compact",
     "covers",
     "decode_index",
+    "downsample",
     "locked",
     "plan_read",
     "providers",
