@@ -10,6 +10,7 @@ from pyshard.api import (
     open_group,
 )
 from pyshard.array import Array
+from pyshard.bulk import downsample
 from pyshard.errors import (
     CorruptDataError,
     ExistsError,
@@ -43,6 +44,7 @@ __all__ = [
     "consolidate_metadata",
     "create_array",
     "create_group",
+    "downsample",
     "open",
     "open_array",
     "open_group",

@@ -1,0 +1,5 @@
+"""Long jobs over whole arrays: cut into a task for each target shard, and bounded in memory."""
+
+from pyshard.bulk.downsampling import downsample
+
+__all__ = ["downsample"]

@@ -1,0 +1,258 @@
+"""pyshard.downsample."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pyshard import nodes, reading
+from pyshard.array import Array
+from pyshard.bulk import boxes, endpoints, files, kernels, unfinished
+from pyshard.bulk.boxes import Box, Shape
+from pyshard.bulk.budget import DEFAULT_MEMORY, Share
+from pyshard.bulk.runner import Runner, Work
+from pyshard.bulk.transfer import Buffer, Transfer, item_bytes, same_items, view_of
+from pyshard.bulk.unfinished import MARK, Draft, Target
+from pyshard.errors import LimitError, NotFoundError
+from pyshard.metadata import shapes
+from pyshard.metadata.documents import Document
+from pyshard.nodes import Node, Settings
+from pyshard.stored import StoredArray
+
+BLOCK_BYTES = 8 << 20  # of the source: it is reduced while it is still in the processor's cache
+REMOTE_BLOCK_BYTES = 64 << 20  # enough for many requests at once
+WORTH_LISTING = 64  # tasks; fewer are cheaper to try
+
+
+class Reduction(Transfer):
+    def __init__(self, source: StoredArray, target: StoredArray, factors: Shape, method: str):
+        super().__init__(source, target, factors)
+        self.method = method
+        self.skips_empty = self._keeps_fill()
+
+    def _keeps_fill(self) -> bool:
+        """Whether blocks of the source's fill value give the target's, which floats need not."""
+        source, target = self.source.metadata, self.target.metadata
+        if target.fill_is_null and not source.fill_is_null:
+            return False
+        made = source.fill
+        if made.dtype.kind in "fc" and self.method != "stride" and any(made.tobytes()):
+            shape = tuple(f + n % f for n, f in zip(source.shape, self.factors, strict=True))
+            if math.prod(shape) > 1 << 20:
+                return False
+            made = np.empty(boxes.divided_up(shape, self.factors), made.dtype)
+            sample = np.broadcast_to(source.fill, shape)
+            kernels.reduce(sample, made, self.factors, self.method, self.source.options)
+        return bool(same_items(made, target.fill).all())
+
+    @property
+    def block_bytes(self) -> int:
+        """What making one item of the target takes."""
+        if self.method == "stride":
+            return item_bytes(self.source)
+        copies = kernels.working_copies(self.method, self.source.metadata.dtype)
+        return math.prod(self.factors) * item_bytes(self.source) * copies
+
+    @property
+    def chunk_bytes(self) -> int:
+        return max(super().chunk_bytes, self.block_bytes // 2)
+
+    def prepare(self, share: Share) -> None:
+        super().prepare(share)
+        self.block = Buffer(self.source.metadata.dtype)
+
+    def blocks(self, tile: Box) -> Iterator[Box]:
+        """Parts of a tile that, if memory allows, have no chunk of the source in common."""
+        is_remote = self.source.store._backend.link.concurrency > 1
+        room = self.share.buffer_bytes // (4 if is_remote else 2) // self.block_bytes
+        wanted = min(room, (REMOTE_BLOCK_BYTES if is_remote else BLOCK_BYTES) // self.block_bytes)
+        if boxes.size_of(tile) <= wanted:
+            return iter([tile])
+        shape, order = boxes.shape_of(tile), range(len(tile))
+        unit = tuple(map(min, self.source_chunks, shape))
+        common = tuple(
+            min(chunk // math.gcd(chunk, factor), length)
+            for chunk, factor, length in zip(
+                self.source.metadata.chunks, self.factors, shape, strict=True
+            )
+        )
+        if math.prod(common) <= wanted:
+            unit = tuple(map(max, common, unit))
+        elif math.prod(unit) > room:
+            unit = (1,) * len(tile)
+            wanted = room
+        return boxes.cut(tile, boxes.slab(unit, shape, wanted, order))
+
+    def values(self, tile: Box) -> np.ndarray:
+        values = self.tile.shaped(tile)
+        for block in self.blocks(tile):
+            result, wanted = values[boxes.key_of(block, tile)], self.source_box(block)
+            if block != tile and self.is_empty(block):
+                result[...] = self.target.metadata.fill
+                continue
+            if self.method == "stride":  # chunks that lie between the items are not even read
+                wanted = tuple(axis[::by] for axis, by in zip(wanted, self.factors, strict=True))
+            items = self.block.shaped(wanted)
+            reading.read(self.source, [view_of(items, wanted)])
+            if self.method == "stride":
+                result[...] = items
+            else:
+                kernels.reduce(items, result, self.factors, self.method, self.source.options)
+        return values
+
+    def all_work(self) -> Work:
+        """A listing spares a sparse array from having each of its shards tried."""
+        everything = self.work()
+        listed = [self.source] + ([] if self.is_fresh else [self.target])
+        can_list = all(array.store._backend.can_list for array in listed)
+        if everything.task_count < WORTH_LISTING or not self.skips_empty or not can_list:
+            return everything
+        units: set[Shape] = set()
+        for array in listed:
+            units |= self.units_under(array, _stored_positions(array))
+        return self.work(units=units)
+
+
+def _stored_positions(array: StoredArray) -> Iterator[Shape]:
+    keys, ndim = array.metadata.keys, len(array.object_shape)
+    found = (keys.position(key, ndim) for key in files.keys_below(array.store))
+    return (position for position in found if position is not None)
+
+
+def _changed_box(region: Any, shape: Shape, factors: Shape, method: str) -> Box:
+    """The items of the target that depend on a region of the source."""
+    region = (region,) if isinstance(region, slice) else region
+    if not isinstance(region, tuple | list) or not all(isinstance(s, slice) for s in region):
+        raise TypeError(f"region must be a tuple of slices, not {region!r}")
+    if len(region) > len(shape):
+        raise IndexError(f"region has {len(region)} slices, and the array {len(shape)} dimensions")
+    changed = []
+    for dim, (length, factor) in enumerate(zip(shape, factors, strict=True)):
+        axis = range(length)[region[dim] if dim < len(region) else slice(None)]
+        if not axis:
+            return (range(0),) * len(shape)
+        low, high = sorted((axis[0], axis[-1]))
+        first = -(-low // factor) if method == "stride" else low // factor
+        changed.append(range(first, high // factor + 1))
+    return tuple(changed)
+
+
+def _document_like(source: StoredArray, shape: Shape) -> Document:
+    """The source's layout, with shards no larger than the new shape needs."""
+    document = source.node.document | {"shape": list(shape)}
+    metadata = source.metadata
+    if metadata.zarr_format == 2:
+        return document
+    if metadata.shards:
+        needed = boxes.divided_up(shape, metadata.chunks)
+        shards = [
+            min(shard, max(count, 1) * chunk)
+            for shard, count, chunk in zip(metadata.shards, needed, metadata.chunks, strict=True)
+        ]
+        document["chunk_grid"] = {"name": "regular", "configuration": {"chunk_shape": shards}}
+    return document | {"attributes": {}}
+
+
+def _stored(given: Any, node: Node, settings: Settings) -> StoredArray:
+    """An open array's own, where that is current, since parsing costs as much as a small job."""
+    own = given._stored if isinstance(given, Array) else None
+    if own and (own.node.raw, own.settings) == (node.raw, settings):
+        return own
+    return StoredArray(node, settings)
+
+
+def _check_fit(source: StoredArray, target: StoredArray, shape: Shape) -> None:
+    if target.metadata.shape != shape:
+        raise ValueError(
+            f"the target {target.store} has the shape {target.metadata.shape}, but these factors "
+            f"give {shape}"
+        )
+    a, b = source.metadata.dtype, target.metadata.dtype
+    if a != b and (a.kind in "TO" or a.newbyteorder() != b):
+        raise TypeError(f"the target {target.store} holds {b}, but the source {a}")
+
+
+def _rebuild(job: Reduction, result: Array, name: str, resume: bool, runner: Runner) -> None:
+    """An array that exists stays readable, so an attribute marks it as unfinished."""
+    mark = result.attrs.get(MARK)
+    job.is_resumed = resume and mark == {"job": name, "began_empty": True}
+    job.is_fresh = job.is_resumed or next(_stored_positions(job.target), None) is None
+    result.attrs[MARK] = {"job": name, "began_empty": job.is_fresh}
+    job.target = StoredArray(nodes.reload(job.target.node), job.target.settings)
+    runner.run("downsample", job.all_work())
+    del result.attrs[MARK]
+
+
+def downsample(
+    source: Any,
+    target: Any,
+    factors: Any,
+    method: str = "mean",
+    region: Any = None,
+    *,
+    memory: int | str = DEFAULT_MEMORY,
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: bool = True,
+    client: Any = None,
+    **options: Any,
+) -> Array:
+    """Makes each item of `target` from a block of `factors` items of `source`, and returns it.
+
+    Both are arrays or stores. A target that does not exist, or a store given with `overwrite`, is
+    created with the source's layout. `method` is "mean", "median", "mode", "min", "max" or
+    "stride". `region`, slices of the source, refreshes only what an edit there has changed.
+    `client` is a `distributed.Client`. The other options are those of `open_array`.
+    """
+    endpoints.check_options(options)
+    source_store, read_settings = endpoints.locate(source, "r", options)
+    store, settings = endpoints.locate(target, "r+", options)
+    unfinished.check_apart(source_store, store)
+    threads = settings.threads or read_settings.threads
+    runner = Runner(source_store, store, memory, threads, progress, client)
+    fine = _stored(source, endpoints.current_node(source, source_store, "array"), read_settings)
+    fine_shape = fine.metadata.shape
+    kernels.check_method(method, fine.metadata.dtype)
+    factors = shapes.as_shape(factors, "factors", 1, len(fine_shape))
+    factors = tuple(min(by, max(n, 1)) for by, n in zip(factors, fine_shape, strict=True))
+    shape = boxes.divided_up(fine_shape, factors)
+    changed = None if region is None else _changed_box(region, fine_shape, factors, method)
+    if changed is not None and overwrite:
+        raise ValueError("region refreshes a target, so it cannot be combined with overwrite")
+
+    def reduction(coarse: StoredArray) -> Reduction:
+        _check_fit(fine, coarse, shape)
+        job = Reduction(fine, coarse, factors, method)
+        if job.block_bytes > max(runner.memory // 2, BLOCK_BYTES):
+            raise LimitError(
+                f"{fine.store}: a block of {factors} items does not fit in {runner.memory} bytes "
+                "of memory; allow more, or downsample in two steps"
+            )
+        return job
+
+    def job_name() -> str:
+        return unfinished.job_id(source_store, fine.node.raw.hex(), factors, method)
+
+    place = None if isinstance(target, Array) else Target(store, settings)
+    if place and (overwrite or place.is_unfinished or not place.is_node):
+        if changed is not None:
+            raise NotFoundError(f"{store}: no finished array to refresh; leave out region")
+        draft = Draft(nodes.draft(store, "array", _document_like(fine, shape)), settings)
+        job = reduction(draft)
+        job.is_resumed = place.begin(job_name(), resume, overwrite)
+        runner.run("downsample", job.all_work())
+        place.finish(draft.node)
+        return Array(StoredArray(draft.node, settings))
+
+    job = reduction(_stored(target, endpoints.current_node(target, store, "array"), settings))
+    result = target if isinstance(target, Array) else Array(job.target)
+    if changed is None:
+        result._attrs = Array(job.target).attrs  # the mark may be newer than the open array
+        _rebuild(job, result, job_name(), resume, runner)
+    else:
+        job.is_fresh = False
+        runner.run("downsample", job.work(changed))
+    return result
