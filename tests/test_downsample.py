@@ -203,6 +203,17 @@ def test_refreshing_equals_rebuilding(tmp_path, rng, layout, method):
         assert_same(target[...], reference(data, (2, 3, 2), method))
 
 
+def test_refreshing_a_level_that_rounds_down(rng):
+    data = sample(rng, (5, 9), "uint8", few=False)
+    source, target = in_memory(data), in_memory(np.zeros((2, 4), "u1"))
+    pyshard.downsample(source, target, 2, region=np.s_[4:, :])
+    assert not target[...].any()
+    pyshard.downsample(source, target, 2, region=np.s_[:, :])
+    assert_same(target[...], reference(data[:4, :8], (2, 2), "mean"))
+    with pytest.raises(ValueError, match="shape"):
+        pyshard.downsample(source, target, 2)
+
+
 def test_refreshing_touches_only_the_region(tmp_path, rng):
     source = in_memory(sample(rng, (256,) * 3, "uint8", few=False), chunks=16, shards=256)
     target = pyshard.downsample(source, tmp_path / "b", 2)

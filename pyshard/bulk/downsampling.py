@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,9 +11,10 @@ import numpy as np
 
 from pyshard import nodes, reading
 from pyshard.array import Array
-from pyshard.bulk import boxes, endpoints, files, kernels, unfinished
+from pyshard.bulk import boxes, endpoints, kernels, unfinished
 from pyshard.bulk.boxes import Box, Shape
 from pyshard.bulk.budget import DEFAULT_MEMORY, Share
+from pyshard.bulk.occupancy import stored_positions
 from pyshard.bulk.runner import Runner, Work
 from pyshard.bulk.transfer import Buffer, Transfer, item_bytes, same_items, view_of
 from pyshard.bulk.unfinished import MARK, Draft, Target
@@ -112,14 +114,8 @@ class Reduction(Transfer):
             return everything
         units: set[Shape] = set()
         for array in listed:
-            units |= self.units_under(array, _stored_positions(array))
+            units |= self.units_under(array, stored_positions(array))
         return self.work(units=units)
-
-
-def _stored_positions(array: StoredArray) -> Iterator[Shape]:
-    keys, ndim = array.metadata.keys, len(array.object_shape)
-    found = (keys.position(key, ndim) for key in files.keys_below(array.store))
-    return (position for position in found if position is not None)
 
 
 def _changed_box(region: Any, shape: Shape, factors: Shape, method: str) -> Box:
@@ -164,8 +160,14 @@ def _stored(given: Any, node: Node, settings: Settings) -> StoredArray:
     return StoredArray(node, settings)
 
 
-def _check_fit(source: StoredArray, target: StoredArray, shape: Shape) -> None:
-    if target.metadata.shape != shape:
+def _check_fit(source: StoredArray, target: StoredArray, factors: Shape, refresh: bool) -> None:
+    """Other tools' pyramids often round down, dropping the edge block. Those can be refreshed."""
+    shape = boxes.divided_up(source.metadata.shape, factors)
+    lowest = tuple(map(operator.floordiv, source.metadata.shape, factors)) if refresh else shape
+    found = target.metadata.shape
+    if len(found) != len(shape) or any(
+        n not in ok for n, *ok in zip(found, lowest, shape, strict=True)
+    ):
         raise ValueError(
             f"the target {target.store} has the shape {target.metadata.shape}, but these factors "
             f"give {shape}"
@@ -179,7 +181,7 @@ def _rebuild(job: Reduction, result: Array, name: str, resume: bool, runner: Run
     """An array that exists stays readable, so an attribute marks it as unfinished."""
     mark = result.attrs.get(MARK)
     job.is_resumed = resume and mark == {"job": name, "began_empty": True}
-    job.is_fresh = job.is_resumed or next(_stored_positions(job.target), None) is None
+    job.is_fresh = job.is_resumed or next(stored_positions(job.target), None) is None
     result.attrs[MARK] = {"job": name, "began_empty": job.is_fresh}
     job.target = StoredArray(nodes.reload(job.target.node), job.target.settings)
     runner.run("downsample", job.all_work())
@@ -224,7 +226,7 @@ def downsample(
         raise ValueError("region refreshes a target, so it cannot be combined with overwrite")
 
     def reduction(coarse: StoredArray) -> Reduction:
-        _check_fit(fine, coarse, shape)
+        _check_fit(fine, coarse, factors, changed is not None)
         job = Reduction(fine, coarse, factors, method)
         if job.block_bytes > max(runner.memory // 2, BLOCK_BYTES):
             raise LimitError(
@@ -254,5 +256,7 @@ def downsample(
         _rebuild(job, result, job_name(), resume, runner)
     else:
         job.is_fresh = False
-        runner.run("downsample", job.work(changed))
+        runner.run(
+            "downsample", job.work(boxes.overlap(changed, boxes.whole(job.target.metadata.shape)))
+        )
     return result

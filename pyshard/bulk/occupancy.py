@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyshard import _native, ranged_reading
-from pyshard.bulk import boxes
+from pyshard.bulk import boxes, files
 from pyshard.bulk.boxes import Box, Shape
 from pyshard.stored import StoredArray
 from pyshard.stores import Version
@@ -18,6 +18,16 @@ from pyshard.stores import Version
 class Index(NamedTuple):
     entries: np.ndarray  # the offset and size of each chunk, on the shard's grid of chunks
     version: Version
+
+
+def stored_positions(array: StoredArray, others: set[str] | None = None) -> Iterator[Shape]:
+    """From a listing. The keys of any other files are added to `others`."""
+    keys, ndim = array.metadata.keys, len(array.object_shape)
+    for key in files.keys_below(array.store):
+        if (position := keys.position(key, ndim)) is not None:
+            yield position
+        elif others is not None:
+            others.add(key)
 
 
 def chunk_grid(array: StoredArray) -> Shape:
