@@ -51,10 +51,6 @@ static bool can_append_directly(const target *self, uint64_t offset, size_t size
          direct_io_is_real(old->fd, target_tail_alignment(self));
 }
 
-static void close_descriptor(const int *fd) {
-  if (*fd >= 0) close(*fd);
-}
-
 static shard_status append_directly(target *self, bytes tail, uint64_t offset, shard_error *error) {
   const source *old = &self->old;
   int fd SCOPED(close_descriptor) =
@@ -73,7 +69,8 @@ static shard_status append_directly(target *self, bytes tail, uint64_t offset, s
     return fail_os(error, errno, "undo a short write; the shard needs repair");
   /* The write set a time of its own, which readers may have seen beside the old size. */
   bool advanced = fstat(fd, &now) == 0 &&
-                  advance_mtime(fd, MAX(nanoseconds(now.st_mtim), nanoseconds(old->stat.st_mtim)));
+                  advance_mtime(fd, MAX(nanoseconds(now.st_mtim), nanoseconds(old->stat.st_mtim)),
+                                &self->published);
   if (!complete) return cause == EINVAL ? SHARD_OK : fail_os(error, cause, "write it");
 
   COUNT(old->call, write_requests, 1);

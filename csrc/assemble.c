@@ -1,9 +1,31 @@
 #include "assemble.h"
 
+/* Appended chunks are scattered and not cached. Asked for together, they arrive far sooner than
+ * one by one. Long runs are left to the kernel's own readahead. */
+static void prefetch_scattered(const assembler *self) {
+  uint64_t budget = 256 * MIB;
+  shard_range run = {0, 0};
+  for (size_t cell = 0; cell <= self->shard->cell_count; cell++) {
+    bool last = cell == self->shard->cell_count;
+    shard_range entry = last ? (shard_range){0, 0} : assembler_entries(self)[cell];
+    if (entry.offset >= self->old->size) continue; /* absent, or staged */
+    if (!last && entry.offset == run.offset + run.size) {
+      run.size += entry.size;
+      continue;
+    }
+    if (run.size && run.size <= MIN(2 * MIB, budget)) {
+      source_prefetch(self->old, run);
+      budget -= run.size;
+    }
+    run = entry;
+  }
+}
+
 static shard_status start_output(assembler *self, sink *out, shard_error *error) {
   self->out = out;
   self->next_cell = 0;
   self->has_chunks = false;
+  if (self->old->fd >= 0 && self->old->entries && !self->tail_offset) prefetch_scattered(self);
   if (!self->shard->index_at_start) return SHARD_OK;
   TRY(sink_write(out, (bytes){self->entries.data, self->shard->index_size}, error)); /* its room */
   return sink_flush(out, error);

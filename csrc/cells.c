@@ -1,7 +1,7 @@
 #include "cells.h"
 
 #define GROUP_BYTES (512 * KIB)
-#define SMALL_JOB_BYTES (128 * KIB) /* less work than waking a thread */
+#define SMALLEST_TASK_BYTES (32 * KIB) /* about as much work as waking a thread */
 
 /* A cell, and the part or the point that touches it. Keys sort by cell, then in order of writing.
  */
@@ -133,6 +133,6 @@ void plan_box(const cell_plan *plan, size_t number, box *result) {
 size_t plan_group_size(const cell_plan *plan, const call *in) {
   uint64_t chunk = plan->shard->layout->inner->raw_size;
   size_t fitting = GROUP_BYTES / chunk;
-  size_t shared = MAX(plan->count / (8 * (size_t)in->threads), SMALL_JOB_BYTES / 2 / chunk);
+  size_t shared = MAX(plan->count / (8 * (size_t)in->threads), SMALLEST_TASK_BYTES / chunk);
   return MAX(MIN(MIN(fitting, shared), (size_t)MAX_GROUP), 1);
 }

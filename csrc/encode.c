@@ -141,7 +141,20 @@ static shard_status encode_group(void *argument, size_t task, chunk_run *run, sh
   return SHARD_OK;
 }
 
+/* Chunks that were appended are not cached, so ask for those of a small write all at once. */
+static void prefetch_old(const cell_plan *plan, const source *old) {
+  if (old->fd < 0 || !old->entries || plan->count < 2 || plan->count > 256) return;
+  for (size_t i = 0; i < plan->count; i++) {
+    shard_range entry = old->entries[plan->visits[i].cell];
+    box cell;
+    plan_box(plan, i, &cell);
+    if (!is_absent(entry) && !box_is_covered(&cell, old->call->options.array_shape))
+      source_prefetch(old, entry);
+  }
+}
+
 shard_status encode_cells(const cell_plan *plan, assembler *out, shard_error *error) {
+  prefetch_old(plan, out->old);
   encode_job job = {plan, out->old, plan_group_size(plan, out->out->call)};
   return assemble_in_order(out, divide_up(plan->count, job.group_size), encode_group, &job, error);
 }

@@ -6,14 +6,18 @@
  * 3. Only now look at PATH, and publish.
  * 4. Unlink the lock file, and then release the lock.
  *
- * tensorstore writes into the lock file and renames it. We leave it empty, and write PATH.__tmp,
- * which the lock also guards. Waiting is by polling, so that any thread's wait can be cancelled. */
+ * tensorstore writes into the lock file, without truncating it, and renames it. So we leave it
+ * empty, and write PATH.__tmp, which the lock also guards. Waiting is by polling, so that any
+ * thread's wait can be cancelled. */
 #include "lock.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/file.h>
+#ifdef __linux__
+#include <sys/syscall.h>
+#endif
 #include <time.h>
 #include <unistd.h>
 
@@ -62,6 +66,11 @@ static void close_lock_file(shard_lock *self) {
   self->fd = -1;
 }
 
+static void give_up(shard_lock *self) {
+  if (self->fd >= 0) unlink(self->lock_path);
+  close_lock_file(self);
+}
+
 shard_status sync_file(int fd, shard_error *error) {
 #ifdef F_FULLFSYNC
   if (fcntl(fd, F_FULLFSYNC) == 0) return SHARD_OK;
@@ -71,7 +80,12 @@ shard_status sync_file(int fd, shard_error *error) {
   return SHARD_OK;
 }
 
-static char *parent_of(const char *path) {
+bool path_is_missing(const char *path) {
+  struct stat unused;
+  return lstat(path, &unused) && errno == ENOENT;
+}
+
+char *parent_of(const char *path) {
   const char *slash = strrchr(path, '/');
   return slash ? strndup(path, (size_t)MAX(slash - path, 1)) : strdup(".");
 }
@@ -99,7 +113,7 @@ static shard_status make_parent(const char *path, bool durable, shard_error *err
   return durable ? sync_parent(parent, error) : SHARD_OK;
 }
 
-static shard_status check_guard(const call *in, shard_error *error) {
+shard_status check_guard(const call *in, shard_error *error) {
   const shard_options *options = &in->options;
   if (!options->guard_path) return SHARD_OK;
   CALL(uncounted, NULL);
@@ -152,29 +166,56 @@ static shard_status wait_for_lock(shard_lock *self, call *in, shard_error *error
   }
 }
 
-shard_status lock_acquire(call *in, const char *path, shard_lock **lock, shard_error *error) {
-  *lock = NULL;
-  size_t room = strlen(path) + sizeof ".__lock";
-  shard_lock *self = malloc(sizeof *self + 3 * room);
-  if (!self) return fail_memory(error);
-  self->fd = -1;
+static shard_status set_paths(shard_lock *self, const char *path, shard_error *error) {
+  size_t room = strlen(path) + sizeof LOCK_SUFFIX;
+  if (!(self->path = allocate(3, room))) return fail_memory(error);
   self->lock_path = self->path + room;
   self->temporary_path = self->lock_path + room;
   strcpy(self->path, path);
-  snprintf(self->lock_path, room, "%s.__lock", path);
+  snprintf(self->lock_path, room, "%s" LOCK_SUFFIX, path);
   snprintf(self->temporary_path, room, "%s.__tmp", path);
+  return SHARD_OK;
+}
 
-  shard_status status = wait_for_lock(self, in, error);
-  if (status != SHARD_OK) {
-    close_lock_file(self);
-  } else {
+/* Renaming a held lock file to a free name gives up one lock and takes another, at a fraction of
+ * the cost of a new inode. Those who wait for the old name find it gone, as after an unlink. */
+static bool rename_if_free(const char *from, const char *to) {
+#ifdef SYS_renameat2
+  enum { NO_REPLACE = 1 };
+  return syscall(SYS_renameat2, AT_FDCWD, from, AT_FDCWD, to, NO_REPLACE) == 0;
+#else
+  (void)from, (void)to;
+  return false;
+#endif
+}
+
+static shard_status take_lock(shard_lock *self, call *in, const char *path, shard_error *error) {
+  shard_lock named = {0};
+  TRY(set_paths(&named, path, error));
+  if (self->fd >= 0 && !rename_if_free(self->lock_path, named.lock_path)) give_up(self);
+  free(self->path);
+  self->path = named.path;
+  self->lock_path = named.lock_path;
+  self->temporary_path = named.temporary_path;
+  if (self->fd < 0) {
+    shard_status status = wait_for_lock(self, in, error);
+    if (status != SHARD_OK) close_lock_file(self);
+    TRY(status);
     unlink(self->temporary_path); /* a dead writer's */
-    status = check_guard(in, error);
   }
-  if (status == SHARD_OK)
-    *lock = self;
-  else
-    shard_lock_release(self);
+  return check_guard(in, error);
+}
+
+shard_status lock_acquire(call *in, const char *path, shard_lock **lock, shard_error *error) {
+  if (!*lock) {
+    if (!(*lock = malloc(sizeof **lock))) return fail_memory(error);
+    **lock = (shard_lock){.fd = -1};
+  }
+  shard_status status = take_lock(*lock, in, path, error);
+  if (status != SHARD_OK) {
+    shard_lock_release(*lock);
+    *lock = NULL;
+  }
   return status;
 }
 
@@ -182,12 +223,13 @@ shard_status shard_lock_acquire(const char *path, const shard_options *options, 
                                 shard_error *error) {
   if (!path || !lock) return fail(error, SHARD_INVALID, "a path and a result are needed");
   CALL(self, options);
+  *lock = NULL;
   return lock_acquire(&self, path, lock, error);
 }
 
 void shard_lock_release(shard_lock *lock) {
   if (!lock) return;
-  if (lock->fd >= 0) unlink(lock->lock_path);
-  close_lock_file(lock);
+  give_up(lock);
+  free(lock->path);
   free(lock);
 }

@@ -3,14 +3,23 @@
 
 #include "pool.h"
 
+#define LOCK_SUFFIX ".__lock"
+
 struct shard_lock {
   int fd;
-  char *lock_path, *temporary_path; /* both live after `path` */
+  char *path, *lock_path, *temporary_path; /* one allocation */
   struct shard_lock *previous, *next;
-  char path[];
 };
 
+/* If `*lock` holds another file's lock, that is given up. On failure `*lock` is NULL. */
 shard_status lock_acquire(call *in, const char *path, shard_lock **lock, shard_error *error);
+
+/* SHARD_STALE unless the call's guard holds. */
+shard_status check_guard(const call *in, shard_error *error);
+
+bool path_is_missing(const char *path);
+/* To be freed. NULL if there is no memory. */
+char *parent_of(const char *path);
 
 /* Makes a file's contents, or the directory entry of `path`, survive a power cut. */
 shard_status sync_file(int fd, shard_error *error);

@@ -148,9 +148,7 @@ static void *worker_main(void *unused) {
   return unused;
 }
 
-/* If a thread cannot be started, the work is done by fewer. */
-static void start_workers(int wanted) {
-  if (pool.workers >= wanted) return;
+bool start_thread(void *(*run)(void *), void *argument) {
   sigset_t all, previous;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &previous); /* signals belong to the program's threads */
@@ -159,10 +157,15 @@ static void start_workers(int wanted) {
   pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
   pthread_attr_setstacksize(&attributes, STACK_BYTES);
   pthread_t thread;
-  while (pool.workers < wanted && pthread_create(&thread, &attributes, worker_main, NULL) == 0)
-    pool.workers++;
+  bool started = pthread_create(&thread, &attributes, run, argument) == 0;
   pthread_attr_destroy(&attributes);
   pthread_sigmask(SIG_SETMASK, &previous, NULL);
+  return started;
+}
+
+/* If a thread cannot be started, the work is done by fewer. */
+static void start_workers(int wanted) {
+  while (pool.workers < wanted && start_thread(worker_main, NULL)) pool.workers++;
 }
 
 /* A waiting thread may hold a file's lock, so it helps only with work that its own job started. */

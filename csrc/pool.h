@@ -38,6 +38,9 @@ typedef shard_status (*task_function)(void *argument, size_t task, shard_error *
 shard_status parallel_for(call *self, size_t count, task_function run, void *argument,
                           shard_error *error);
 
+/* Starts a detached thread that takes no signals. */
+bool start_thread(void *(*run)(void *), void *argument);
+
 /* A permutation of the tasks that keeps threads far apart. Neighbouring tasks fill the same pages
  * of a new buffer, and threads that fault on one huge page together each clear a copy of it. */
 size_t spread_task(const call *self, size_t task, size_t count);

@@ -14,16 +14,40 @@ static void discard_temporary(target *self) {
   unlink(self->lock->temporary_path);
 }
 
+static atomic_int closers;
+
+static void *close_and_exit(void *fd) {
+  close((int)(intptr_t)fd);
+  closers--;
+  return NULL;
+}
+
+/* The last close of a replaced file frees its blocks. After many appends, that takes longer than
+ * the rewrite did, and nobody needs to wait for it. */
+static void close_in_background(source *old) {
+  enum { MAX_CLOSERS = 2 };
+  if (old->fd < 0 || old->size < 256 * KIB) return;
+  if (closers++ < MAX_CLOSERS && start_thread(close_and_exit, (void *)(intptr_t)old->fd))
+    old->fd = -1;
+  else
+    closers--;
+}
+
 void target_close(target *self) {
   discard_temporary(self);
   if (self->owns_lock) shard_lock_release(self->lock);
-  source_close(&self->old); /* last, since it can take long to free a replaced file */
+  shard_outcome outcome = self->result->outcome;
+  if (outcome == SHARD_REWRITTEN || outcome == SHARD_CLONED) close_in_background(&self->old);
+  source_close(&self->old);
   buffer_release(&self->memory);
 }
 
 shard_status target_open(target *self, const shard_object *object, shard_error *error) {
-  self->owns_lock = true;
-  if (object->path) TRY(lock_acquire(self->old.call, object->path, &self->lock, error));
+  self->owns_lock = !self->relay;
+  if (object->path) {
+    TRY(lock_acquire(self->old.call, object->path, self->relay ? self->relay : &self->lock, error));
+    if (self->relay) self->lock = *self->relay;
+  }
   return source_open(&self->old, object, error);
 }
 
@@ -38,16 +62,15 @@ shard_status check_writable(const target *self, shard_error *error) {
 
 /* tensorstore knows a version of a file by its device, inode and mtime. Inodes are reused, and an
  * append keeps its own, so the mtime has to rise, however coarsely it is stored. */
-bool advance_mtime(int fd, int64_t shown) {
+bool advance_mtime(int fd, int64_t shown, struct stat *stored) {
   for (int64_t step = 1; step < 10000000000 && shown < INT64_MAX - step; step *= 2) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     int64_t wanted = MAX(nanoseconds(now), shown + step);
     struct timespec times[2] = {{.tv_nsec = UTIME_OMIT},
                                 {wanted / 1000000000, wanted % 1000000000}};
-    struct stat stored;
-    if (futimens(fd, times) || fstat(fd, &stored)) return false;
-    if (nanoseconds(stored.st_mtim) > shown) return true;
+    if (futimens(fd, times) || fstat(fd, stored)) return false;
+    if (nanoseconds(stored->st_mtim) > shown) return true;
   }
   return false;
 }
@@ -63,10 +86,13 @@ shard_status target_begin(target *self, shard_error *error) {
   self->out = (sink){.call = self->old.call, .fd = -1, .memory = self->lock ? NULL : &self->memory};
   if (!self->lock) return SHARD_OK;
   TRY(check_writable(self, error));
+  /* ext4 and btrfs flush a file that replaces another in any case. Better alongside the work. */
+  self->out.write_back = self->old.present || self->old.call->options.durable;
   mode_t mode = self->old.present ? self->old.stat.st_mode & 0777 : 0666;
   int flags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
   while ((self->out.fd = open(self->lock->temporary_path, flags, mode)) < 0)
-    if (errno != EINTR) return fail_os(error, errno, "create its temporary file");
+    if (errno != EINTR && (errno != EEXIST || unlink(self->lock->temporary_path)))
+      return fail_os(error, errno, "create its temporary file");
   if (self->old.present) {
     keep_ownership(self->out.fd, &self->old.stat);
     fchmod(self->out.fd, mode); /* undoes the umask, where modes exist */
@@ -76,7 +102,8 @@ shard_status target_begin(target *self, shard_error *error) {
 
 static shard_status rename_temporary(target *self, shard_error *error) {
   /* Some file systems refuse to set times. The new inode is then enough. */
-  advance_mtime(self->out.fd, self->old.present ? nanoseconds(self->old.stat.st_mtim) : 0);
+  int64_t shown = self->old.present ? nanoseconds(self->old.stat.st_mtim) : 0;
+  advance_mtime(self->out.fd, shown, &self->published);
   if (self->old.call->options.durable) TRY(sync_file(self->out.fd, error));
   int fd = self->out.fd;
   self->out.fd = -1;
@@ -125,7 +152,7 @@ shard_status shard_lock_replace(shard_lock *lock, const void *data, size_t size,
                                 const shard_options *options, shard_error *error) {
   if (!lock || lock->fd < 0) return fail(error, SHARD_INVALID, "this process holds no such lock");
   CALL(self, options);
-  shard_result result;
+  shard_result result = {0};
   TARGET(file, &self, &result);
   file.lock = lock;
   TRY(source_open_file(&file.old, lock->path, error));

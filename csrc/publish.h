@@ -2,12 +2,17 @@
 #ifndef SHARD_PUBLISH_H
 #define SHARD_PUBLISH_H
 
+#include <unistd.h>
+
 #include "lock.h"
 #include "sink.h"
 
 typedef struct {
   shard_lock *lock; /* NULL for an object in memory */
   bool owns_lock;
+  bool one_of_many;   /* small files, which are worth creating by the shortcut */
+  shard_lock **relay; /* if set, the lock is taken from there and left there, for the next file */
+  struct stat published; /* the file, after an append */
   source old;
   sink out; /* between target_begin and target_commit */
   buffer memory;
@@ -36,8 +41,17 @@ size_t target_tail_alignment(const target *self);
  * atomic way to, this succeeds and leaves the outcome SHARD_NOT_DONE. */
 shard_status target_append(target *self, bytes tail, shard_error *error);
 
+/* A shortcut for a file that does not exist yet. create_begin gives a descriptor for the caller to
+ * close, or -1. Where create_commit leaves the outcome SHARD_NOT_DONE, use the lock after all. */
+int create_begin(const char *path);
+shard_status create_commit(target *self, int fd, const char *path, bytes data, shard_error *error);
+
+static inline void close_descriptor(const int *fd) {
+  if (*fd >= 0) close(*fd);
+}
+
 /* For the publishers. */
 shard_status check_writable(const target *self, shard_error *error);
-bool advance_mtime(int fd, int64_t shown);
+bool advance_mtime(int fd, int64_t shown, struct stat *stored);
 
 #endif

@@ -1,9 +1,22 @@
 #include "sink.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #define STEP (16 * MIB) /* between polls for cancellation */
+
+static void start_write_back(sink *self, uint64_t end) {
+#ifdef SYNC_FILE_RANGE_WRITE
+  end -= end % (4 * MIB);
+  if (!self->write_back || end <= self->written_back) return;
+  sync_file_range(self->fd, (off_t)self->written_back, (off_t)(end - self->written_back),
+                  SYNC_FILE_RANGE_WRITE);
+  self->written_back = end;
+#else
+  (void)self, (void)end;
+#endif
+}
 
 static shard_status write_at(sink *self, bytes data, uint64_t offset, shard_error *error) {
   COUNT(self->call, write_requests, 1);
@@ -15,6 +28,7 @@ static shard_status write_at(sink *self, bytes data, uint64_t offset, shard_erro
     if (put < 0 && errno == EINTR) continue;
     if (put <= 0) return fail_os(error, put ? errno : EIO, "write it");
     done += (size_t)put;
+    start_write_back(self, offset + done);
   }
   return SHARD_OK;
 }
@@ -28,6 +42,7 @@ static uint64_t copy_in_kernel(sink *self, const source *from, shard_range range
   if (copied <= 0) return 0;
   COUNT(self->call, write_requests, 1);
   COUNT(self->call, bytes_written, (uint64_t)copied);
+  start_write_back(self, (uint64_t)out);
   return (uint64_t)copied;
 #else
   (void)self, (void)from, (void)range, (void)offset;

@@ -8,8 +8,10 @@
 typedef struct {
   call *call;
   int fd;
-  buffer *memory; /* used instead of `fd` if set; it must start empty */
-  uint64_t size;  /* with what is held back */
+  buffer *memory;  /* used instead of `fd` if set; it must start empty */
+  uint64_t size;   /* with what is held back */
+  bool write_back; /* start writing to the disk as the file grows */
+  uint64_t written_back;
   bytes held;
   const source *held_source;
   shard_range held_range;

@@ -81,6 +81,14 @@ shard_status source_read(const source *self, shard_range range, buffer *spare, b
   return source_read_into(self, range, spare->data, error);
 }
 
+void source_prefetch(const source *self, shard_range range) {
+#ifdef POSIX_FADV_WILLNEED
+  posix_fadvise(self->fd, (off_t)range.offset, (off_t)range.size, POSIX_FADV_WILLNEED);
+#else
+  (void)self, (void)range;
+#endif
+}
+
 shard_status source_load_index(source *self, const shard_layout *shard, shard_error *error) {
   if (!self->present || self->entries) return SHARD_OK;
   if (self->fd < 0 || !(self->index = cache_find(&self->stat, shard))) {

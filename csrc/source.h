@@ -50,11 +50,16 @@ shard_status source_read_into(const source *self, shard_range range, uint8_t *ds
 shard_status source_read(const source *self, shard_range range, buffer *spare, bytes *result,
                          shard_error *error);
 
+/* Starts reading a range of a file into the page cache, without waiting. */
+void source_prefetch(const source *self, shard_range range);
+
 /* Sets `entries`, if the source is present. */
 shard_status source_load_index(source *self, const shard_layout *shard, shard_error *error);
 
 /* The process's cache of indexes, by the identity and times of their files. */
 shared_index *cache_find(const struct stat *file, const shard_layout *shard);
 void cache_insert(const struct stat *file, const shard_layout *shard, shared_index *index);
+void cache_insert_copy(const struct stat *file, const shard_layout *shard,
+                       const shard_range *entries);
 
 #endif

@@ -1,6 +1,4 @@
 /* The planner: for each object, whether to append to it, rewrite it, delete it or leave it. */
-#include <errno.h>
-
 #include "encode.h"
 #include "publish.h"
 
@@ -71,6 +69,8 @@ static shard_status append_or_rewrite(target *file, const cell_plan *plan, shard
     memset(buffer_end(&tail), 0, padded - added - layout->index_size);
     shard_index_encode(layout, entries, tail.data + padded - layout->index_size);
     TRY(target_append(file, (bytes){tail.data, padded}, error));
+    if (file->result->outcome == SHARD_APPENDED) /* a direct write leaves no cached pages */
+      cache_insert_copy(&file->published, layout, entries);
     if (file->result->outcome != SHARD_NOT_DONE) return SHARD_OK;
   }
   TRY(target_begin(file, error));
@@ -79,8 +79,18 @@ static shard_status append_or_rewrite(target *file, const cell_plan *plan, shard
 }
 
 static bool is_missing(const shard_object *object) {
-  struct stat unused;
-  return object->path && lstat(object->path, &unused) && errno == ENOENT;
+  return object->path && path_is_missing(object->path);
+}
+
+static shard_status try_creating(target *file, const box *whole, const char *path,
+                                 shard_error *error) {
+  int fd SCOPED(close_descriptor) = create_begin(path);
+  if (fd < 0) return SHARD_OK;
+  SCRATCH(encoded);
+  TRY(encode_whole(whole, &file->old, &encoded, error));
+  if (encoded.size) return create_commit(file, fd, path, buffer_bytes(&encoded), error);
+  file->result->outcome = SHARD_UNCHANGED;
+  return SHARD_OK;
 }
 
 static shard_status write_object(target *file, const shard_layout *layout,
@@ -93,6 +103,10 @@ static shard_status write_object(target *file, const shard_layout *layout,
   if (!whole.part_count || (only_fill && is_missing(object))) {
     file->result->outcome = SHARD_UNCHANGED;
     return SHARD_OK;
+  }
+  if (file->one_of_many && object->path && !layout->inner && !file->old.call->options.durable) {
+    TRY(try_creating(file, &whole, object->path, error));
+    if (file->result->outcome != SHARD_NOT_DONE) return SHARD_OK;
   }
   TRY(target_open(file, object, error));
   if (only_fill && (!file->old.present || box_is_covered(&whole, bounds)))
@@ -132,14 +146,27 @@ typedef struct {
   const shard_object *objects;
   size_t count;
   shard_result *results;
+  size_t per_task; /* small files pass one lock along */
 } update_job;
 
-static shard_status update_one(void *argument, size_t task, shard_error *error) {
-  const update_job *job = argument;
-  size_t i = spread_task(job->call, task, job->count); /* also spares directories' locks */
+static shard_status update_one(const update_job *job, size_t i, shard_lock **relay,
+                               shard_error *error) {
   shard_result unreported = {0};
   TARGET(file, job->call, job->results ? &job->results[i] : &unreported);
+  file.relay = relay;
+  file.one_of_many = job->per_task > 1;
   return in_object(job->update(&file, job->layout, &job->objects[i], error), error, i);
+}
+
+static shard_status update_run(void *argument, size_t task, shard_error *error) {
+  const update_job *job = argument;
+  size_t first = spread_task(job->call, task, divide_up(job->count, job->per_task)) * job->per_task;
+  shard_lock *relay = NULL;
+  shard_status status = SHARD_OK;
+  for (size_t i = first; status == SHARD_OK && i < MIN(first + job->per_task, job->count); i++)
+    status = update_one(job, i, &relay, error);
+  shard_lock_release(relay);
+  return status;
 }
 
 static shard_status update_all(update_job job, const shard_options *options, shard_error *error) {
@@ -150,19 +177,21 @@ static shard_status update_all(update_job job, const shard_options *options, sha
       return fail(error, SHARD_INVALID, "a write needs whole objects, and results without paths");
   CALL(self, options);
   job.call = &self;
-  return parallel_for(&self, job.count, update_one, &job, error);
+  size_t share = job.count / (4 * (size_t)self.threads);
+  job.per_task = MAX(MIN(MIN(share, 2 * MIB / job.layout->raw_size), 64), 1);
+  return parallel_for(&self, divide_up(job.count, job.per_task), update_run, &job, error);
 }
 
 shard_status shard_write(const shard_layout *layout, const shard_object *objects, size_t count,
                          const shard_options *options, shard_result *results, shard_error *error) {
-  return update_all((update_job){NULL, write_object, layout, objects, count, results}, options,
+  return update_all((update_job){NULL, write_object, layout, objects, count, results, 1}, options,
                     error);
 }
 
 shard_status shard_compact(const shard_layout *layout, const shard_object *objects, size_t count,
                            const shard_options *options, shard_result *results,
                            shard_error *error) {
-  return update_all((update_job){NULL, compact_object, layout, objects, count, results}, options,
+  return update_all((update_job){NULL, compact_object, layout, objects, count, results, 1}, options,
                     error);
 }
 
