@@ -175,9 +175,9 @@ def select(key: Any, shape: Shape, outer: bool = False) -> Selection:
     """As NumPy does or, with `outer`, with each array selecting along its own dimension."""
     if not isinstance(key, tuple):
         key = (key,)
-    if len(key) == len(shape) > 0 and all(type(index) is slice for index in key):
-        box = [range(*index.indices(length)) for index, length in zip(key, shape, strict=True)]
-        return Selection(tuple(map(len, box)), box, range(len(box)))  # the common case, quickly
+    if len(key) == len(shape) and set(map(type, key)) == {slice}:  # the common case, quickly
+        box: list[Any] = list(map(operator.getitem, map(range, shape), key))
+        return Selection(tuple(map(len, box)), box, range(len(box)))
     terms = list(_terms(key, shape))
     if outer:
         if any(isinstance(e, np.ndarray) and e.ndim != 1 for e in map(_entry, key)):
@@ -222,8 +222,9 @@ def bounds_of(view: View) -> list[tuple[int, int]]:
     ]
 
 
-def _touched(axis: range | Listed, length: int) -> Sequence[int]:
-    if isinstance(axis, Listed):
+def touched(axis: range | Listed, length: int) -> Sequence[int]:
+    """The positions, in a grid with cells of that length, that an axis has coordinates in."""
+    if not isinstance(axis, range):
         return list(np.unique(axis.coords // length).tolist())
     if axis.step < 0:
         axis = axis[::-1]
@@ -255,4 +256,4 @@ def split(view: View, cell: Shape) -> Iterator[tuple[Shape, View]]:
     """The grid position of each object that a non-empty view touches, and a view for it."""
     if view.points:
         return _split_points(view, cell)
-    return zip(itertools.product(*map(_touched, view.axes, cell)), itertools.repeat(view))
+    return zip(itertools.product(*map(touched, view.axes, cell)), itertools.repeat(view))

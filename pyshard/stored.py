@@ -31,6 +31,10 @@ def batched(items: Iterable[T], size: int = OBJECTS_PER_CALL) -> Iterator[list[T
         yield batch
 
 
+def _starts(positions: Sequence[int], length: int) -> Iterator[int]:
+    return map(length.__mul__, positions)
+
+
 class StoredArray:
     """An "object" is a shard, or a chunk of an unsharded array."""
 
@@ -93,16 +97,16 @@ class StoredArray:
 
     def jobs(self, views: Sequence[View], pending: Sequence[View] = ()) -> Iterator[Job]:
         """One for each object that the views touch. `pending` ones go ahead of them."""
-        if len(views) == 1 and not pending:
-            for position, part in indexing.split(views[0], self.object_shape):
-                yield self.job(position, (part,))
-            return
+        if len(views) == 1 and not pending and not views[0].points:  # the common case, quickly
+            touched = list(map(indexing.touched, views[0].axes, self.object_shape))
+            keys = map(self.metadata.keys.key, itertools.product(*touched))
+            starts = map(_starts, touched, self.object_shape)
+            return map(Job, keys, itertools.product(*starts), itertools.repeat(views))
         groups: dict[Position, list[View]] = {}
         for view in views:
             for position, part in indexing.split(view, self.object_shape):
                 groups.setdefault(position, []).append(part)
-        for position, parts in groups.items():
-            yield self.job(position, [*pending, *parts], len(pending))
+        return (self.job(at, [*pending, *parts], len(pending)) for at, parts in groups.items())
 
     def stored_objects(self) -> dict[Position, int]:
         """The size of every object that exists, also beyond the array's shape. Needs a listing."""

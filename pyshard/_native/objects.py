@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import os
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pyshard._native._shard import ffi
+
+_FILE_NAMES = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 
 
 class Listed(NamedTuple):
@@ -34,9 +36,10 @@ class View:
         address = address_of(buffer)
         strides = buffer.strides
         fields: list[tuple[Any, ...]] = []
-        for axis, dim in zip(axes, dims, strict=True):
+        for number, axis in enumerate(axes):
+            dim = dims[number]
             stride = 0 if dim is None else strides[dim]
-            if isinstance(axis, Listed):
+            if not isinstance(axis, range):
                 coords, positions = (ffi.from_buffer("int64_t[]", part) for part in axis)
                 fields.append((0, len(coords), stride, 0, coords, positions))
             elif (count := len(axis)) <= 1:
@@ -51,7 +54,10 @@ class View:
 
 
 def address_of(array: np.ndarray) -> int:
-    return int(array.__array_interface__["data"][0])
+    try:
+        return int(ffi.cast("uintptr_t", ffi.from_buffer(array)))  # far quicker, if contiguous
+    except (ValueError, BufferError, TypeError):
+        return int(array.__array_interface__["data"][0])
 
 
 class Job(NamedTuple):
@@ -78,6 +84,7 @@ class Objects:
 
     def __init__(self, jobs: Sequence[Job], sources: str | Sequence[Source]) -> None:
         new = ffi.new
+        folder = sources.encode(*_FILE_NAMES) + b"/" if isinstance(sources, str) else b""
         fields: list[tuple[Any, ...]] = []
         self._alive = fields
         for number, (key, origin, views, pending) in enumerate(jobs):
@@ -87,7 +94,7 @@ class Objects:
                 len(views),
             )
             if isinstance(sources, str):
-                path = new("char[]", os.fsencode(f"{sources}/{key}"))
+                path = new("char[]", folder + key.encode(*_FILE_NAMES))
                 rest = (path, ffi.NULL, 0, ffi.NULL, 0, pending) if pending else (path,)
             else:
                 data, entries, offset = sources[number]
