@@ -1,0 +1,197 @@
+"""The documents below one opened root. Each is fetched once, and only when it is needed."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from pyshard import api, consolidated, creation, nodes
+from pyshard.array import Array
+from pyshard.attributes import Attributes
+from pyshard.errors import MetadataError, NotFoundError, PyshardError
+from pyshard.metadata import documents
+from pyshard.metadata.documents import Document
+from pyshard.nodes import Node, Settings
+from pyshard.stored import StoredArray
+from pyshard.stores import Store
+from pyshard.stores.requests import map_requests
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_NOT_FETCHED = object()
+
+
+def join(*paths: str) -> str:
+    return "/".join(path for path in paths if path)
+
+
+class Hierarchy:
+    """Paths are checked ones below the root. Every answer is from a node's own document."""
+
+    def __init__(
+        self, store: Store, settings: Settings, zarr_format: int, pixels: Store | None = None
+    ) -> None:
+        self.store, self.zarr_format = store, zarr_format
+        self.settings = settings._replace(fetch_small_shards=True)  # as a plate's fields are
+        self.pixels = pixels
+        self.attributes_key = "zarr.json" if zarr_format == 3 else ".zattrs"
+        self.array_key = "zarr.json" if zarr_format == 3 else ".zarray"
+        self.trusted_copies: dict[str, consolidated.Entry] = {}
+        self._raw: dict[str, bytes | None] = {}
+        self._nodes: dict[str, Node] = {}
+        self._arrays: dict[str, Array] = {}
+
+    def where(self, *paths: str) -> str:
+        return join(str(self.store), *paths)
+
+    def read(self, key: str) -> bytes | None:
+        if key not in self._raw:
+            self._raw[key] = nodes.read_bytes(self.store, key)
+        return self._raw[key]
+
+    def exists(self, key: str) -> bool:
+        return self.read(key) is not None
+
+    def has_group(self, path: str) -> bool:
+        return path in self.trusted_copies or self.exists(join(path, self.attributes_key))
+
+    def _node(self, path: str, key: str) -> Node | None:
+        name = join(path, key)
+        if name not in self._nodes and (raw := self.read(name)) is not None:
+            self._nodes[name] = nodes.parse(self.store._child(path), key, raw)
+        return self._nodes.get(name)
+
+    def is_array(self, path: str) -> bool:
+        node = self._node(path, self.array_key)
+        return node is not None and node.kind == "array"
+
+    def attributes(self, path: str) -> Document | None:
+        """A group's. In v2, .zattrs alone is asked for: .zgroup would tell nothing more."""
+        if self.zarr_format == 2:
+            raw = self.read(key := join(path, ".zattrs"))
+            return None if raw is None else documents.decode(raw, self.where(key))
+        node = self._node(path, "zarr.json")
+        if node and node.kind != "group":
+            raise MetadataError(f"{node.where}: it is an array, where OME-Zarr needs a group")
+        return node and (node.document.get("attributes") or {})
+
+    def stamp(self, path: str) -> object:
+        """The same object for as long as `attributes` gives the same answer."""
+        return self._raw.get(join(path, self.attributes_key), _NOT_FETCHED)
+
+    def _array_node(self, path: str) -> Node:
+        node = self._node(path, self.array_key)
+        if node is None:
+            raise NotFoundError(f"{self.where(path, self.array_key)}: the level does not exist")
+        if node.kind != "array":
+            raise MetadataError(f"{node.where}: it is a group, where OME-Zarr needs an array")
+        return node
+
+    def array_document(self, path: str) -> Document:
+        opened = self._arrays.get(path)  # it may have been resized since
+        return (opened._stored.node if opened else self._array_node(path)).document
+
+    def array(self, path: str) -> Array:
+        if path not in self._arrays:
+            node = self._array_node(path)
+            if self.pixels is None:
+                array = Array(StoredArray(node, self.settings))
+            else:
+                moved = node._replace(store=self.pixels._child(path))
+                array = Array(StoredArray(moved, self.settings))
+                array._attrs = Attributes(node, self.settings)
+            self._arrays[path] = array
+        return self._arrays[path]
+
+    def remember(self, path: str, node: Node) -> None:
+        """Saves the request for a node that was just created or fetched."""
+        self._raw[join(path, node.key)], self._nodes[join(path, node.key)] = node.raw, node
+        self._arrays.pop(path, None)
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        return map_requests(self.store, function, items)
+
+    def change_attributes(self, path: str, change: Callable[[Document], Document]) -> None:
+        """Atomic against other writers. `change` gets what is stored now, and may run again."""
+        store, name = self.store._child(path), join(path, self.attributes_key)
+
+        def apply(raw: bytes | None) -> bytes:
+            if self.zarr_format == 3:
+                old = nodes.parse(store, "zarr.json", raw).document
+                new = old | {"attributes": change(old.get("attributes") or {})}
+            else:
+                new = change({} if raw is None else documents.decode(raw, self.where(name)))
+            return documents.encode(new, self.where(name))
+
+        self._raw[name] = nodes.update_bytes(store, self.attributes_key, apply, self.settings)
+        self._nodes.pop(name, None)
+
+    def forget(self, path: str) -> None:
+        """For after a node, and all below it, was replaced."""
+        for cache in (self._raw, self._nodes, self._arrays):
+            for key in list(cache):
+                if not path or key == path or key.startswith(f"{path}/"):
+                    cache.pop(key, None)
+
+    def create_group(self, path: str, attributes: Document, overwrite: bool) -> None:
+        store = self.store._child(path)
+        creation.create_group(store, self.settings, attributes, overwrite, self.zarr_format)
+        if overwrite or join(path, self.attributes_key) in self._raw:
+            self.forget(path)
+
+    def ensure_group(self, path: str) -> None:
+        creation.ensure_group(self.store._child(path), self.settings, self.zarr_format)
+
+    def delete(self, path: str) -> None:
+        store = self.store._child(path)
+        nodes.clear(store, store._children())
+        if path:
+            store._backend.remove(store._prefix)
+        self.forget(path)
+
+    @functools.cached_property
+    def copies(self) -> dict[str, consolidated.Entry]:
+        """The root's consolidated metadata. It only saves requests, so a broken one is ignored."""
+        with contextlib.suppress(PyshardError):
+            if self.zarr_format == 2:
+                return consolidated.read(Node(self.store, ".zgroup", b"", {})) or {}
+            if root := self._node("", "zarr.json"):
+                return consolidated.read(root) or {}
+        return {}
+
+    def renew_copies(self) -> None:
+        """Consolidates again, if the root was: zarr-python would not find what is new."""
+        self.__dict__.pop("copies", None)
+        if self.copies:
+            durable = self.settings.durable
+            api.consolidate_metadata(self.store, zarr_format=self.zarr_format, durable=durable)
+            self.forget("")
+            del self.copies
+
+
+class Consolidated(Hierarchy):
+    """A view that answers from consolidated copies, unless it knows a node's own document."""
+
+    def __init__(self, hierarchy: Hierarchy) -> None:
+        self.__dict__.update(hierarchy.__dict__)  # shares what has been fetched
+        self.trusted_copies = hierarchy.copies
+
+    def stamp(self, path: str) -> object:
+        return self  # a view lasts for one call
+
+    def _copy(self, path: str, key: str, kind: str) -> consolidated.Entry | None:
+        entry = None if join(path, key) in self._raw else self.trusted_copies.get(path)
+        if entry and (entry.key == f".z{kind}" or entry.document.get("node_type") == kind):
+            return entry
+        return None
+
+    def attributes(self, path: str) -> Document | None:
+        entry = self._copy(path, self.attributes_key, "group")
+        return entry.attributes if entry else super().attributes(path)
+
+    def array_document(self, path: str) -> Document:
+        entry = self._copy(path, self.array_key, "array")
+        return entry.document if entry else super().array_document(path)
