@@ -2,14 +2,20 @@
 
 import argparse
 import json
+from functools import partial
 from typing import Any
 
 from pyshard import api, maintenance
 from pyshard.array import Array
+from pyshard.cli import info_ome
 from pyshard.cli.common import Member, add_command, printable, store_options, walk
 from pyshard.errors import PyshardError
+from pyshard.group import Group
 from pyshard.metadata import fill
-from pyshard.metadata.model import Encoding
+from pyshard.notebook import codec_names
+from pyshard.ome import Image
+from pyshard.ome.api import Root
+from pyshard.ome.survey import attempt
 from pyshard.progress import Progress, format_bytes
 from pyshard.stores.requests import map_requests
 
@@ -17,15 +23,15 @@ MAX_PROBES = 4096  # objects to look for in a store that cannot be listed
 
 
 def add_commands(commands: Any) -> None:
-    summary = "show the tree, each array's layout, and its stored and dead bytes"
+    summary = "show the tree, each array's layout and bytes, and OME-Zarr's levels and wells"
     parser = add_command(commands, "info", summary, _run)
     parser.add_argument("store", help="the path or URL of an array or group")
     parser.add_argument("--json", action="store_true", help="print JSON instead")
-
-
-def _codec_names(encoding: Encoding) -> list[str]:
-    inner = _codec_names(encoding.inner) if encoding.inner else []
-    return inner + [codec.name for codec in encoding.filters + encoding.codecs]
+    parser.add_argument(
+        "--tree",
+        action="store_true",
+        help="show every array of an OME-Zarr plate or collection too",
+    )
 
 
 def _usage(array: Array) -> dict[str, Any]:
@@ -67,7 +73,7 @@ def _describe(path: str, node: Member) -> dict[str, Any]:
         "dtype": str(node.dtype),
         "chunks": node.chunks,
         "shards": node.shards,
-        "codecs": _codec_names(metadata.encoding),
+        "codecs": codec_names(node),
         "fill_value": None if metadata.fill_is_null else fill.to_json(metadata.fill, 3),
         "dimension_names": node.dimension_names,
         "nbytes": node.nbytes,
@@ -97,14 +103,33 @@ def _lines(row: dict[str, Any], name: str) -> list[str]:
     return [*lines, f"  error: {row['error']}"] if "error" in row else lines
 
 
+def _ome_facts(root: Array | Group) -> tuple[Root | None, dict[str, Any] | None]:
+    try:
+        node = info_ome.find(root) if isinstance(root, Group) else None
+        return node, info_ome.facts(node) if node else None
+    except PyshardError as error:
+        return None, {"kind": None, "errors": [str(error)]}
+
+
+def _members(root: Array | Group, node: Root | None, everything: bool) -> list[tuple[str, Member]]:
+    """A plate's thousands of arrays would bury its grid, and HTTP can list only what OME names."""
+    if node is None or everything or (isinstance(node, Image) and root.store._backend.can_list):
+        return list(walk(root))
+    paths = node._level_paths() if isinstance(node, Image) else []
+    return [("", root), *((p, attempt(partial(node._hierarchy.array, p))) for p in paths)]
+
+
 def _run(arguments: argparse.Namespace) -> int:
     root = api.open(arguments.store, **store_options(arguments))
-    rows = [_describe(path, node) for path, node in walk(root)]
+    node, ome = _ome_facts(root)
+    rows = [_describe(path, member) for path, member in _members(root, node, arguments.tree)]
     if arguments.json:
-        print(json.dumps(rows[0] | {"members": rows[1:]}, indent=2))
+        print(json.dumps(rows[0] | {"members": rows[1:]} | ({"ome": ome} if ome else {}), indent=2))
     else:
-        for row in rows:
+        lines = info_ome.lines(ome, str(root.store)) if ome else []
+        for row in rows if len(rows) > 1 or not ome else []:
             depth = len(row["path"].split("/")) if row["path"] else 0
-            for line in _lines(row, row["path"].rpartition("/")[2] or str(root.store)):
-                print("  " * depth + printable(line))
-    return int(any("error" in row for row in rows))
+            name = row["path"].rpartition("/")[2] or str(root.store)
+            lines += ["  " * depth + line for line in _lines(row, name)]
+        print("\n".join(map(printable, lines)))
+    return int(any("error" in row for row in rows) or bool(ome and ome["errors"]))
