@@ -10,7 +10,7 @@ from pyshard._native._shard import ffi, lib
 
 PACKAGES = {"zstd": "zstandard", "LZ4": "lz4", "libdeflate": "deflate"}
 
-_ERRORS = {
+_ERRORS: dict[int, type[Exception]] = {
     lib.SHARD_INVALID: ValueError,
     lib.SHARD_CORRUPT: errors.CorruptDataError,
     lib.SHARD_UNSUPPORTED: errors.UnsupportedError,
@@ -49,16 +49,19 @@ def call(function: Callable[..., int], *arguments: Any, name: Callable[[int], st
     status = function(*arguments, error)
     if interruption := _raised.__dict__.pop("exception", None):
         raise interruption
-    if status == lib.SHARD_OK:
-        return
-    message = f"{name(error.object)}: {text(error.message)}"
+    if status != lib.SHARD_OK:
+        raise _exception(error, name(error.object))
+
+
+def _exception(error: Any, where: str) -> Exception:
+    status, message = error.status, f"{where}: {text(error.message)}"
     for library, package in PACKAGES.items():
         if status == lib.SHARD_NO_LIBRARY and f"{library} is needed" in message:
             message += f" (pip install {package})"
     exception = _ERRORS.get(status, errors.PyshardError)(message)
     if isinstance(exception, OSError):
         exception.errno = error.os_error
-    raise exception
+    return exception
 
 
 class Counters:

@@ -60,6 +60,12 @@ def address_of(array: np.ndarray) -> int:
         return int(array.__array_interface__["data"][0])
 
 
+def borrow(data: Any) -> Any:
+    """A pointer to bytes. CPython crashes if it collects a cycle that holds both a memoryview and a
+    cffi pointer to it; an array between them keeps the memoryview out of the collector's sight."""
+    return ffi.from_buffer(np.frombuffer(data, np.uint8))
+
+
 class Job(NamedTuple):
     """The work on one object. When reading, the first `pending` views are unstored writes."""
 
@@ -98,7 +104,7 @@ class Objects:
                 rest = (path, ffi.NULL, 0, ffi.NULL, 0, pending) if pending else (path,)
             else:
                 data, entries, offset = sources[number]
-                pointer = ffi.NULL if data is None else ffi.from_buffer(data)
+                pointer = ffi.NULL if data is None else borrow(data)
                 index = ffi.NULL if entries is None else ffi.from_buffer("shard_range[]", entries)
                 size = 0 if data is None else len(pointer)
                 rest = (ffi.NULL, pointer, size, index, offset, pending)

@@ -11,7 +11,7 @@ import numpy as np
 from pyshard._native._shard import ffi, lib
 from pyshard._native.calls import Options, call, keep_exception, text
 from pyshard._native.layout import Layout
-from pyshard._native.objects import Job, Objects, Source
+from pyshard._native.objects import Job, Objects, Source, borrow
 
 ABSENT = np.uint64(lib.SHARD_ABSENT)
 
@@ -103,7 +103,7 @@ def covers(layout: Layout, job: Job, root: str, options: Options) -> bool:
 def decode_index(layout: Layout, data: Any, shard_size: int, where: str) -> np.ndarray:
     """The offset and size of each chunk."""
     entries = np.empty((layout.index_count, 2), np.uint64)
-    encoded = ffi.from_buffer(data)
+    encoded = borrow(data)
     arguments = (encoded, len(encoded), shard_size, ffi.from_buffer("shard_range[]", entries))
     call(lib.shard_index_decode, layout.c, *arguments, name=lambda _: where)
     return entries
