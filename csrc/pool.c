@@ -59,7 +59,9 @@ static int cpu_count(void) {
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cpus = CPU_COUNT(&allowed);
 #endif
-  return known_cpus = MAX(cpus, 1);
+  cpus = MAX(cpus, 1);
+  known_cpus = cpus;
+  return cpus;
 }
 
 static uint64_t monotonic_ns(void) {

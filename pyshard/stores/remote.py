@@ -97,8 +97,9 @@ class RemoteBackend(Backend):
         code = re.search(r"<Code>(\w+)</Code>", text)
         # A response's body can echo the request's keys and signature.
         text = re.sub(r"(status code: \d{3}[^:]*):.*", r"\1", text, flags=re.DOTALL)
-        timed_out = " (timed out)" if "TimedOut" in str(error) else ""
-        return redact(text + (f" ({code[1]})" if code else "") + timed_out, self._secrets)
+        system = re.search(r'Os \{.*?message: "([^"]*)"', str(error), flags=re.DOTALL)
+        detail = "timed out" if "TimedOut" in str(error) else (found := code or system) and found[1]
+        return redact(f"{text} ({detail})" if detail else text, self._secrets)
 
     def _request(self, key: str, send: Callable[[], Any], counter: str = "read_requests") -> Any:
         """Sends with bounded retries. None if the object is not found."""
@@ -201,7 +202,9 @@ class RemoteBackend(Backend):
                 raise UnsupportedError(
                     f"{self.name}/{key}: no ETag, so it cannot be updated safely"
                 )
-            mode = {"e_tag": expect.etag, "version": expect.generation}
+            mode = {"e_tag": expect.etag} | (
+                {"version": expect.generation} if expect.generation else {}
+            )
 
         def send() -> Any:
             self.stats._add(bytes_written=len(data))
