@@ -62,3 +62,74 @@ install: all
 
 clean:
 	rm -rf build pyshard/*.so
+
+# ---- The C library's own tests -------------------------------------------------------------------
+
+C_TESTS := $(patsubst tests/c/%.c,$(BUILD)/%,$(wildcard tests/c/test_*.c))
+FUZZERS := $(patsubst tests/fuzz/%.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))
+FUZZ_SECONDS ?= 300
+STRICT := -g -Werror -fno-sanitize-recover=all -DNO_THREADS_AFTER_FORK
+
+.PHONY: test-c test-sanitizers test-aarch64 fuzz run-fuzzers
+$(BUILD)/test_%: tests/c/test_%.c $(wildcard tests/c/*.h) $(OBJECTS)
+	$(CC) $(FLAGS) $(LDFLAGS) $< $(OBJECTS) $(LIBS) -lm -o $@
+
+test-c: $(C_TESTS)
+	@for test in $^; do printf '%s: ' $$test; $(RUNNER) $$test || exit 1; echo ok; done
+
+test-sanitizers:
+	$(MAKE) test-c BUILD=build/asan CC=clang CFLAGS='-O1 $(STRICT) -fsanitize=address,undefined'
+	$(MAKE) test-c BUILD=build/tsan CC=clang CFLAGS='-O1 $(STRICT) -fsanitize=thread' \
+		RUNNER='setarch -R'
+
+test-aarch64:
+	$(MAKE) test-c BUILD=build/aarch64 CC=aarch64-linux-gnu-gcc CFLAGS='-O3 $(STRICT) -DNO_LIBRARIES' \
+		RUNNER='qemu-aarch64 -L /usr/aarch64-linux-gnu'
+
+$(BUILD)/fuzz_%: tests/fuzz/fuzz_%.c tests/fuzz/fuzz.h $(OBJECTS)
+	$(CC) $(FLAGS) -fsanitize=fuzzer $< $(OBJECTS) $(LIBS) -lm -o $@
+
+fuzz:
+	$(MAKE) run-fuzzers BUILD=build/fuzz CC=clang \
+		CFLAGS='-O1 $(STRICT) -fsanitize=address,undefined,fuzzer-no-link'
+
+run-fuzzers: $(FUZZERS:=.run)
+.SECONDARY: $(FUZZERS)
+$(BUILD)/fuzz_%.run: $(BUILD)/fuzz_%
+	@mkdir -p $<.corpus
+	@$< $<.corpus -max_total_time=$(FUZZ_SECONDS) -timeout=10 -artifact_prefix=$<- > $<.log 2>&1; \
+		status=$$?; echo "$<: $$(tail -n 1 $<.log)"; exit $$status
+
+# ---- Python --------------------------------------------------------------------------------------
+
+BIN := $(VENV)/bin
+C_FILES := $(SOURCES) $(HEADERS) $(wildcard examples/*.c tests/*.c tests/*/*.[ch])
+
+.PHONY: demo test lint soak bench
+$(VENV)/.installed: pyproject.toml setup.py pyshard/_native/build.py $(SOURCES) $(HEADERS)
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.has-%: requirements/%.txt | $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --requirement $<
+	touch $@
+
+demo: $(VENV)/.installed
+	$(BIN)/python examples/demo.py
+
+test: test-c $(VENV)/.installed $(VENV)/.has-test
+	$(BIN)/python -m pytest $(TESTS)
+
+lint: $(VENV)/.has-test $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run -Werror $(C_FILES)
+
+soak: $(VENV)/.installed $(VENV)/.has-test
+	$(BIN)/python tests/soak.py 1000
+
+# The peers' current releases need Python 3.12 or newer.
+bench: $(VENV)/.installed $(VENV)/.has-bench
+	$(BIN)/python -m pytest bench --benchmark-quiet $(BENCH)
