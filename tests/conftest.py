@@ -1,6 +1,10 @@
+import contextlib
+import functools
 import os
+import tempfile
 from pathlib import Path
 
+import filesystems
 import numpy as np
 import pytest
 
@@ -30,3 +34,23 @@ def path(tmp_path):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def _places():
+    with contextlib.ExitStack() as stack:
+        yield functools.cache(lambda name: stack.enter_context(filesystems.place(name)))
+
+
+@pytest.fixture(params=list(filesystems.PUBLISHERS))
+def place(request, _places):
+    """An empty folder on each kind of file system."""
+    try:
+        found = _places(request.param)
+    except filesystems.UnavailableError as reason:
+        pytest.skip(str(reason))
+    with tempfile.TemporaryDirectory(dir=found.folder) as folder:
+        yield found._replace(folder=Path(folder) / "a.zarr")
+
+
+on_ext4 = pytest.mark.parametrize("place", ["ext4"], indirect=True)

@@ -1,0 +1,73 @@
+/* Preloaded into a writer, to log its system calls and to make the FAULT_AT-th one fail. Only calls
+ * made while FAULT_LOG is set count. FAULT is an errno, or "short". */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define REAL(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
+
+/* 0 to go on, -1 to fail, or 1 to do only part of it. */
+static int step(const char *name, int fd) {
+  static int count, last_round;
+  const char *log = getenv("FAULT_LOG"), *fault = getenv("FAULT");
+  if (!log) return 0;
+  int round = atoi(getenv("FAULT_ROUND"));
+  if (round != last_round) count = 0, last_round = round;
+  struct stat info;
+  int is_directory = fd >= 0 && fstat(fd, &info) == 0 && S_ISDIR(info.st_mode);
+  dprintf(atoi(log), "%s%s ", name, is_directory ? "(directory)" : "");
+  if (++count != atoi(getenv("FAULT_AT"))) return 0;
+  if (strcmp(fault, "short") == 0) return 1;
+  errno = atoi(fault);
+  return -1;
+}
+
+#define WRAP(result, name, fd, parameters, arguments) \
+  result name parameters { return step(#name, fd) < 0 ? -1 : REAL(name) arguments; }
+
+WRAP(int, fsync, fd, (int fd), (fd))
+WRAP(int, rename, -1, (const char *from, const char *to), (from, to))
+WRAP(int, unlink, -1, (const char *path), (path))
+WRAP(int, mkdir, -1, (const char *path, mode_t mode), (path, mode))
+WRAP(int, futimens, -1, (int fd, const struct timespec times[2]), (fd, times))
+WRAP(int, linkat, -1, (int a, const char *b, int c, const char *d, int e), (a, b, c, d, e))
+
+#define WRAP_VARIADIC(name, first, second)                 \
+  int name(first a, second b, ...) {                       \
+    va_list rest;                                          \
+    va_start(rest, b);                                     \
+    void *c = va_arg(rest, void *);                        \
+    va_end(rest);                                          \
+    return step(#name, -1) < 0 ? -1 : REAL(name)(a, b, c); \
+  }
+
+int ioctl(int, unsigned long, ...);
+WRAP_VARIADIC(open64, const char *, int)
+WRAP_VARIADIC(fcntl64, int, int)
+WRAP_VARIADIC(ioctl, int, unsigned long)
+
+/* Whole blocks where there are several, since a direct write must stay aligned. */
+static size_t part_of(size_t size) { return size > 4096 ? (size - 1) / 4096 * 4096 : size / 2 + 1; }
+
+ssize_t pwrite64(int fd, const void *data, size_t size, off64_t at) {
+  int fault = step("pwrite64", -1);
+  return fault < 0 ? -1 : REAL(pwrite64)(fd, data, fault ? part_of(size) : size, at);
+}
+
+ssize_t pread64(int fd, void *data, size_t size, off64_t at) {
+  int fault = step("pread64", -1);
+  return fault < 0 ? -1 : REAL(pread64)(fd, data, fault ? part_of(size) : size, at);
+}
+
+ssize_t copy_file_range(int in, off64_t *from, int out, off64_t *to, size_t size, unsigned flags) {
+  int fault = step("copy_file_range", -1);
+  return fault < 0 ? -1
+                   : REAL(copy_file_range)(in, from, out, to, fault ? part_of(size) : size, flags);
+}

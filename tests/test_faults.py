@@ -1,0 +1,150 @@
+"""System calls that fail, at every step of every publisher."""
+
+import errno
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import filesystems
+import numpy as np
+import pytest
+import writers
+from peers import assert_peers_read, assert_same
+
+import pyshard
+
+# For each fault and each step: makes the array anew, writes with that step failing, and reports.
+SWEEP = """
+import json, os, sys, tempfile, numpy, pyshard
+path, strategy, scenario, *faults = sys.argv[1:]
+old = numpy.random.default_rng(0).integers(1, 256, (16, 16384), "u1")
+layout = {"chunks": (1, 16384), "shards": None if scenario == "new files" else old.shape}
+key = {"partial": numpy.s_[3:5, 9:], "new files": numpy.s_[:8]}.get(scenario, ...)
+value, rounds = 0 if scenario == "delete" else 7, 0
+for fault in faults:
+    for at in range(1, 999):
+        array = pyshard.create_array(path, old.shape, "u1", overwrite=True, **layout)
+        if scenario != "new files":
+            array[...] = old
+            array[0, 0] = old[0, 0]
+        before = array[...]
+        after = before.copy()
+        after[key] = value
+        array = pyshard.open_array(
+            path, "r+", threads=1, durable=scenario != "new files", write_strategy=strategy
+        )
+        rounds += 1
+        with tempfile.TemporaryFile("w+") as log:
+            os.environ.update(FAULT=fault, FAULT_AT=str(at), FAULT_ROUND=str(rounds))
+            os.environ["FAULT_LOG"], error = str(log.fileno()), None
+            try:
+                array[key] = value
+            except pyshard.StoreError as failure:
+                error = str(failure)
+            del os.environ["FAULT_LOG"]
+            log.seek(0)
+            calls = log.read().split()
+        now = array[...]
+        state = "new" if (now == after).all() else "old" if (now == before).all() else "torn"
+        if scenario == "new files" and ((now == after).all(1) | (now == before).all(1)).all():
+            state = "new" if state == "new" else "old"
+        leftovers = [n for _, _, names in os.walk(path) for n in names if n.endswith("__tmp")]
+        print(json.dumps([fault, at, calls, error, state, leftovers]))
+        if len(calls) < at:
+            break
+"""
+
+
+@pytest.fixture(scope="module")
+def sweep(tmp_path_factory):
+    shim = tmp_path_factory.mktemp("shim") / "faults.so"
+    source = Path(__file__).with_name("fault_injection.c")
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", shim, "-ldl"], check=True)
+
+    def run(place, scenario, *faults):
+        command = [
+            sys.executable,
+            "-c",
+            SWEEP,
+            place.folder,
+            place.strategy,
+            scenario,
+            *map(str, faults),
+        ]
+        output = subprocess.check_output(command, env=os.environ | {"LD_PRELOAD": str(shim)})
+        return [json.loads(line) for line in output.splitlines()]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("place", "scenario"),
+    [(name, "partial") for name in filesystems.PUBLISHERS]
+    + [("rewrite", scenario) for scenario in ("whole", "delete", "new files")],
+    indirect=["place"],
+)
+def test_a_shard_is_old_or_new_whichever_step_fails(place, sweep, scenario):
+    runs = sweep(place, scenario, "short", errno.ENOSPC, errno.EINTR, errno.EIO)
+    for fault, at, calls, error, state, leftovers in runs:
+        step = f"{fault} at {calls[:at][-1]}, step {at}: {error}"
+        assert state == "new" if error is None else state in ("old", "new"), step
+        assert error is None or "a.zarr/c/" in error, step
+        if error and calls[at - 1] in ("pwrite64", "rename", "fcntl64"):
+            assert state == "old", step
+        assert not leftovers, step
+    assert {"old", "new"} == {state for *_, state, _ in runs}
+
+
+def test_durable_writes_sync_the_data_before_the_name(place, sweep):
+    calls = sweep(place, "partial", "short")[-1][2]
+    steps = [call for call in calls if call.startswith(("fsync", "rename"))]
+    renames = [] if place.publisher == "direct" else ["rename"]
+    assert steps == ["fsync", *renames, "fsync(directory)"]
+    assert "pwrite64" not in calls[calls.index("fsync") :]
+    assert "fsync" not in sweep(place, "new files", "short")[-1][2]
+
+
+@pytest.mark.parametrize("place", ["rewrite"], indirect=True)
+def test_a_refused_lock_is_an_error(place, sweep):
+    runs = sweep(place, "partial", errno.ENOLCK)
+    _, _, _, error, state, _ = next(run for run in runs if run[2][run[1] - 1] == "fcntl64")
+    assert state == "old"
+    assert "cannot lock it" in error
+
+
+def test_a_full_disk_leaves_the_old_data():
+    try:
+        with filesystems.mounted("ext4", 16) as folder:
+            array, data = writers.create_stamped(folder / "a")
+            (folder / "a/c/0/0.__lock").touch()
+            with pytest.raises(OSError), open(folder / "filler", "wb", buffering=0) as filler:
+                while True:
+                    os.posix_fallocate(filler.fileno(), os.fstat(filler.fileno()).st_size, 4096)
+            for key in (np.s_[:3], ...):
+                with pytest.raises(pyshard.StoreError, match="c/0/0: .*No space") as failure:
+                    array[key] = writers.stamped(1)
+                assert failure.value.errno == errno.ENOSPC
+            assert_peers_read(folder / "a", data)
+    except filesystems.UnavailableError as reason:
+        pytest.skip(str(reason))
+
+
+def test_a_file_size_limit_cannot_tear_an_append(place):
+    array, data = writers.create_stamped(place.folder)
+    program = (
+        "import resource, sys, numpy, pyshard\n"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[2]),) * 2)\n"
+        "array = pyshard.open_array(sys.argv[1], 'r+')\n"
+        "array[1] = array[1][::-1]"
+    )
+    limit = (place.folder / "c/0/0").stat().st_size + 8192
+    result = subprocess.run(
+        [sys.executable, "-c", program, place.folder, str(limit)], capture_output=True
+    )
+    if result.returncode == 0:
+        data[1] = data[1][::-1].copy()
+    else:
+        assert b"c/0/0: cannot write it: File too large" in result.stderr
+    assert_same(array[...], data)
