@@ -132,9 +132,18 @@ def test_a_refresh_encodes_one_chunk_a_level(path, data):
     assert image.store.stats.chunks_encoded == 3
 
 
-@pytest.mark.parametrize("lower", [(20, 20), (15, 15)])
-def test_levels_at_odd_ratios_can_only_be_rebuilt(path, lower):
-    write_image(path, [(31, 30), lower], value=1)
+def test_levels_that_were_rounded_down_are_refreshed(path, rng):
+    write_image(path, [(21, 19), (10, 9), (5, 4)], value=0)
+    image = ome.open(path, "r+")
+    image.levels[0][7:, 6:] = rng.integers(0, 999, (14, 13))
+    image.build_pyramid(region=np.s_[7:, 6:])
+    for fine, coarse in zip(image.levels[:-1], image.levels[1:], strict=True):
+        expected = ts.downsample(ts.array(fine[...]), (2, 2), "mean").read().result()
+        assert np.array_equal(coarse, expected[: coarse.shape[0], : coarse.shape[1]])
+
+
+def test_levels_at_odd_ratios_can_only_be_rebuilt(path):
+    write_image(path, [(31, 30), (20, 20)], value=1)
     with pytest.raises(pyshard.UnsupportedError, match="build the pyramid again"):
         ome.open(path, "r+").build_pyramid(region=np.s_[:2])
     ome.open(path, "r+").build_pyramid()

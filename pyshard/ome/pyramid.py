@@ -308,17 +308,11 @@ def refresh(image: Image, region: Any, method: str | None, job: Job) -> None:
     check_finished(image)
     levels: list[Array] = list(image.levels)
     box, steps = _box(region, levels[0].shape), existing_steps(image)
-    if steps is None:
+    if steps is None or len({level.dtype for level in levels}) > 1:
         raise UnsupportedError(
-            f"{image._where}: its levels are not whole factors apart, so no region of them can be "
-            "refreshed; build the pyramid again, without a region"
+            f"{image._where}: its levels differ in type or are not whole factors apart, so no "
+            "region of them can be refreshed; build the pyramid again, without a region"
         )
-    for (above, level), step in zip(itertools.pairwise(levels), steps, strict=True):
-        if (level.shape, level.dtype) != (geometry.reduced(above.shape, step), above.dtype):
-            raise UnsupportedError(
-                f"{level.store}: its size was rounded down or its type is another, so no region of "
-                "it can be refreshed; build the pyramid again, without a region"
-            )
     method = method or _usual_method(image)
     check_method(method, levels[0].dtype)
     for (above, level), step in zip(itertools.pairwise(levels), steps, strict=True):

@@ -1,0 +1,74 @@
+"""Every shape of a plate of 384 wells, 2 fields and 3 levels, over a link of 20 ms a request."""
+
+import shutil
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import zarr
+from http_server import serve_in_process
+from obstore.store import HTTPStore
+from ome_files import write_image, write_plate
+
+from pyshard import ome
+
+ROW = "every shape of a plate, slow link"
+SHAPES = ((512, 512), (256, 256), (128, 128))
+ODD = ((640, 512), (320, 256), (160, 128))
+
+
+@pytest.fixture(scope="module")
+def plate(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plate")
+    wells = write_plate(folder, 16, 24, shapes=SHAPES)
+    shutil.rmtree(folder / "R7/9/f1")
+    write_image(folder / "R7/9/f1", ODD)
+    expected = {f"{well}/f{n}": SHAPES for well in wells for n in (0, 1)} | {"R7/9/f1": ODD}
+    with serve_in_process(folder, delay=0.02, bandwidth=100e6) as server:
+        yield server, expected
+    shutil.rmtree(folder)
+
+
+def with_pyshard(store):
+    return {row.path: row.shapes for row in ome.open(store).describe()}
+
+
+def with_zarr(url):
+    """One request a document, from 32 threads."""
+    store = zarr.storage.ObjectStore(
+        HTTPStore.from_url(url, client_options={"allow_http": True}), read_only=True
+    )
+    root = zarr.open_group(store, mode="r", zarr_format=3, use_consolidated=False)
+
+    def shapes(path):
+        well, found = root[path], {}
+        for field in well.attrs["ome"]["well"]["images"]:
+            image = well[field["path"]]
+            datasets = image.attrs["ome"]["multiscales"][0]["datasets"]
+            found[f"{path}/{field['path']}"] = tuple(image[d["path"]].shape for d in datasets)
+        return found
+
+    with ThreadPoolExecutor(32) as pool:
+        wells = pool.map(shapes, [well["path"] for well in root.attrs["ome"]["plate"]["wells"]])
+        return {path: each for well in wells for path, each in well.items()}
+
+
+@pytest.mark.parametrize(("library", "read"), [("pyshard", with_pyshard), ("zarr", with_zarr)])
+def test_every_shape(measure, plate, library, read):
+    server, expected = plate
+    before = server.totals()[0]
+    assert measure(ROW, library, lambda: read(server.url), target=2, rounds=3) == expected
+    measure.note(f"{(server.totals()[0] - before) // 4} requests")
+
+
+@pytest.mark.parametrize("rows", [16, 160])
+def test_growth(measure, scratch, rows):
+    """Ten times the wells must take no more than ten times the time and memory."""
+    write_plate(scratch, rows, 24, shapes=SHAPES)
+    name = f"({rows * 24} wells)"
+    found = measure("describe a local plate", name, lambda: with_pyshard(scratch), rounds=3)
+    assert len(found) == rows * 48
+    tracemalloc.start()
+    with_pyshard(scratch)
+    measure.note(f"peak {tracemalloc.get_traced_memory()[1] / 1e6:.1f} MB")
+    tracemalloc.stop()
