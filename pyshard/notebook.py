@@ -52,9 +52,8 @@ def _cells(values: Iterable[object]) -> str:
 
 def _table(rows: Iterable[str]) -> Markup:
     body = "".join(f'<tr style="background:none">{row}</tr>' for row in rows)
-    return Markup(
-        f'<table style="border-collapse:collapse;margin:6px 0;font:inherit">{body}</table>'
-    )
+    style = "border-collapse:collapse;margin:6px 0;font:inherit;color:inherit"
+    return Markup(f'<table style="{style}">{body}</table>')
 
 
 def facts(pairs: Iterable[tuple[str, object]]) -> Markup:

@@ -1,7 +1,9 @@
 import json
 import multiprocessing
 import tracemalloc
+import urllib.request
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -290,6 +292,41 @@ def test_processes_lose_none_of_each_others_entries(path, version):
     found = {name: image.levels[0][0, 0] for name, image in plate.images.items()}
     assert found == expected | {"A/1/image": 0}
     assert sorted(plate.images["A/1/image"].labels) == list("0123")
+
+
+def test_threads_share_a_plate(path):
+    plate = ome.create_plate(path, "A", range(8))
+
+    def add(number):
+        well = plate.create_well(f"A/{number % 8}")
+        return well.write_image(str(number), np.full((4, 4), number)).levels[0][0, 0]
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(add, range(24))) == list(range(24))
+    assert sorted(plate.images) == sorted(f"A/{n % 8}/{n}" for n in range(24))
+    assert len(ome.open(path).images) == 24
+
+
+@VERSIONS
+def test_on_s3(version):
+    peer("obstore")
+    server = peer("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    try:
+        endpoint, bucket = f"http://127.0.0.1:{server.get_host_and_port()[1]}", version[-1] * 5
+        urllib.request.urlopen(urllib.request.Request(f"{endpoint}/{bucket}", method="PUT")).close()
+        options = {"access_key_id": "dummy", "secret_access_key": "dummy", "region": "us-east-1"}
+        options = {"storage_options": options | {"endpoint": endpoint}}
+        plate = ome.create_plate(f"s3://{bucket}/p", "A", "1", version=version, **options)
+        image = plate.create_well("A/1").write_image("0", np.full((9, 8), 3), levels=3)
+        image.write_labels("ids", np.ones((9, 8), "u1"))
+        image.build_pyramid(2)
+        plate = ome.open(f"s3://{bucket}/p", **options)
+        assert [row.shapes for row in plate.describe()] == [((9, 8), (5, 4))]
+        assert (plate.images["A/1/0"].levels[1][...] == 3).all()
+        assert plate.files(chunks=True) == sorted(key for key, _ in plate.store._walk())
+    finally:
+        server.stop()
 
 
 def test_adding_to_another_writers_files(corpus, tmp_path):

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import threading
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pyshard import api, consolidated, creation, nodes
 from pyshard.array import Array
@@ -20,8 +21,6 @@ from pyshard.stores.requests import map_requests
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-_NOT_FETCHED = object()
 
 
 def join(*paths: str) -> str:
@@ -41,16 +40,21 @@ class Hierarchy:
         self.array_key = "zarr.json" if zarr_format == 3 else ".zarray"
         self.trusted_copies: dict[str, consolidated.Entry] = {}
         self._raw: dict[str, bytes | None] = {}
-        self._nodes: dict[str, Node] = {}
+        self._root: Node | None = None  # it alone may be long enough to be worth keeping parsed
         self._arrays: dict[str, Array] = {}
+        self._locks: dict[str, threading.Lock] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_locks": {}}
 
     def where(self, *paths: str) -> str:
         return join(str(self.store), *paths)
 
     def read(self, key: str) -> bytes | None:
-        if key not in self._raw:
-            self._raw[key] = nodes.read_bytes(self.store, key)
-        return self._raw[key]
+        with contextlib.suppress(KeyError):
+            return self._raw[key]
+        # What another thread has stored meanwhile is at least as new.
+        return self._raw.setdefault(key, nodes.read_bytes(self.store, key))
 
     def exists(self, key: str) -> bool:
         return self.read(key) is not None
@@ -59,10 +63,13 @@ class Hierarchy:
         return path in self.trusted_copies or self.exists(join(path, self.attributes_key))
 
     def _node(self, path: str, key: str) -> Node | None:
-        name = join(path, key)
-        if name not in self._nodes and (raw := self.read(name)) is not None:
-            self._nodes[name] = nodes.parse(self.store._child(path), key, raw)
-        return self._nodes.get(name)
+        if (raw := self.read(join(path, key))) is None:
+            return None
+        if path:
+            return nodes.parse(self.store._child(path), key, raw)
+        if (root := self._root) is None or root.raw is not raw:
+            root = self._root = nodes.parse(self.store, key, raw)
+        return root
 
     def is_array(self, path: str) -> bool:
         node = self._node(path, self.array_key)
@@ -80,7 +87,7 @@ class Hierarchy:
 
     def stamp(self, path: str) -> object:
         """The same object for as long as `attributes` gives the same answer."""
-        return self._raw.get(join(path, self.attributes_key), _NOT_FETCHED)
+        return self.read(join(path, self.attributes_key))
 
     def _array_node(self, path: str) -> Node:
         node = self._node(path, self.array_key)
@@ -108,7 +115,8 @@ class Hierarchy:
 
     def remember(self, path: str, node: Node) -> None:
         """Saves the request for a node that was just created or fetched."""
-        self._raw[join(path, node.key)], self._nodes[join(path, node.key)] = node.raw, node
+        self._raw[join(path, node.key)] = node.raw
+        self._root = self._root if path else node
         self._arrays.pop(path, None)
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
@@ -126,12 +134,12 @@ class Hierarchy:
                 new = change({} if raw is None else documents.decode(raw, self.where(name)))
             return documents.encode(new, self.where(name))
 
-        self._raw[name] = nodes.update_bytes(store, self.attributes_key, apply, self.settings)
-        self._nodes.pop(name, None)
+        with self._locks.setdefault(name, threading.Lock()):  # so that the newest is kept
+            self._raw[name] = nodes.update_bytes(store, self.attributes_key, apply, self.settings)
 
     def forget(self, path: str) -> None:
         """For after a node, and all below it, was replaced."""
-        for cache in (self._raw, self._nodes, self._arrays):
+        for cache in (self._raw, self._arrays):
             for key in list(cache):
                 if not path or key == path or key.startswith(f"{path}/"):
                     cache.pop(key, None)
@@ -144,6 +152,9 @@ class Hierarchy:
 
     def ensure_group(self, path: str) -> None:
         creation.ensure_group(self.store._child(path), self.settings, self.zarr_format)
+        for key in (join(path, "zarr.json"), join(path, ".zgroup")):
+            if self._raw.get(key, b"") is None:
+                self._raw.pop(key, None)
 
     def delete(self, path: str) -> None:
         store = self.store._child(path)

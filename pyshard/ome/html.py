@@ -102,7 +102,9 @@ def _grid(plate: Plate) -> Markup:
     for row in plate.rows:
         lines.append(heading(row) + "".join(cell(paths.get((row, c))) for c in plate.columns))
     body = "".join(f'<tr style="background:none">{line}</tr>' for line in lines)
-    return Markup(f'<table style="border-collapse:collapse;table-layout:auto">{body}</table>')
+    return Markup(
+        f'<table style="border-collapse:collapse;table-layout:auto;color:inherit">{body}</table>'
+    )
 
 
 def plate_html(plate: Plate) -> str:

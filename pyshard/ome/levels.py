@@ -39,12 +39,14 @@ def document_like(first: Array, shape: Shape) -> Document:
     return document | {"attributes": {}}
 
 
-def create(hierarchy: Hierarchy, image: str, path: str, document: Document) -> Array:
+def create(
+    hierarchy: Hierarchy, image: str, path: str, document: Document, v2_attributes: Document
+) -> Array:
     parts = path.split("/")
     for depth in range(1, len(parts)):
         hierarchy.ensure_group(join(image, *parts[:depth]))
     node = nodes.draft(hierarchy.store._child(join(image, path)), "array", document)
-    nodes.create(node, {}, False, hierarchy.settings)
+    nodes.create(node, v2_attributes, False, hierarchy.settings)
     hierarchy.remember(join(image, path), node)
     return hierarchy.array(join(image, path))
 

@@ -162,12 +162,12 @@ def store(
         hierarchy.ensure_group(parent)
     hierarchy.create_group(path, with_unfinished(own, {"job": "image"}), overwrite)
     try:
-        first = above = level_arrays.create(hierarchy, path, paths[0], document)
+        first = above = level_arrays.create(hierarchy, path, paths[0], document, {})
         if pixels.data is not None:
             level_arrays.copy(pixels.data, first, job.memory, progress)
         for name, step in zip(paths[1:], design.steps, strict=True):
             lower = level_arrays.document_like(first, geometry.reduced(above.shape, step))
-            source, above = above, level_arrays.create(hierarchy, path, name, lower)
+            source, above = above, level_arrays.create(hierarchy, path, name, lower, {})
             if pixels.data is not None:
                 job.downsample(source, above, step, design.method)
         hierarchy.change_attributes(

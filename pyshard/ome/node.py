@@ -55,7 +55,7 @@ class OmeNode(abc.ABC, Generic[Model]):
     def _load(self) -> tuple[Document, Model]:
         """Parses again only after a change that was made through the same root."""
         stamp = self._hierarchy.stamp(self._path)
-        if self._parsed is None or self._parsed[0] is not stamp:
+        if (parsed := self._parsed) is None or parsed[0] is not stamp:
             found = self._hierarchy.attributes(self._path)
             if found is None:
                 raise NotFoundError(
@@ -65,8 +65,8 @@ class OmeNode(abc.ABC, Generic[Model]):
             with self._located():
                 attributes.check_version(found)
                 model = self._parse(attributes.ome_part(found))
-            self._parsed = self._hierarchy.stamp(self._path), found, model
-        return self._parsed[1:]
+            parsed = self._parsed = stamp, found, model
+        return parsed[1:]
 
     @property
     def _model(self) -> Model:

@@ -222,8 +222,9 @@ def build(
 ) -> None:
     attributes.check_can_extend(image)
     image._hierarchy.forget(image._path)  # what gets deleted must not follow from old knowledge
-    if not image._model.names_axes:
-        raise MetadataError(f"{image._where}: it names no axes, so it is unknown which to reduce")
+    for each in (image, *image.labels.values()):
+        if not each._model.names_axes:
+            raise MetadataError(f"{each._where}: it names no axes, so none is known to be spatial")
     steps, plan = _choose_steps(image, levels, factors), _noted_plan(image) if resume else None
     if plan is None:
         plan = _new_plan(image, steps, method, overwrite)
@@ -258,6 +259,7 @@ def _store_levels(image: Image, lower: list[Document], more: Document, note: Pla
 def _fill(image: Image, plan: Plan, job: Job) -> None:
     hierarchy = image._hierarchy
     first = above = image.levels[0]
+    names = {key: first.attrs[key] for key in first.attrs if key == "_ARRAY_DIMENSIONS"}  # xarray's
     if not plan.begun:
         _store_levels(image, [], {}, plan)
         for path in plan.obsolete:
@@ -269,7 +271,7 @@ def _fill(image: Image, plan: Plan, job: Job) -> None:
             if _kind(image, path) != "group":
                 hierarchy.delete(join(image._path, path))  # a kill may have left part of it
             document = level_arrays.document_like(first, geometry.reduced(above.shape, step))
-            level = level_arrays.create(hierarchy, image._path, path, document)
+            level = level_arrays.create(hierarchy, image._path, path, document, names)
             _store_levels(image, [], {}, plan._replace(begun=number))
         if number >= plan.begun:
             job.downsample(above, level, step, plan.method, resume=number == plan.begun)
