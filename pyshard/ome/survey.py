@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -12,12 +13,15 @@ from pyshard.errors import PyshardError
 from pyshard.metadata import documents, dtypes, v2
 from pyshard.metadata.model import shape_field
 from pyshard.ome.hierarchy import Hierarchy
+from pyshard.stored import batched
 
 if TYPE_CHECKING:
     from pyshard.ome.image import Image
 
 T = TypeVar("T")
 Shape = tuple[int, ...]
+
+IMAGES_AT_ONCE = 1024  # their parsed metadata is far larger than their rows
 
 
 class Row(NamedTuple):
@@ -48,6 +52,12 @@ def _shape_and_type(hierarchy: Hierarchy, path: str) -> tuple[Shape, np.dtype]:
 
 
 def describe(hierarchy: Hierarchy, found: list[tuple[str, Image | PyshardError]]) -> list[Row]:
+    return [row for part in batched(found, IMAGES_AT_ONCE) for row in _rows(hierarchy, part)]
+
+
+def _rows(hierarchy: Hierarchy, found: list[tuple[str, Image | PyshardError]]) -> list[Row]:
+    # What is parsed stays with a handle, so copies are used and dropped.
+    found = [(n, each if isinstance(each, PyshardError) else copy.copy(each)) for n, each in found]
     images = [image for _, image in found if not isinstance(image, PyshardError)]
     level_paths = hierarchy.map(lambda image: attempt(image._level_paths), images)
     wanted = dict.fromkeys(path for each in level_paths if isinstance(each, list) for path in each)
