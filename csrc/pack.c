@@ -3,7 +3,7 @@
 #include "ordered.h"
 #include "publish.h"
 
-#define RUN_BYTES MIB /* decoded; small chunks share a write */
+#define RUN_BYTES (512 * KIB) /* decoded; small chunks share a write */
 #define BLOSC_HEADER 16
 
 struct shard_packer {
@@ -87,7 +87,9 @@ typedef struct {
 } copy_job;
 
 /* A Blosc frame tells its length, so a truncated one shows without decoding. */
-static shard_status check_frame(const shard_layout *chunk, bytes stored, shard_error *error) {
+static shard_status check_chunk(const shard_layout *chunk, bytes stored, shard_error *error) {
+  if (!stored.size) return fail(error, SHARD_CORRUPT, "truncated: it is empty");
+  TRY(layout_check_stored_size(chunk, stored.size, error));
   size_t count = chunk->chain.count;
   if (count && chunk->chain.codecs[count - 1].id == SHARD_CODEC_BLOSC &&
       (stored.size < BLOSC_HEADER || load32(stored.data + 12) > stored.size))
@@ -101,11 +103,10 @@ static shard_status load_piece(const copy_job *job, const shard_piece *piece, bu
   shard_object object = {.path = piece->path, .data = piece->data, .size = piece->size};
   TRY(source_open(&from, &object, error));
   if (!from.present) return SHARD_OK;
-  if (!from.size) return fail(error, SHARD_CORRUPT, "truncated: it is empty");
-  TRY(layout_check_stored_size(job->chunk, from.size, error));
+  if (from.size) TRY(layout_check_stored_size(job->chunk, from.size, error));
   TRY(buffer_reserve(out, from.size, error));
   TRY(source_read_into(&from, (shard_range){0, from.size}, buffer_end(out), error));
-  TRY(check_frame(job->chunk, (bytes){buffer_end(out), from.size}, error));
+  TRY(check_chunk(job->chunk, (bytes){buffer_end(out), from.size}, error));
   out->size += from.size;
   return SHARD_OK;
 }
@@ -114,6 +115,8 @@ static shard_status load_run(void *argument, size_t task, chunk_run *run, shard_
   copy_job *job = argument;
   size_t first = task * job->run_length;
   run->count = MIN(job->run_length, job->count - first);
+  /* At once, since growing by steps leaves the allocator holding every smaller size. */
+  TRY(buffer_reserve(&run->data, job->run_length > 1 ? RUN_BYTES : 0, error));
   for (size_t i = 0; i < run->count; i++) {
     size_t before = run->data.size;
     shard_status status = load_piece(job, &job->pieces[first + i], &run->data, error);
@@ -123,6 +126,18 @@ static shard_status load_run(void *argument, size_t task, chunk_run *run, shard_
     run->sizes[i] = run->data.size - before;
   }
   return SHARD_OK;
+}
+
+/* Without files to wait for, there is nothing for threads or buffers to do. */
+static shard_status put_from_memory(shard_packer *self, const shard_piece *pieces, size_t count,
+                                    shard_error *error) {
+  for (size_t i = 0; i < count; i++) {
+    if (!pieces[i].data) continue;
+    bytes chunk = {pieces[i].data, pieces[i].size};
+    TRY(in_object(check_chunk(self->layout->inner, chunk, error), error, i + 1));
+    TRY(assemble_put(&self->shard, pieces[i].entry, chunk, error));
+  }
+  return sink_flush(&self->file.out, error);
 }
 
 static shard_status copy_pieces(shard_packer *self, const shard_piece *pieces, size_t count,
@@ -135,7 +150,12 @@ static shard_status copy_pieces(shard_packer *self, const shard_piece *pieces, s
   const shard_layout *chunk = self->layout->inner;
   size_t run_length = MAX(MIN(RUN_BYTES / chunk->raw_size, MAX_GROUP), 1);
   copy_job job = {&self->call, chunk, pieces, count, run_length};
-  TRY(assemble_in_order(&self->shard, divide_up(count, run_length), load_run, &job, error));
+  bool has_files = false;
+  for (size_t i = 0; i < count; i++) has_files |= pieces[i].path != NULL;
+  if (has_files)
+    TRY(assemble_in_order(&self->shard, divide_up(count, run_length), load_run, &job, error));
+  else
+    TRY(put_from_memory(self, pieces, count, error));
   self->usable = true;
   return SHARD_OK;
 }

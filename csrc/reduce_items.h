@@ -166,6 +166,34 @@ KERNEL NAME(longest_runs)(const ITEM *rows, size_t count, ITEM *restrict out) {
     }
 }
 
+/* The same two steps for 2x2 and 2x2x2 blocks, unrolled so that they stay in registers.
+ * `median` is a mask, because a branch on it would keep the loop from being vectorised. */
+INLINE void NAME(rank_few)(const ITEM *restrict rows, int count, ITEM median, ITEM *restrict out) {
+  static const uint8_t network[19][2] = {{0, 1}, {2, 3}, {0, 2}, {1, 3}, {1, 2}, {4, 5}, {6, 7},
+                                         {4, 6}, {5, 7}, {5, 6}, {0, 4}, {1, 5}, {2, 6}, {3, 7},
+                                         {2, 4}, {3, 5}, {1, 2}, {3, 4}, {5, 6}};
+  const int steps = count == 4 ? 5 : 19;
+  for (size_t i = 0; i < LANES; i++) {
+    ITEM v[8];
+#pragma GCC unroll 8
+    for (int k = 0; k < count; k++) v[k] = rows[(size_t)k * LANES + i];
+#pragma GCC unroll 19
+    for (int k = 0; k < steps; k++) {
+      ITEM a = v[network[k][0]], b = v[network[k][1]];
+      v[network[k][0]] = MIN(a, b);
+      v[network[k][1]] = MAX(a, b);
+    }
+    ITEM best = v[0], run = 0, longest = 0;
+#pragma GCC unroll 8
+    for (int k = 1; k < count; k++) {
+      run = (ITEM)(run + 1) & -(ITEM)(v[k] == v[k - 1]);
+      best = run > longest ? v[k] : best;
+      longest = MAX(run, longest);
+    }
+    out[i] = (v[(count - 1) / 2] & median) | (best & ~median);
+  }
+}
+
 KERNEL NAME(rank_in_lanes)(const strip *self, const uint8_t *from, size_t count, ITEM bias,
                            ITEM *out) {
   ITEM *rows = self->scratch;
@@ -177,6 +205,11 @@ KERNEL NAME(rank_in_lanes)(const strip *self, const uint8_t *from, size_t count,
 #ifdef REAL
   if (self->number == SHARD_FLOAT) NAME(keys_of_reals)(rows, items * LANES);
 #endif
+  if (items == 8 || items == 4) {
+    if (items == 8) NAME(rank_few)(rows, 8, -(ITEM)(self->method == SHARD_MEDIAN), out);
+    if (items == 4) NAME(rank_few)(rows, 4, -(ITEM)(self->method == SHARD_MEDIAN), out);
+    return;
+  }
   /* Labels are mostly constant, and then every row equals the next. */
   bool constant = !memcmp(rows, rows + LANES, (items - 1) * STRIP_BYTES);
   if (!constant) NAME(sort_lanes)(rows, items);
