@@ -10,7 +10,7 @@ from pyshard.api import (
     open_group,
 )
 from pyshard.array import Array
-from pyshard.bulk import downsample
+from pyshard.bulk import convert, downsample
 from pyshard.errors import (
     CorruptDataError,
     ExistsError,
@@ -42,6 +42,7 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "consolidate_metadata",
+    "convert",
     "create_array",
     "create_group",
     "downsample",

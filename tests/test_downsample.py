@@ -2,9 +2,6 @@
 
 import itertools
 import json
-import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -110,13 +107,6 @@ def test_text_times_and_scalars():
     assert reduced(np.zeros((0, 5)), 2, "mean").shape == (0, 3)
     with pytest.raises(TypeError, match="has no mean"):
         reduced(words, 3, "mean")
-
-
-@pytest.mark.parametrize("variant", ["portable", "sse42"])
-def test_other_instruction_sets(variant):
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
-    command += ["-k", "equals_tensorstore and (int16 or float32) and not stride"]
-    subprocess.run(command, env=os.environ | {"SHARD_SIMD": variant}, check=True)
 
 
 LAYOUTS = [

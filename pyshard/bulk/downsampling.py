@@ -244,7 +244,7 @@ def downsample(
             raise NotFoundError(f"{store}: no finished array to refresh; leave out region")
         draft = Draft(nodes.draft(store, "array", _document_like(fine, shape)), settings)
         job = reduction(draft)
-        job.is_resumed = place.begin(job_name(), resume, overwrite)
+        job.is_resumed = place.begin(source_store, job_name(), resume, overwrite)
         runner.run("downsample", job.all_work())
         place.finish(draft.node)
         return Array(StoredArray(draft.node, settings))

@@ -1,12 +1,13 @@
 """Listing and storing at a size where a whole listing, or a whole object, may not fit in memory."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 from typing import Any
 
 from pyshard import _native
-from pyshard.errors import PyshardError, StoreError
-from pyshard.stores import ANY, Store
+from pyshard.errors import CorruptDataError, NotFoundError, PyshardError, StoreError
+from pyshard.stores import ANY, Blob, Store
 from pyshard.stores.local import LEFTOVERS, _named_errors
 from pyshard.stores.remote import RemoteBackend
 
@@ -86,3 +87,60 @@ def upload(store: Store, key: str, path: str, buffer_bytes: int) -> None:
 
     if backend._request(key, send, "write_requests") is None:
         raise StoreError(f"{backend.name}/{key}: not found when writing")
+
+
+@contextlib.contextmanager
+def staging_path() -> Iterator[str]:
+    import tempfile
+
+    with _named_errors("the temporary folder"):
+        folder = tempfile.TemporaryDirectory(prefix="pyshard-")
+    with folder:
+        yield f"{folder.name}/staged"
+
+
+def _parts(store: Store, key: str, size: int) -> Iterator[bytes]:
+    first: Blob | None = None
+    for start in range(0, size, PART_BYTES):
+        span = range(start, min(start + PART_BYTES, size))
+        blob = store._get(key, span, first.version if first else None)
+        if blob is None or blob.size != size:
+            raise NotFoundError(f"{store}/{key}: it was deleted or changed meanwhile")
+        first = blob._replace(data=b"")
+        yield bytes(memoryview(blob.data)[start - blob.offset :][: len(span)])
+
+
+def copy(source: Store, target: Store, key: str, size: int, durable: bool) -> None:
+    parts = _parts(source, key, size)
+    if size <= PART_BYTES or (target._folder is None and not uploads_in_parts(target)):
+        put(target, key, b"".join(parts), durable)
+        return
+
+    def save(path: str) -> None:
+        with _named_errors(path), open(path, "wb") as file:
+            file.writelines(parts)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+
+    if target._folder is None:
+        with staging_path() as path:
+            save(path)
+            upload(target, key, path, 0)
+        return
+    path = f"{target._folder}/{key}"
+    with _native.locked(path, _native.Options(target.stats._native, durable=durable)):
+        save(f"{path}.__tmp")  # which the lock's next holder removes
+        with _named_errors(path):
+            os.replace(f"{path}.__tmp", path)
+
+
+def size_of(store: Store, key: str) -> int | None:
+    blob = store._get(key, range(1))
+    return blob and blob.size
+
+
+def check_copy(source: Store, target: Store, key: str, size: int) -> None:
+    pairs = zip(_parts(source, key, size), _parts(target, key, size), strict=True)
+    if size_of(target, key) != size or any(a != b for a, b in pairs):
+        raise CorruptDataError(f"{target}/{key}: it differs from the source")

@@ -10,7 +10,6 @@ from pyshard._native import Outcome, Packer
 from pyshard.bulk import files
 from pyshard.bulk.boxes import Shape
 from pyshard.stored import StoredArray
-from pyshard.stores.local import _named_errors
 
 
 def has_leftovers(target: StoredArray, key: str) -> bool:
@@ -29,12 +28,8 @@ def new_shard(target: StoredArray, position: Shape, buffer_bytes: int) -> Iterat
         # A buffer that doubles as it grows, and the request's copy of it.
         is_spooled = files.uploads_in_parts(store) and 4 * target.object_bytes > buffer_bytes
         if is_spooled:
-            import tempfile
-
-            with _named_errors("the temporary folder"):
-                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="pyshard-"))
-            path = f"{folder}/shard"
-            where += f" (staged in {folder})"
+            path = stack.enter_context(files.staging_path())
+            where += f" (staged at {path})"
         packer = Packer(target.layout, path, target.options, where)
         stack.callback(packer.close)
         yield packer

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import threading
+import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from pyshard.bulk import budget
 from pyshard.bulk.budget import Share
 from pyshard.errors import PyshardError, StoreError, require
-from pyshard.progress import Progress
+from pyshard.progress import Progress, format_bytes
 from pyshard.stores import Store
 from pyshard.stores.memory import MemoryBackend
 
@@ -72,6 +75,12 @@ class Runner:
                 raise ValueError(f"{store}: Dask's workers cannot reach this process's memory")
 
     def run(self, label: str, work: Work) -> None:
+        if 3 * work.chunk_bytes > max(self.memory, 64 << 20):
+            warnings.warn(
+                f"a chunk of {format_bytes(work.chunk_bytes)} is handled whole, so this may take "
+                f"more than the {format_bytes(self.memory)} of memory that it was allowed",
+                stacklevel=3,
+            )
         with Progress(label, work.size, self._progress) as bar:
             (self._run_here if self._client is None else self._run_on_dask)(work, bar)
 
@@ -117,7 +126,8 @@ class Runner:
             _join(helpers)
         except BaseException as interruption:
             failures.append(interruption)
-            _join(helpers)
+            if not any(isinstance(each, KeyboardInterrupt) for each in failures[:-1]):
+                _join(helpers)
         if failures:
             raise failures[0]
 
@@ -142,12 +152,17 @@ class Runner:
                 self._check(future)
                 bar.advance(sizes.pop(future))
                 submit(1)
-        except Exception:
-            self._distributed.wait([each for each in sizes if each.status == "pending"])
-            raise  # only now, since Dask cannot stop a task, and none may outlive the job
-        finally:
-            if sizes:
-                client.cancel(list(sizes))
+        except BaseException:
+            self._abandon(list(sizes))
+            raise
+
+    def _abandon(self, futures: list[Any]) -> None:
+        """Dask cannot stop a running task, and none may outlive the job: another may follow."""
+        keys = {future.key for future in futures}
+        with contextlib.suppress(Exception):  # the cluster may be what failed
+            self._client.cancel(futures)
+            while any(self._client.run(_holds_any, keys, on_error="ignore").values()):
+                time.sleep(0.05)
 
     def _check(self, future: Any) -> None:
         try:
@@ -164,6 +179,10 @@ def _join(threads: list[threading.Thread]) -> None:
     for thread in threads:
         if thread.ident:
             thread.join()
+
+
+def _holds_any(keys: set[str], dask_worker: Any) -> bool:
+    return any(key in dask_worker.state.tasks for key in keys)
 
 
 class _Opaque:

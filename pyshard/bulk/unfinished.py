@@ -52,6 +52,16 @@ def check_apart(source: Store, target: Store) -> None:
         raise ValueError(f"the source {source} is inside the target {target}")
 
 
+def _check_links(source: Store, target: Store) -> None:
+    """Deleting the target must not take away what the source only links to."""
+    if source._folder is None or target._folder is None:
+        return
+    doomed = place_of(target)
+    for key in files.keys_below(source):
+        if os.path.realpath(f"{source._folder}/{key}").startswith(doomed):
+            raise ValueError(f"{source}/{key} is a link into the target {target}")
+
+
 def job_id(source: Store, *description: Any) -> str:
     """What must be the same for one run to continue another."""
     import hashlib
@@ -104,12 +114,13 @@ class Target:
                 "was deleted"
             )
 
-    def begin(self, job: str, resume: bool, overwrite: bool) -> bool:
+    def begin(self, source: Store, job: str, resume: bool, overwrite: bool) -> bool:
         """Returns whether what is stored there is this job's earlier work."""
         self.check(job, resume, overwrite)
         if resume and isinstance(self._mark, dict) and self._mark.get("job") == job:
             return True
         if self.is_node:
+            _check_links(source, self.store)
             self._replace(_placeholder(None))  # no job may trust what is being deleted
             nodes.clear(self.store, self.store._children() - {"zarr.json"})
         self._replace(_placeholder(job))

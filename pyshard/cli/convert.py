@@ -1,7 +1,106 @@
 """pyshard convert."""
 
+import argparse
+import json
+import re
+import warnings
 from typing import Any
+
+from pyshard.bulk import convert
+from pyshard.cli.bulk_options import add_bulk_options, bulk_options
+from pyshard.cli.common import _storage_option, add_command, complain, printable
+from pyshard.stores import resolve
+
+
+def _shape(text: str) -> Any:
+    if not re.fullmatch(r"\d+([,x]\d+)*,?", text):
+        raise argparse.ArgumentTypeError(f"expected a shape such as 1,64,64, not {text!r}")
+    lengths = tuple(map(int, re.findall(r"\d+", text)))
+    return int(text) if text.isdecimal() else lengths
+
+
+def _chunks(text: str) -> Any:
+    return text if text == "auto" else _shape(text)
+
+
+def _shards(text: str) -> Any:
+    if text == "none":
+        return None
+    return text if text[-1:].isalpha() else _shape(text)
+
+
+def _compressor(text: str) -> Any:
+    if text.startswith(("{", "[")):
+        try:
+            return json.loads(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(f"malformed JSON: {error}") from None
+    name, colon, level = text.partition(":")
+    if not colon:
+        return None if name == "none" else name
+    if not re.fullmatch(r"-?\d+", level):
+        raise argparse.ArgumentTypeError(f"expected NAME:LEVEL, not {text!r}")
+    config = {"clevel" if name == "blosc" else "level": int(level)}
+    return {"name": name, "configuration": config | ({"checksum": True} if name == "zstd" else {})}
 
 
 def add_commands(commands: Any) -> None:
-    pass
+    summary = "copy an array or a hierarchy into sharded Zarr v3"
+    parser = add_command(commands, "convert", summary, _convert)
+    parser.add_argument("source", help="the path or URL of an array or group; it is only read")
+    parser.add_argument("target", help="the path or URL of the copy")
+    parser.add_argument(
+        "--chunks", type=_chunks, metavar="SHAPE", help="such as 1,64,64, or auto (default: keep)"
+    )
+    shards = parser.add_mutually_exclusive_group()
+    shards.add_argument(
+        "--shards",
+        type=_shards,
+        default="auto",
+        metavar="SHAPE|SIZE",
+        help="a shape, a decoded size such as 1GB, or none (default: auto)",
+    )
+    shards.add_argument(
+        "--chunks-per-shard", type=_shape, metavar="COUNTS", help="along each axis, such as 1,8,8"
+    )
+    parser.add_argument(
+        "--compressor",
+        type=_compressor,
+        default="keep",
+        metavar="CODEC",
+        help="zstd, blosc, gzip, NAME:LEVEL, none, or the codecs' JSON (default: keep)",
+    )
+    parser.add_argument("--dry-run", action="store_true", help="print the plan and write nothing")
+    parser.add_argument("--verify", action="store_true", help="compare the result with the source")
+    parser.add_argument(
+        "--source-option",
+        type=_storage_option,
+        action="append",
+        metavar="NAME=VALUE",
+        help="like -o, which then applies only to the target",
+    )
+    add_bulk_options(parser)
+
+
+def _convert(arguments: argparse.Namespace) -> int:
+    with bulk_options(arguments) as options, warnings.catch_warnings():
+        warnings.simplefilter("always", UserWarning)
+        warnings.showwarning = lambda message, *_, **__: complain(f"note: {message}")
+        source = arguments.source
+        if arguments.source_option:
+            source = resolve(source, "", dict(arguments.source_option))
+        result = convert(
+            source,
+            arguments.target,
+            arguments.chunks,
+            arguments.shards,
+            arguments.compressor,
+            chunks_per_shard=arguments.chunks_per_shard,
+            verify=arguments.verify,
+            dry_run=arguments.dry_run,
+            **options,
+        )
+    if not arguments.dry_run:
+        result = f"converted{' and verified' * arguments.verify}: {result.store}"
+    print("\n".join(map(printable, result.split("\n"))))
+    return 0
