@@ -5,7 +5,7 @@
 
 size_t target_tail_alignment(const target *self) {
   size_t block = (size_t)self->old.stat.st_blksize;
-  return block > BUFFER_ALIGNMENT && block <= 64 * KIB ? block : BUFFER_ALIGNMENT;
+  return block > DIRECT_ALIGNMENT && block <= 64 * KIB ? block : DIRECT_ALIGNMENT;
 }
 
 #ifdef __linux__
@@ -34,7 +34,7 @@ static bool direct_io_is_real(int fd, size_t alignment) {
   kernel_statx info;
   return syscall(SYS_statx, fd, "", AT_EMPTY_PATH, WANT_DIO_ALIGN, &info) == 0 &&
          info.mask & WANT_DIO_ALIGN && !(info.attributes & IS_DAX) && info.dio_offset_align &&
-         alignment % info.dio_offset_align == 0 && info.dio_memory_align <= BUFFER_ALIGNMENT;
+         alignment % info.dio_offset_align == 0 && info.dio_memory_align <= DIRECT_ALIGNMENT;
 }
 
 static bool can_append_directly(const target *self, uint64_t offset, size_t size) {

@@ -34,6 +34,9 @@ shard_status target_delete(target *self, shard_error *error);
 /* All of that for bytes that are at hand. NULL data deletes. */
 shard_status target_replace(target *self, bytes data, shard_error *error);
 
+/* What direct I/O asks of a tail's address in memory. */
+#define DIRECT_ALIGNMENT 4096
+
 /* A tail starts at, and is as long as, a multiple of this. */
 size_t target_tail_alignment(const target *self);
 

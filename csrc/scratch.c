@@ -62,10 +62,8 @@ shard_status buffer_reserve(buffer *self, size_t extra, shard_error *error) {
   buffer larger = take_spare(needed);
   if (!larger.data) {
     /* Some slack lets the next chunk, of a slightly different size, fit as well. */
-    larger.capacity = align_up(needed + needed / 8 + 1, BUFFER_ALIGNMENT);
-    void *memory;
-    if (posix_memalign(&memory, BUFFER_ALIGNMENT, larger.capacity)) return fail_memory(error);
-    larger.data = memory;
+    larger.capacity = align_up(needed + needed / 8 + 1, 4 * KIB);
+    if (!(larger.data = malloc(larger.capacity))) return fail_memory(error);
   }
   larger.size = self->size;
   if (self->size) memcpy(larger.data, self->data, self->size);

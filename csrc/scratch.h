@@ -4,9 +4,6 @@
 
 #include "base.h"
 
-/* What direct I/O asks of a buffer's address. */
-#define BUFFER_ALIGNMENT 4096
-
 struct shard_output {
   uint8_t *data;
   size_t size, capacity;
@@ -21,6 +18,10 @@ void buffer_release(buffer *self);
 
 static inline bytes buffer_bytes(const buffer *self) { return (bytes){self->data, self->size}; }
 static inline uint8_t *buffer_end(const buffer *self) { return self->data + self->size; }
+
+static inline uint8_t *align_pointer(uint8_t *pointer, size_t alignment) {
+  return pointer + -(uintptr_t)pointer % alignment;
+}
 
 static inline void buffer_swap(buffer *a, buffer *b) {
   buffer held = *a;

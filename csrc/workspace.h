@@ -22,8 +22,8 @@ static inline shard_status workspace_take(workspace *self, size_t size, uint8_t 
                                           shard_error *error) {
   /* The odd spacing keeps equal offsets in several slots out of one cache set. */
   size_t spacing = align_up(size, 64) + 192;
-  if (!self->slots.data) TRY(buffer_reserve(&self->slots, self->slot_count * spacing, error));
-  *slot = buffer_end(&self->slots);
+  if (!self->slots.data) TRY(buffer_reserve(&self->slots, self->slot_count * spacing + 64, error));
+  *slot = align_pointer(buffer_end(&self->slots), 64);
   self->slots.size += spacing;
   return SHARD_OK;
 }

@@ -63,18 +63,20 @@ static shard_status append_or_rewrite(target *file, const cell_plan *plan, shard
   }
 
   size_t added = tail.size, padded = align_up(added + layout->index_size, alignment);
+  uint8_t *staged = tail.data;
   if (is_worth_appending((shard_sizes){index_chunk_bytes(layout, entries) - added, added,
                                        layout->index_size, tail_offset + padded})) {
-    TRY(buffer_reserve(&tail, padded - added, error));
-    memset(buffer_end(&tail), 0, padded - added - layout->index_size);
-    shard_index_encode(layout, entries, tail.data + padded - layout->index_size);
-    TRY(target_append(file, (bytes){tail.data, padded}, error));
+    TRY(buffer_reserve(&tail, padded - added + DIRECT_ALIGNMENT, error));
+    staged = memmove(align_pointer(tail.data, DIRECT_ALIGNMENT), tail.data, added);
+    memset(staged + added, 0, padded - added - layout->index_size);
+    shard_index_encode(layout, entries, staged + padded - layout->index_size);
+    TRY(target_append(file, (bytes){staged, padded}, error));
     if (file->result->outcome == SHARD_APPENDED) /* a direct write leaves no cached pages */
       cache_insert_copy(&file->published, layout, entries);
     if (file->result->outcome != SHARD_NOT_DONE) return SHARD_OK;
   }
   TRY(target_begin(file, error));
-  TRY(assemble_restart(&shard, buffer_bytes(&tail), &file->out, error));
+  TRY(assemble_restart(&shard, (bytes){staged, added}, &file->out, error));
   return finish_rewrite(file, &shard, error);
 }
 
