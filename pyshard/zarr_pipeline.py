@@ -51,9 +51,10 @@ class Pipeline(_Default):
             return None
         try:
             return describe(tuple(self), batch, self.__dict__)
-        except PyshardError as reason:
-            if writing and str(reason) not in _warned:
-                _warned.add(str(reason))
+        except PyshardError as error:
+            reason = str(error).rpartition(": ")[2]  # without the place, to warn once in all
+            if writing and reason not in _warned:
+                _warned.add(reason)
                 warnings.warn(
                     f"pyshard leaves these writes to zarr-python, which takes no lock, so "
                     f"concurrent writes to one shard or chunk can be lost: {reason}",

@@ -39,7 +39,7 @@ def split(storage_options: Mapping[str, Any]) -> tuple[Tuning, dict[str, Any]]:
             raise ValueError(f"storage_options[{name!r}] must be a number from {lowest} up")
         return value
 
-    link = Link(take("concurrency", 64, 1), take("max_gap", None, 0))
+    link = Link(take("concurrency", 128, 1), take("max_gap", None, 0))
     timeout = take("timeout", 30, 0.001, int | float)
     return Tuning(link, take("retries", 5, 0), timeout, take("max_object_bytes", None, 1)), rest
 
