@@ -1,4 +1,4 @@
-"""The benchmark arrays. tensorstore writes their files, with the index at the end and checksummed."""
+"""The benchmark arrays. tensorstore writes them, with a checksummed index at the end."""
 
 import functools
 from pathlib import Path

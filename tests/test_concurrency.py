@@ -127,10 +127,11 @@ LONG_CALLS = {
     "lock": "array[0, 0] = 1",
     "attributes": "array.attrs['a'] = 1",
     "write": "slow[...] = numpy.random.default_rng(0).integers(0, 9, slow.shape[1], 'u1')",
-    "read": "huge.read(out=numpy.lib.stride_tricks.as_strided(numpy.zeros(1, 'u1'), huge.shape, (0, 0)))",
+    "read": "huge.read(out=as_strided(numpy.zeros(1 << 20, 'u1'), huge.shape, (0, 1)))",
 }
 INTERRUPTED = """
 import signal, sys, numpy, pyshard
+from numpy.lib.stride_tricks import as_strided
 signal.signal(signal.SIGINT, signal.default_int_handler)
 array, slow, huge = (pyshard.open_array(sys.argv[1], "r+", path=n) for n in ("a", "slow", "huge"))
 try:

@@ -142,6 +142,13 @@ def test_the_zarr_pipeline_writes_to_an_object_store(url, s3):
         assert_same(array[...], data)
 
 
+def test_the_environment_can_hold_the_settings(url, s3, monkeypatch):
+    writers.create_stamped(url, **s3)
+    for name, value in s3["storage_options"].items():
+        monkeypatch.setenv(f"AWS_{name.upper()}".replace("ENDPOINT", "ENDPOINT_URL"), value)
+    assert pyshard.open_array(url)[0, 1] == writers.stamped(0)[1]
+
+
 def test_a_missing_bucket_is_not_an_empty_store(s3):
     with pytest.raises(pyshard.StoreError, match="NoSuchBucket"):
         pyshard.open_array("s3://absent/a.zarr", **s3)

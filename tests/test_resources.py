@@ -31,7 +31,8 @@ def test_a_gibibyte_shard_is_streamed(path):
         """
 data = numpy.empty((1024,) * 3, "u1")
 data[:] = numpy.random.default_rng(0).integers(256, size=(1024, 1024), dtype="u1")
-array = pyshard.create_array(path, data.shape, "u1", chunks=(32,) * 3, shards=data.shape, compressors=None, threads=2)
+layout = {"chunks": (32,) * 3, "shards": data.shape, "compressors": None}
+array = pyshard.create_array(path, data.shape, "u1", threads=2, **layout)
 rewriting = pyshard.open_array(path, "r+", write_strategy="rewrite", threads=2)
 print(json.dumps([
     peak_mib(lambda: array.__setitem__(..., data)),

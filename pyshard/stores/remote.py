@@ -52,7 +52,8 @@ class RemoteBackend(Backend):
     def __init__(self, location: Any, storage_options: Mapping[str, Any]) -> None:
         """`location` is a URL or an obstore store."""
         self._location, self._options = location, dict(storage_options)
-        tuning, rest = remote_options.split(storage_options)
+        defaults = {} if isinstance(location, str) else {"retries": 0}  # it has its own
+        tuning, rest = remote_options.split(defaults | self._options)
         super().__init__(tuning.link)
         self._retries = tuning.retries
         self._secrets = list(secrets_in(storage_options))

@@ -1,6 +1,7 @@
 """From a URL and storage_options to an obstore store."""
 
 import importlib
+import os
 from base64 import b64encode
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from pyshard.stores.redaction import public_url
 # A conditional put cannot be made in parts.
 SINGLE_PUT = {"S3Store": 5 << 30, "AzureStore": 5000 << 20, "GCSStore": 5 << 40}
 
+_ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
 _FSSPEC_NAMES = {
     "anon": "skip_signature",
     "anonymous": "skip_signature",
@@ -49,7 +51,9 @@ def connect(url: str, options: dict[str, Any], timeout: float) -> Any:
 
     options = {**options.pop("client_kwargs", {}), **options}
     options = {_FSSPEC_NAMES.get(name, name): value for name, value in options.items()}
-    endpoint = next((value for name, value in options.items() if "endpoint" in name), url)
+    configured = [value for name, value in options.items() if "endpoint" in name]
+    configured += [os.environ[name] for name in _ENDPOINT_VARIABLES if name in os.environ]
+    endpoint = configured[0] if configured and not url.lower().startswith("http") else url
     silence = f"{round(timeout * 1000)}ms"
     client: dict[str, Any] = {"connect_timeout": silence, "read_timeout": silence, "timeout": "1h"}
     if options.pop("allow_http", False) or str(endpoint).lower().startswith("http://"):
