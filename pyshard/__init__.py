@@ -1,5 +1,8 @@
 """Fast and safe reading and writing of sharded Zarr arrays. Only `__all__` is public."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from pyshard import _native
 from pyshard.api import (
     consolidate_metadata,
@@ -10,7 +13,6 @@ from pyshard.api import (
     open_group,
 )
 from pyshard.array import Array
-from pyshard.bulk import convert, downsample
 from pyshard.errors import (
     CorruptDataError,
     ExistsError,
@@ -24,6 +26,10 @@ from pyshard.errors import (
 )
 from pyshard.group import Group
 from pyshard.stores import MemoryStore
+
+if TYPE_CHECKING:
+    from pyshard.bulk.conversion import convert
+    from pyshard.bulk.downsampling import downsample
 
 __version__ = _native.version()
 
@@ -50,3 +56,16 @@ __all__ = [
     "open_array",
     "open_group",
 ]
+
+_LAZY = {"convert": "pyshard.bulk.conversion", "downsample": "pyshard.bulk.downsampling"}
+
+
+def __getattr__(name: str) -> Any:
+    """Most programs run no bulk job, and need not import one."""
+    if name not in _LAZY:
+        raise AttributeError(f"module 'pyshard' has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})

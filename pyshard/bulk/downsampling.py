@@ -236,7 +236,7 @@ def downsample(
         return job
 
     def job_name() -> str:
-        return unfinished.job_id(source_store, fine.node.raw.hex(), factors, method)
+        return unfinished.job_id(source_store, [fine.node.raw, f"{factors} {method}".encode()])
 
     place = None if isinstance(target, Array) else Target(store, settings)
     if place and (overwrite or place.is_unfinished or not place.is_node):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -138,8 +139,8 @@ class Plan:
 
     def job_id(self) -> str:
         members = self._survey.members
-        texts = [(p, members[p].node.raw.hex(), node.raw.hex()) for p, node in self.nodes.items()]
-        return unfinished.job_id(self.source, texts)
+        parts = ((os.fsencode(p), members[p].node.raw, new.raw) for p, new in self.nodes.items())
+        return unfinished.job_id(self.source, map(b"\0".join, parts))
 
     def __str__(self) -> str:
         lines = [f"{self.source} -> {self.target}"]

@@ -7,8 +7,8 @@ in one atomic step. The placeholder also says which job it is, for resuming.
 
 from __future__ import annotations
 
-import json
 import os
+from collections.abc import Iterable
 from typing import Any
 
 from pyshard import nodes
@@ -62,12 +62,14 @@ def _check_links(source: Store, target: Store) -> None:
             raise ValueError(f"{source}/{key} is a link into the target {target}")
 
 
-def job_id(source: Store, *description: Any) -> str:
+def job_id(source: Store, description: Iterable[bytes]) -> str:
     """What must be the same for one run to continue another."""
     import hashlib
 
-    text = json.dumps([place_of(source), *description], sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()
+    digest = hashlib.sha256(os.fsencode(place_of(source)))
+    for part in description:
+        digest.update(b"\0" + part)
+    return digest.hexdigest()
 
 
 def _placeholder(job: str | None) -> bytes:

@@ -6,7 +6,7 @@ import re
 import warnings
 from typing import Any
 
-from pyshard.bulk import convert
+import pyshard
 from pyshard.cli.bulk_options import add_bulk_options, bulk_options
 from pyshard.cli.common import _storage_option, add_command, complain, printable
 from pyshard.stores import resolve
@@ -89,7 +89,7 @@ def _convert(arguments: argparse.Namespace) -> int:
         source = arguments.source
         if arguments.source_option:
             source = resolve(source, "", dict(arguments.source_option))
-        result = convert(
+        result = pyshard.convert(
             source,
             arguments.target,
             arguments.chunks,
