@@ -13,7 +13,7 @@ from pyshard import nodes, reading
 from pyshard.array import Array
 from pyshard.bulk import boxes, endpoints, kernels, unfinished
 from pyshard.bulk.boxes import Box, Shape
-from pyshard.bulk.budget import DEFAULT_MEMORY, Share
+from pyshard.bulk.budget import DEFAULT_MEMORY, Share, usable_cpus
 from pyshard.bulk.occupancy import stored_positions
 from pyshard.bulk.runner import Runner, Work
 from pyshard.bulk.transfer import Buffer, Transfer, item_bytes, same_items, view_of
@@ -24,7 +24,7 @@ from pyshard.metadata.documents import Document
 from pyshard.nodes import Node, Settings
 from pyshard.stored import StoredArray
 
-BLOCK_BYTES = 8 << 20  # of the source: it is reduced while it is still in the processor's cache
+BLOCK_BYTES = 2 << 20  # of the source, for each thread: it is reduced while it is still cached
 REMOTE_BLOCK_BYTES = 64 << 20  # enough for many requests at once
 WORTH_LISTING = 64  # tasks; fewer are cheaper to try
 
@@ -69,8 +69,10 @@ class Reduction(Transfer):
     def blocks(self, tile: Box) -> Iterator[Box]:
         """Parts of a tile that, if memory allows, have no chunk of the source in common."""
         is_remote = self.source.store._backend.link.concurrency > 1
+        threads = self.share.threads or usable_cpus()
         room = self.share.buffer_bytes // (4 if is_remote else 2) // self.block_bytes
-        wanted = min(room, (REMOTE_BLOCK_BYTES if is_remote else BLOCK_BYTES) // self.block_bytes)
+        size = REMOTE_BLOCK_BYTES if is_remote else BLOCK_BYTES * threads
+        wanted = min(room, size // self.block_bytes)
         if boxes.size_of(tile) <= wanted:
             return iter([tile])
         shape, order = boxes.shape_of(tile), range(len(tile))
@@ -86,6 +88,8 @@ class Reduction(Transfer):
         elif math.prod(unit) > room:
             unit = (1,) * len(tile)
             wanted = room
+        else:  # large chunks: one for each thread
+            wanted = max(wanted, min(threads * math.prod(unit), room))
         return boxes.cut(tile, boxes.slab(unit, shape, wanted, order))
 
     def values(self, tile: Box) -> np.ndarray:
