@@ -139,14 +139,14 @@ print(next(line.split()[1] for line in open("/proc/self/status") if "VmHWM" in l
 
 
 @pytest.fixture(scope="module")
-def sizes(unsharded, tmp_path_factory):
-    """The v2 array, and one that links to its chunks ten times over."""
+def tenfold(unsharded, tmp_path_factory):
+    """An array that links to the chunks of the v2 one ten times over."""
     path = tmp_path_factory.mktemp("tenfold")
     document = json.loads((unsharded / ".zarray").read_text())
     (path / ".zarray").write_text(json.dumps(document | {"shape": [5120, 512, 512]}))
     for z, y, x in np.ndindex(80, 8, 8):
         (path / f"{z}.{y}.{x}").hardlink_to(unsharded / f"{z % 8}.{y}.{x}")
-    yield {"256 MiB": unsharded, "2.5 GiB": path}
+    yield path
     shutil.rmtree(path)
 
 
@@ -160,13 +160,13 @@ def sizes(unsharded, tmp_path_factory):
         ("downsample", "downsample(source, target, 2)"),
     ],
 )
-def test_peak_memory(measure, sizes, scratch, name, job):
-    peaks = []
-    for size, source in sizes.items():
-        command = [sys.executable, "-c", PEAK.format(job=job), source, scratch / "result"]
-        run = functools.partial(subprocess.check_output, command)
-        printed = measure(f"peak memory, {name}", f"({size})", run, rounds=1, warmup=0)
-        peaks.append(int(printed) / 1024)
-        measure.note(f"peak {peaks[-1]:.0f} MiB")
-        shutil.rmtree(scratch / "result")
-    assert peaks[1] <= 1.15 * peaks[0]
+def test_peak_memory(measure, unsharded, tenfold, scratch, name, job):
+    def peak(source):
+        command = [sys.executable, "-c", PEAK.format(job=job), source, scratch / source.name]
+        return int(subprocess.check_output(command)) / 1024
+
+    small = peak(unsharded)
+    row = f"peak memory, {name}"
+    large = measure(row, "(2.5 GiB)", lambda: peak(tenfold), rounds=1, warmup=0)
+    measure.note(f"peak {large:.0f} MiB; for a tenth of the data, {small:.0f} MiB")
+    assert large <= 1.15 * small
