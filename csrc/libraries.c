@@ -8,6 +8,11 @@
 
 #include "scratch.h"
 
+typedef struct {
+  const void *data;
+  size_t size, position;
+} zstd_buffer;
+
 /* Each list makes a table's fields and the names of its symbols. */
 #define ZSTD_FUNCTIONS(X)                                                      \
   X(unsigned, ZSTD_versionNumber, void)                                        \
@@ -15,7 +20,8 @@
   X(size_t, ZSTD_freeCCtx, void *)                                             \
   X(size_t, ZSTD_CCtx_reset, void *, int)                                      \
   X(size_t, ZSTD_CCtx_setParameter, void *, int, int)                          \
-  X(size_t, ZSTD_compress2, void *, void *, size_t, const void *, size_t)      \
+  X(size_t, ZSTD_CCtx_setPledgedSrcSize, void *, unsigned long long)           \
+  X(size_t, ZSTD_compressStream2, void *, zstd_buffer *, zstd_buffer *, int)   \
   X(void *, ZSTD_createDCtx, void)                                             \
   X(size_t, ZSTD_freeDCtx, void *)                                             \
   X(size_t, ZSTD_decompressDCtx, void *, void *, size_t, const void *, size_t) \
@@ -57,6 +63,9 @@ enum {
   ZSTD_PARAMETER_LEVEL = 100,
   ZSTD_PARAMETER_CHECKSUM = 201,
   ZSTD_RESET_SESSION = 1,
+  ZSTD_CONTINUE = 0,
+  ZSTD_END = 2,
+  ZSTD_BLOCK_BYTES = 128 << 10,
   ZSTD_ERROR_MEMORY = 64,
   ZSTD_ERROR_NO_ROOM = 70,
   DEFLATE_NO_ROOM = 3,
@@ -195,8 +204,17 @@ static shard_status zstd_compress(int level, bool checksum, bytes src, uint8_t *
   zstd.ZSTD_CCtx_reset(slot->object, ZSTD_RESET_SESSION); /* the last frame may not have fitted */
   zstd.ZSTD_CCtx_setParameter(slot->object, ZSTD_PARAMETER_LEVEL, level);
   zstd.ZSTD_CCtx_setParameter(slot->object, ZSTD_PARAMETER_CHECKSUM, checksum);
-  shard_status status =
-      zstd_result(zstd.ZSTD_compress2(slot->object, dst, *size, src.data, src.size), size, error);
+  zstd.ZSTD_CCtx_setPledgedSrcSize(slot->object, src.size);
+  zstd_buffer in = {src.data, src.size, 0}, out = {dst, *size, 0};
+  /* Given several blocks at once, zstd 1.5.7 and later search for places to split them, which makes
+   * smooth data up to a fifth slower to compress. As a stream, they take a block at a time. */
+  size_t result = 0;
+  if (src.size > ZSTD_BLOCK_BYTES)
+    result = zstd.ZSTD_compressStream2(slot->object, &out, &in, ZSTD_CONTINUE);
+  if (!zstd.ZSTD_isError(result))
+    result = zstd.ZSTD_compressStream2(slot->object, &out, &in, ZSTD_END);
+  shard_status status = zstd_result(result, size, error);
+  *size = result == 0 ? out.position : 0; /* otherwise, some of it has found no room */
   return status == SHARD_LIMIT ? SHARD_OK : status;
 }
 

@@ -61,11 +61,13 @@ _LAZY = {"convert": "pyshard.bulk.conversion", "downsample": "pyshard.bulk.downs
 
 
 def __getattr__(name: str) -> Any:
-    """Most programs run no bulk job, and need not import one."""
+    """Most programs use neither OME-Zarr nor a bulk job, and need not import them."""
+    if name == "ome":
+        return importlib.import_module("pyshard.ome")
     if name not in _LAZY:
         raise AttributeError(f"module 'pyshard' has no attribute {name!r}")
     return getattr(importlib.import_module(_LAZY[name]), name)
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_LAZY})
+    return sorted({*globals(), *_LAZY, "ome"})

@@ -94,6 +94,11 @@ print(json.dumps([status("Threads") - before, len(os.sched_getaffinity(0))]))
     assert threads <= cpus - 1
 
 
+def test_ome_and_the_bulk_jobs_load_on_first_use(path):
+    names = measured(path, "print(json.dumps([pyshard.ome.__name__, pyshard.convert.__name__]))")
+    assert names == ["pyshard.ome", "convert"]
+
+
 def test_importing_loads_nothing_optional(path):
     loaded = measured(path, "print(json.dumps(list(sys.modules)))")
     optional = {

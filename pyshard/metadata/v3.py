@@ -23,7 +23,9 @@ def check_extensions(document: Document) -> None:
     for name in sorted(document.keys() - known):
         value = document[name]
         if not isinstance(value, dict) or value.get("must_understand") is not False:
-            raise UnsupportedError(f"unknown extension {name!r:.100}")
+            note = value.get("note") if isinstance(value, dict) else None  # as an unfinished job's
+            remark = f", which says {note!r:.200}" if note else ""
+            raise UnsupportedError(f"unknown extension {name!r:.100}{remark}")
     for transformer in field(document, "storage_transformers", list, []):
         name, _ = named(transformer, "a storage transformer")
         raise UnsupportedError(f"unknown storage transformer {name!r:.100}")
