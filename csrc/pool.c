@@ -7,7 +7,7 @@
 
 #include "scratch.h"
 
-enum { MAX_THREADS = 256, POLL_NS = 20 * 1000 * 1000 };
+enum { MAX_THREADS = 256, POLL_NS = 20 * 1000 * 1000, LINGER_NS = 200 * 1000 };
 #define STACK_BYTES (4 * MIB)
 
 typedef struct job {
@@ -34,6 +34,7 @@ static struct {
           .work = PTHREAD_COND_INITIALIZER,
           .progress = PTHREAD_COND_INITIALIZER};
 
+static atomic_uint events; /* counts jobs that were posted or left */
 static atomic_int known_cpus;
 static _Thread_local job *current_job;
 
@@ -112,13 +113,26 @@ static void run_tasks(job *self) {
   pthread_mutex_unlock(&pool.mutex);
 }
 
+/* Waking a sleeping processor takes as long as a task, so look for news briefly before sleeping.
+ * Entered and left with the mutex held. Returns whether there is any. */
+static bool linger(void) {
+  unsigned seen = events;
+  pthread_mutex_unlock(&pool.mutex);
+  for (uint64_t end = monotonic_ns() + LINGER_NS; events == seen && monotonic_ns() < end;)
+    sched_yield();
+  pthread_mutex_lock(&pool.mutex);
+  return events != seen;
+}
+
 /* Entered and left with the mutex held. */
 static void help(job *other) {
   other->guests++;
   pthread_mutex_unlock(&pool.mutex);
   run_tasks(other);
   pthread_mutex_lock(&pool.mutex);
-  if (--other->guests == 0) pthread_cond_broadcast(&pool.progress);
+  if (--other->guests) return;
+  events++;
+  pthread_cond_broadcast(&pool.progress);
 }
 
 static bool has_tasks(const job *self) { return self->next < self->count; }
@@ -136,6 +150,10 @@ static void *worker_main(void *unused) {
   pthread_mutex_lock(&pool.mutex);
   for (;;) {
     job *found = job_for_worker();
+    if (!found && pool.running < cpu_count()) {
+      linger();
+      found = job_for_worker();
+    }
     if (!found) {
       scratch_trim();
       pthread_cond_wait(&pool.work, &pool.mutex);
@@ -185,15 +203,16 @@ static void wait_for_guests(job *self) {
       help(descendant);
       continue;
     }
+    pthread_mutex_unlock(&pool.mutex);
+    call_poll(self->call, NULL);
+    pthread_mutex_lock(&pool.mutex);
+    if (!self->guests || linger()) continue;
     struct timespec deadline;
     clock_gettime(CLOCK_REALTIME, &deadline);
     deadline.tv_nsec += POLL_NS;
     deadline.tv_sec += deadline.tv_nsec / 1000000000;
     deadline.tv_nsec %= 1000000000;
     pthread_cond_timedwait(&pool.progress, &pool.mutex, &deadline);
-    pthread_mutex_unlock(&pool.mutex);
-    call_poll(self->call, NULL);
-    pthread_mutex_lock(&pool.mutex);
   }
 }
 
@@ -219,6 +238,7 @@ shard_status parallel_for(call *self, size_t count, task_function run, void *arg
   job **link = &pool.jobs;
   while (*link) link = &(*link)->later;
   *link = &own;
+  events++;
   pool.running += !own.parent;
   pthread_mutex_unlock(&pool.mutex);
   for (int i = 0; i < wanted; i++) pthread_cond_signal(&pool.work);
