@@ -76,7 +76,8 @@ static shard_status run_task(void *argument, size_t task, shard_error *error) {
   return SHARD_OK;
 }
 
-static shard_status check(const shard_downsampling *job, uint64_t *items, shard_error *error) {
+shard_status downsampling_check(const shard_downsampling *job, uint64_t *items,
+                                shard_error *error) {
   if (!job || job->ndim < 0 || job->ndim > SHARD_MAX_DIMS || (unsigned)job->method > SHARD_STRIDE)
     return fail(error, SHARD_INVALID, "no such method or number of dimensions");
   size_t size = job->item_size;
@@ -134,7 +135,7 @@ static void make_plan(plan *self) {
 shard_status shard_downsample(const shard_downsampling *job, const shard_options *options,
                               shard_error *error) {
   uint64_t items = 0;
-  TRY(check(job, &items, error));
+  TRY(downsampling_check(job, &items, error));
   if (!items) return SHARD_OK;
   plan work = {.job = *job};
   make_plan(&work);

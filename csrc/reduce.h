@@ -30,6 +30,9 @@ typedef void (*reducer)(const strip *self, const uint8_t *from, size_t count, ui
 /* For the variant of `simd`. */
 reducer reducer_for(size_t item_size);
 
+/* Checks a job, and counts the items of its source. */
+shard_status downsampling_check(const shard_downsampling *job, uint64_t *items, shard_error *error);
+
 /* Saturates. */
 size_t reduce_scratch_size(shard_method method, uint64_t block_items, size_t item_size);
 

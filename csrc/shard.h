@@ -399,6 +399,15 @@ typedef struct shard_downsampling {
 shard_status shard_downsample(const shard_downsampling *job, const shard_options *options,
                               shard_error *error);
 
+/* The same with the box of job->shape at `start` as the source, which whole objects must cover.
+ * job->source, its strides and the objects' views are ignored. Each thread reads and reduces one
+ * cell of a grid of `piece` at a time: choose a few whole chunks. `start` and `piece` must be
+ * multiples of the factors. Different pieces may see different versions of a file. */
+shard_status shard_read_downsampled(const shard_layout *layout, const shard_object *objects,
+                                    size_t count, const int64_t *start, const int64_t *piece,
+                                    const shard_downsampling *job, const shard_options *options,
+                                    shard_error *error);
+
 /* ---- Other files, such as metadata ----------------------------------------------------------- */
 
 /* The exclusive lock that shard_write takes on a file, which is also tensorstore's. It holds

@@ -1,7 +1,7 @@
 """libshard in Python's terms. Only this package touches `ffi` and `lib`."""
 
 from pyshard._native.calls import Counters, Options, version
-from pyshard._native.downsampling import METHODS, downsample
+from pyshard._native.downsampling import METHODS, downsample, read_downsampled
 from pyshard._native.layout import MAX_DIMS, MAX_NESTING, CustomCodec, Layout, LayoutSpec
 from pyshard._native.libraries import providers
 from pyshard._native.objects import Job, Listed, Source, View
@@ -46,6 +46,7 @@ __all__ = [
     "plan_read",
     "providers",
     "read",
+    "read_downsampled",
     "repair",
     "verify",
     "version",

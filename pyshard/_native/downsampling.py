@@ -1,35 +1,68 @@
 """libshard's downsampling kernels."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from pyshard._native._shard import ffi, lib
 from pyshard._native.calls import Options, call
-from pyshard._native.objects import address_of
+from pyshard._native.layout import Layout
+from pyshard._native.objects import Job, Objects, address_of
 
 METHODS = ("mean", "median", "mode", "min", "max", "stride")
 _NUMBERS = {"u": lib.SHARD_UNSIGNED, "i": lib.SHARD_SIGNED, "f": lib.SHARD_FLOAT}
+
+
+def _job(
+    shape: Sequence[int], target: np.ndarray, factors: Sequence[int], method: str
+) -> dict[str, Any]:
+    reduced = tuple(-(-length // by) for length, by in zip(shape, factors, strict=True))
+    if target.shape != reduced or not target.dtype.isnative:
+        raise ValueError(f"the target must have the shape {reduced} and a native type")
+    return {
+        "method": getattr(lib, f"SHARD_{method.upper()}"),
+        "number": _NUMBERS[target.dtype.kind],
+        "item_size": target.itemsize,
+        "ndim": target.ndim,
+        "shape": ffi.new("int64_t[]", list(shape)),
+        "factors": ffi.new("int64_t[]", list(factors)),
+        "target": ffi.cast("void *", address_of(target)),
+        "target_strides": ffi.new("int64_t[]", target.strides),
+    }
 
 
 def downsample(
     source: np.ndarray, target: np.ndarray, factors: Sequence[int], method: str, options: Options
 ) -> None:
     """Both arrays have one type of native byte order: an integer, float32 or float64."""
-    shape = tuple(-(-length // by) for length, by in zip(source.shape, factors, strict=True))
-    if (target.shape, target.dtype) != (shape, source.dtype) or not source.dtype.isnative:
-        raise ValueError(f"the target must have the shape {shape} and the source's native type")
-    fields = {
-        "method": getattr(lib, f"SHARD_{method.upper()}"),
-        "number": _NUMBERS[source.dtype.kind],
-        "item_size": source.itemsize,
-        "ndim": source.ndim,
-        "shape": ffi.new("int64_t[]", source.shape),
-        "factors": ffi.new("int64_t[]", list(factors)),
+    if source.dtype != target.dtype:
+        raise ValueError("the target must have the source's type")
+    fields = _job(source.shape, target, factors, method) | {
         "source": ffi.cast("void *", address_of(source)),
         "source_strides": ffi.new("int64_t[]", source.strides),
-        "target": ffi.cast("void *", address_of(target)),
-        "target_strides": ffi.new("int64_t[]", target.strides),
     }
     job = ffi.new("shard_downsampling *", fields)
     call(lib.shard_downsample, job, options.c, name=lambda _: "downsampling")
+
+
+def read_downsampled(
+    layout: Layout,
+    jobs: Sequence[Job],
+    folder: str,
+    box: Sequence[range],
+    piece: Sequence[int],
+    target: np.ndarray,
+    factors: Sequence[int],
+    method: str,
+    options: Options,
+) -> None:
+    """Likewise from a box of an array in a folder. `jobs` name the files that it touches."""
+    fields = _job(list(map(len, box)), target, factors, method)
+    objects, start = Objects(jobs, folder), [axis.start for axis in box]
+    arguments = (start, list(piece), ffi.new("shard_downsampling *", fields), options.c)
+    call(
+        lib.shard_read_downsampled,
+        *(layout.c, objects.c, len(jobs), *arguments),
+        name=lambda number: f"{folder}/{jobs[number].key}",
+    )

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pyshard import nodes, reading
+from pyshard import _native, nodes, reading
 from pyshard.array import Array
 from pyshard.bulk import boxes, endpoints, kernels, unfinished
 from pyshard.bulk.boxes import Box, Shape
@@ -25,6 +25,8 @@ from pyshard.nodes import Node, Settings
 from pyshard.stored import StoredArray
 
 BLOCK_BYTES = 2 << 20  # of the source, for each thread: it is reduced while it is still cached
+PIECE_BYTES = 1 << 20  # what one thread reads and reduces by itself, within its own cache
+PIECES_PER_THREAD = 16  # in one block
 REMOTE_BLOCK_BYTES = 64 << 20  # enough for many requests at once
 WORTH_LISTING = 64  # tasks; fewer are cheaper to try
 
@@ -34,6 +36,20 @@ class Reduction(Transfer):
         super().__init__(source, target, factors)
         self.method = method
         self.skips_empty = self._keeps_fill()
+        self.piece = self._piece()
+
+    def _piece(self) -> Shape | None:
+        """Whole chunks and blocks of the source, if libshard can read and reduce it in one go."""
+        source, dtype = self.source, self.source.metadata.dtype
+        is_plain = dtype.kind in "iuf" and kernels.working_copies(self.method, dtype) == 1
+        if source.store._folder is None or not is_plain or dtype != self.target.metadata.dtype:
+            return None
+        chunks = source.metadata.chunks if source.layout.index_count else source.object_shape
+        unit = tuple(map(math.lcm, chunks, self.factors))
+        if self.method == "stride" or not unit or math.prod(unit) * dtype.itemsize > BLOCK_BYTES:
+            return None
+        shape = tuple(max(length, 1) for length in source.metadata.shape)
+        return boxes.slab(unit, shape, PIECE_BYTES // dtype.itemsize, range(len(unit)))
 
     def _keeps_fill(self) -> bool:
         """Whether blocks of the source's fill value give the target's, which floats need not."""
@@ -73,6 +89,9 @@ class Reduction(Transfer):
         room = self.share.buffer_bytes // (4 if is_remote else 2) // self.block_bytes
         size = REMOTE_BLOCK_BYTES if is_remote else BLOCK_BYTES * threads
         wanted = min(room, size // self.block_bytes)
+        if self.piece:  # no buffer is needed; small objects still cost memory, each a job
+            size = min(PIECES_PER_THREAD * PIECE_BYTES * threads, 1024 * self.source.object_bytes)
+            wanted = room = max(size, BLOCK_BYTES) // self.block_bytes
         if boxes.size_of(tile) <= wanted:
             return iter([tile])
         shape, order = boxes.shape_of(tile), range(len(tile))
@@ -99,6 +118,9 @@ class Reduction(Transfer):
             if block != tile and self.is_empty(block):
                 result[...] = self.target.metadata.fill
                 continue
+            if self.piece:
+                self._read_reduced(wanted, result, self.piece)
+                continue
             if self.method == "stride":  # chunks that lie between the items are not even read
                 wanted = tuple(axis[::by] for axis, by in zip(wanted, self.factors, strict=True))
             items = self.block.shaped(wanted)
@@ -108,6 +130,12 @@ class Reduction(Transfer):
             else:
                 kernels.reduce(items, result, self.factors, self.method, self.source.options)
         return values
+
+    def _read_reduced(self, box: Box, result: np.ndarray, piece: Shape) -> None:
+        source = self.source
+        jobs = list(map(source.job, boxes.positions(boxes.cells_of(box, source.object_shape))))
+        place = (source.layout, jobs, str(source.store._folder), box, piece)
+        _native.read_downsampled(*place, result, self.factors, self.method, source.options)
 
     def all_work(self) -> Work:
         """A listing spares a sparse array from having each of its shards tried."""
