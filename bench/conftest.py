@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import workloads
+import zarr
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))  # for the HTTP server
 
@@ -22,6 +23,13 @@ def stored(tmp_path_factory):
         lambda name: root / name if (root / name).exists() else workloads.create(name, root / name)
     )
     shutil.rmtree(root)
+
+
+@pytest.fixture(autouse=True)
+def _default_pipeline():
+    """One row's choice of pipeline must not slow zarr-python down in the next."""
+    yield
+    zarr.config.reset()
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import keys
 import numpy as np
 import pytest
 import workloads
-from libraries import PEERS, open_with
+from libraries import PEERS, PIPELINES, open_with
 
 READ_ALL = {"ramp": 1.4, "em": 1.6, "raw": 2, "blosc": 1.2, "gzip": 1.1}
 WRITE_ALL = {"ramp": 1, "em": 1.3, "blosc": 1}
@@ -45,11 +45,14 @@ def test_read_all(measure, stored, name, target, library):
 
 @every_library
 @pytest.mark.parametrize(
-    ("kind", "target", "rounds"), [("chunk", 1.5, 1000), ("100^3 box", 1.3, 100), ("plane", 1, 50)]
+    ("kind", "target", "rounds"),
+    [("chunk", 1.5, 20000), ("100^3 box", 1.3, 800), ("plane", 1, 200)],
 )
 def test_read_part(measure, stored, kind, target, rounds, library):
     array = open_with(library, stored("em"))
     selections = keys.of_kind(kind, workloads.WORKLOADS["em"])
+    if library in PIPELINES:  # many times slower; every library is timed for a second or more
+        rounds //= 10
     key, result = measure(
         f"read a random {kind}, em",
         library,
