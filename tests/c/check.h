@@ -14,11 +14,13 @@
     }                                                                         \
   } while (0)
 
-static inline uint64_t random_below(uint64_t limit) {
+static inline uint64_t random_bits(void) {
   static _Thread_local uint64_t state = 88172645463325252;
   state ^= state << 13, state ^= state >> 7, state ^= state << 17;
-  return state % limit;
+  return state;
 }
+
+static inline uint64_t random_below(uint64_t limit) { return random_bits() % limit; }
 
 /* Exactly `size` bytes, so that a sanitizer sees any overrun, each below `limit`. */
 static inline uint8_t *random_bytes(size_t size, unsigned limit) {

@@ -1,24 +1,10 @@
 /* Every variant of the downsampling kernels, against plain arithmetic and the portable variant. */
 #include <math.h>
-#include <stdio.h>
 
+#include "check.h"
 #include "simd.h"
 
-#define CHECK(condition)                                              \
-  do {                                                                \
-    if (!(condition)) {                                               \
-      fprintf(stderr, "%s:%d: %s\n", __FILE__, __LINE__, #condition); \
-      exit(1);                                                        \
-    }                                                                 \
-  } while (0)
-
 __extension__ typedef __int128 wide;
-
-static uint64_t random_bits(void) {
-  static uint64_t state = 88172645463325252u;
-  state ^= state << 13, state ^= state >> 7, state ^= state << 17;
-  return state;
-}
 
 static wide load_integer(const shard_downsampling *job, const uint8_t *at) {
   uint64_t bits = 0;

@@ -1,18 +1,7 @@
 /* The packer: the same bytes as one write, and nothing changed unless it commits. */
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
-#include "shard.h"
-
-#define CHECK(condition)                                              \
-  do {                                                                \
-    if (!(condition)) {                                               \
-      fprintf(stderr, "%s:%d: %s\n", __FILE__, __LINE__, #condition); \
-      exit(1);                                                        \
-    }                                                                 \
-  } while (0)
+#include "check.h"
 
 enum { CHUNK = 8, CHUNKS = 100, LENGTH = CHUNK * CHUNKS, MISSING = 51 };
 
