@@ -109,13 +109,16 @@ class Array:
 
     def _read(self, selection: Selection, out: np.ndarray | None = None) -> Any:
         if out is None:
-            result = np.empty(selection.shape, self.dtype)
-        else:
-            result = _checked_out(out, selection, self.dtype)
+            stored = self._stored
+            result = np.empty(selection.shape, stored.metadata.dtype)
+            if result.size and (
+                self._batches or not reading.read_from_one_file(stored, selection, result)
+            ):
+                self._fill([selection.view(result)])
+            return result[()] if selection.scalar else result
+        result = _checked_out(out, selection, self.dtype)
         if result.size:
             self._fill([selection.view(result)])
-        if out is None:
-            return result[()] if selection.scalar else result
         if result is not out:
             out[...] = result
         return out
