@@ -10,7 +10,6 @@
 typedef struct {
   shard_lock *lock; /* NULL for an object in memory */
   bool owns_lock;
-  bool one_of_many;   /* small files, which are worth creating by the shortcut */
   shard_lock **relay; /* if set, the lock is taken from there and left there, for the next file */
   struct stat published; /* the file, after an append */
   source old;
@@ -43,11 +42,6 @@ size_t target_tail_alignment(const target *self);
 /* Adds a tail to the old file, at the first aligned offset past its end. If the file system has no
  * atomic way to, this succeeds and leaves the outcome SHARD_NOT_DONE. */
 shard_status target_append(target *self, bytes tail, shard_error *error);
-
-/* A shortcut for a file that does not exist yet. create_begin gives a descriptor for the caller to
- * close, or -1. Where create_commit leaves the outcome SHARD_NOT_DONE, use the lock after all. */
-int create_begin(const char *path);
-shard_status create_commit(target *self, int fd, const char *path, bytes data, shard_error *error);
 
 static inline void close_descriptor(const int *fd) {
   if (*fd >= 0) close(*fd);

@@ -1,4 +1,5 @@
 /* The planner: for each object, whether to append to it, rewrite it, delete it or leave it. */
+#include "create.h"
 #include "encode.h"
 #include "publish.h"
 
@@ -84,17 +85,6 @@ static bool is_missing(const shard_object *object) {
   return object->path && path_is_missing(object->path);
 }
 
-static shard_status try_creating(target *file, const box *whole, const char *path,
-                                 shard_error *error) {
-  int fd SCOPED(close_descriptor) = create_begin(path);
-  if (fd < 0) return SHARD_OK;
-  SCRATCH(encoded);
-  TRY(encode_whole(whole, &file->old, &encoded, error));
-  if (encoded.size) return create_commit(file, fd, path, buffer_bytes(&encoded), error);
-  file->result->outcome = SHARD_UNCHANGED;
-  return SHARD_OK;
-}
-
 static shard_status write_object(target *file, const shard_layout *layout,
                                  const shard_object *object, shard_error *error) {
   const int64_t *bounds = file->old.call->options.array_shape;
@@ -105,10 +95,6 @@ static shard_status write_object(target *file, const shard_layout *layout,
   if (!whole.part_count || (only_fill && is_missing(object))) {
     file->result->outcome = SHARD_UNCHANGED;
     return SHARD_OK;
-  }
-  if (file->one_of_many && object->path && !layout->inner && !file->old.call->options.durable) {
-    TRY(try_creating(file, &whole, object->path, error));
-    if (file->result->outcome != SHARD_NOT_DONE) return SHARD_OK;
   }
   TRY(target_open(file, object, error));
   if (only_fill && (!file->old.present || box_is_covered(&whole, bounds)))
@@ -149,26 +135,63 @@ typedef struct {
   size_t count;
   shard_result *results;
   size_t per_task; /* small files pass one lock along */
+  creation *made;  /* one for each object, if the shortcut is worth trying */
 } update_job;
+
+static void release_lock(shard_lock **lock) { shard_lock_release(*lock); }
 
 static shard_status update_one(const update_job *job, size_t i, shard_lock **relay,
                                shard_error *error) {
-  shard_result unreported = {0};
-  TARGET(file, job->call, job->results ? &job->results[i] : &unreported);
+  TARGET(file, job->call, &job->results[i]);
   file.relay = relay;
-  file.one_of_many = job->per_task > 1;
   return in_object(job->update(&file, job->layout, &job->objects[i], error), error, i);
+}
+
+static shard_status try_creating(const update_job *job, size_t i, shard_error *error) {
+  const shard_object *object = &job->objects[i];
+  box whole;
+  SCRATCH(parts);
+  TRY(box_of_object(&whole, job->layout, object, &parts, error));
+  if (!whole.part_count || box_writes_only_fill(&whole)) return SHARD_OK;
+  int fd SCOPED(close_descriptor) = create_begin(object->path);
+  if (fd < 0) return SHARD_OK;
+  SOURCE(absent, job->call);
+  SCRATCH(encoded);
+  TRY(encode_whole(&whole, &absent, &encoded, error));
+  if (encoded.size)
+    return create_commit(job->call, fd, object->path, buffer_bytes(&encoded), &job->made[i], error);
+  if (is_missing(object)) job->results[i].outcome = SHARD_UNCHANGED;
+  return SHARD_OK;
 }
 
 static shard_status update_run(void *argument, size_t task, shard_error *error) {
   const update_job *job = argument;
   size_t first = spread_task(job->call, task, divide_up(job->count, job->per_task)) * job->per_task;
-  shard_lock *relay = NULL;
-  shard_status status = SHARD_OK;
-  for (size_t i = first; status == SHARD_OK && i < MIN(first + job->per_task, job->count); i++)
-    status = update_one(job, i, &relay, error);
-  shard_lock_release(relay);
-  return status;
+  shard_lock *relay SCOPED(release_lock) = NULL;
+  bool follows_new = false; /* then this file is likely new too, and link() will tell */
+  for (size_t i = first; i < MIN(first + job->per_task, job->count); i++) {
+    if (job->made && job->objects[i].path && (follows_new || is_missing(&job->objects[i]))) {
+      TRY(in_object(try_creating(job, i, error), error, i));
+      if ((follows_new = job->made[i].size) || job->results[i].outcome) continue;
+    }
+    TRY(update_one(job, i, &relay, error));
+  }
+  return SHARD_OK;
+}
+
+/* False for a file that was created, and then perhaps replaced by a writer who never saw it. */
+static bool confirm(const update_job *job, size_t i) {
+  if (!job->made[i].size || job->results[i].outcome) return true;
+  if (!creation_stands(&job->made[i], job->objects[i].path)) return false;
+  job->results[i] = (shard_result){.outcome = SHARD_REWRITTEN, .size = job->made[i].size};
+  return true;
+}
+
+static shard_status confirm_run(void *argument, size_t task, shard_error *error) {
+  const update_job *job = argument;
+  for (size_t i = task * job->per_task; i < MIN((task + 1) * job->per_task, job->count); i++)
+    if (!confirm(job, i)) TRY(update_one(job, i, NULL, error));
+  return SHARD_OK;
 }
 
 static shard_status update_all(update_job job, const shard_options *options, shard_error *error) {
@@ -181,20 +204,30 @@ static shard_status update_all(update_job job, const shard_options *options, sha
   job.call = &self;
   size_t share = job.count / (4 * (size_t)self.threads);
   job.per_task = MAX(MIN(MIN(share, 2 * MIB / job.layout->raw_size), 64), 1);
-  return parallel_for(&self, divide_up(job.count, job.per_task), update_run, &job, error);
+  shard_result *unreported AUTO_FREE =
+      job.results ? NULL : calloc(job.count + 1, sizeof *unreported);
+  if (!job.results && !(job.results = unreported)) return fail_memory(error);
+  bool has_shortcut =
+      job.update == write_object && job.per_task > 1 && !job.layout->inner && !self.options.durable;
+  creation *made AUTO_FREE = job.made = has_shortcut ? calloc(job.count, sizeof *made) : NULL;
+  size_t tasks = divide_up(job.count, job.per_task);
+  shard_status status = parallel_for(&self, tasks, update_run, &job, error);
+  if (made && status == SHARD_OK) status = parallel_for(&self, tasks, confirm_run, &job, error);
+  for (size_t i = 0; made && status != SHARD_OK && i < job.count; i++) confirm(&job, i);
+  return status;
 }
 
 shard_status shard_write(const shard_layout *layout, const shard_object *objects, size_t count,
                          const shard_options *options, shard_result *results, shard_error *error) {
-  return update_all((update_job){NULL, write_object, layout, objects, count, results, 1}, options,
-                    error);
+  return update_all((update_job){NULL, write_object, layout, objects, count, results, 1, NULL},
+                    options, error);
 }
 
 shard_status shard_compact(const shard_layout *layout, const shard_object *objects, size_t count,
                            const shard_options *options, shard_result *results,
                            shard_error *error) {
-  return update_all((update_job){NULL, compact_object, layout, objects, count, results, 1}, options,
-                    error);
+  return update_all((update_job){NULL, compact_object, layout, objects, count, results, 1, NULL},
+                    options, error);
 }
 
 shard_status shard_write_covers(const shard_layout *layout, const shard_object *object,

@@ -7,7 +7,7 @@ that missed an append would otherwise drop the new data at the edge of what it t
 from collections.abc import Callable, Iterable, Sequence
 
 from pyshard import _native, indexing, nodes
-from pyshard._native import Job, Layout, Options, Outcome, Result, Source, View
+from pyshard._native import Job, Layout, Options, Outcome, Result, View
 from pyshard.errors import MetadataError, StaleMetadataError
 from pyshard.metadata.generic import ItemTable
 from pyshard.stored import StoredArray, as_handles, batched
@@ -59,12 +59,7 @@ def write_jobs(
     folder = stored.store._folder
     if folder is None:
         return _upload_all(stored, layout, jobs, options, table)
-    results: list[Result] = []
-    try:
-        _native.write(layout, jobs, folder, folder, options, results)
-    except StaleMetadataError:
-        return [job for job, result in zip(jobs, results, strict=True) if not result.outcome]
-    return []
+    return _native.write_files(layout, jobs, folder, options)
 
 
 def _upload_all(
@@ -108,9 +103,7 @@ def _upload(
         stored.check_current()
 
     def encode(layout: Layout) -> Result:
-        results: list[Result] = []
-        _native.write(layout, [job], [Source(old)], str(store), options, results)
-        return results[0]
+        return _native.write_bytes(layout, job, old, str(store), options)
 
     publish(
         stored, job.key, encode(layout), version, lambda: encode(stored.make_layout(table, True))

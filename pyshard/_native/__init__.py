@@ -18,7 +18,8 @@ from pyshard._native.operations import (
     read_box,
     repair,
     verify,
-    write,
+    write_bytes,
+    write_files,
 )
 from pyshard._native.packing import Packer
 
@@ -52,5 +53,6 @@ __all__ = [
     "repair",
     "verify",
     "version",
-    "write",
+    "write_bytes",
+    "write_files",
 ]

@@ -12,6 +12,7 @@ from pyshard._native._shard import ffi, lib
 from pyshard._native.calls import Options, call, keep_exception, text
 from pyshard._native.layout import Layout
 from pyshard._native.objects import Job, Objects, Source, borrow
+from pyshard.errors import StaleMetadataError
 
 ABSENT = np.uint64(lib.SHARD_ABSENT)
 
@@ -67,20 +68,24 @@ def read_box(
     call(lib.shard_read, layout.c, box, 1, options.c, name=lambda _: path)
 
 
-def write(
-    layout: Layout,
-    jobs: Sequence[Job],
-    sources: Sources,
-    root: str,
-    options: Options,
-    results: list[Result],
-) -> None:
-    """Extends `results` with one for each job, also if it raises."""
+def write_files(layout: Layout, jobs: Sequence[Job], folder: str, options: Options) -> list[Job]:
+    """Returns the jobs that were not done because the options' guard no longer holds."""
     raw = ffi.new("shard_result[]", len(jobs))
     try:
-        _run(lib.shard_write, layout, jobs, sources, root, len(jobs), options.c, raw)
+        _run(lib.shard_write, layout, jobs, folder, folder, len(jobs), options.c, raw)
+    except StaleMetadataError:
+        return [job for job, result in zip(jobs, raw, strict=True) if not result.outcome]
+    return []
+
+
+def write_bytes(layout: Layout, job: Job, old: Any, root: str, options: Options) -> Result:
+    """What becomes of an object that is not a file. `old` is its bytes, or None."""
+    raw = ffi.new("shard_result *")
+    try:
+        _run(lib.shard_write, layout, [job], [Source(old)], root, 1, options.c, raw)
     finally:
-        results.extend(map(_take, raw))
+        result = _take(raw)  # Ctrl-C may come after the work is done
+    return result
 
 
 def compact(layout: Layout, job: Job, sources: Sources, root: str, options: Options) -> Result:
