@@ -50,6 +50,7 @@ class _ObjectRead:
         self._stored, self._layout, self._job, self._ready = stored, layout, job, ready
         self._store = stored.store
         self._attempt = 0
+        self._guessed = False
 
     @property
     def _cache_key(self) -> Any:
@@ -84,11 +85,20 @@ class _ObjectRead:
             return self._fetch_chunks(cached, None) or [
                 self._request(range(1), lambda _: [], cached.version)
             ]
-        stored = self._stored
-        is_small = stored.settings.fetch_small_shards and stored.object_bytes <= SMALL_SHARD_BYTES
-        take_all = is_small or _native.covers(self._layout, self._job, "", stored.options)
-        span = index_span(self._layout, MAX_REQUEST_BYTES if take_all else 0)
-        return [self._request(span, self._use_index)]
+        return [self._request(index_span(self._layout, self._bytes_with_index()), self._use_index)]
+
+    def _bytes_with_index(self) -> int:
+        """How much to ask for at first, in the hope that it is the whole shard."""
+        stored, link = self._stored, self._store._backend.link
+        if _native.covers(self._layout, self._job, "", stored.options):
+            return MAX_REQUEST_BYTES
+        if not stored.settings.fetch_small_shards:
+            return 0
+        if stored.object_bytes <= SMALL_SHARD_BYTES:
+            return MAX_REQUEST_BYTES
+        # It may still compress to little. Only a right guess allows the next.
+        self._guessed, link.may_guess_small = link.may_guess_small, False
+        return SMALL_SHARD_BYTES if self._guessed else 0
 
     def receive(self, answer: Answer, attempt: int, then: Any) -> list[Request]:
         if attempt != self._attempt:
@@ -100,6 +110,8 @@ class _ObjectRead:
         if blob and not blob.is_whole:
             return list(then(blob))
         self._attempt += 1  # this answers everything
+        if self._guessed and (not blob or blob.size <= SMALL_SHARD_BYTES):
+            self._store._backend.link.may_guess_small = True
         if blob and self._layout.index_count:
             self._load_index(blob)
         self._decode(Source(blob and blob.data))

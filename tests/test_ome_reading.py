@@ -147,6 +147,27 @@ def test_requests_for_the_wells_and_a_first_pixel(large_plate):
         assert not asked(server)
 
 
+def test_a_large_shard_that_compresses_well_comes_with_its_index(path):
+    wells = write_plate(path, 1, 4, fields=1, shapes=[(2048, 2048)])
+    noise = np.random.default_rng(0).integers(0, 1 << 16, (2048, 2048), "u2")
+    fields = dict(zip(wells, [noise >> 15, noise >> 15, noise, noise], strict=True))
+    for well, data in fields.items():
+        pyshard.create_array(
+            path / well / "f0/0", data=data, chunks=(128, 128), shards=data.shape, overwrite=True
+        )
+    costs = []
+    with serve(path) as server:
+        plate = ome.open(server.url)
+        for well, data in fields.items():
+            asked(server)
+            before = plate.store.stats.bytes_read
+            assert plate.wells[well].images["f0"].levels[0][5, 7] == data[5, 7]
+            costs.append((len(asked(server)), plate.store.stats.bytes_read - before))
+    assert [requests for requests, _ in costs] == [4, 4, 5, 5]
+    assert costs[2][1] < 2.1 * 2**20
+    assert costs[3][1] < 50_000  # the wrong guess is not repeated
+
+
 def test_describe_takes_one_request_a_document(large_plate):
     folder, wells = large_plate
     with serve(folder) as server:

@@ -12,6 +12,7 @@ class Link:
         self.latency = 0.02  # seconds, until measured
         self.bandwidth = 100e6  # bytes a second, of all requests together
         self._measured = False
+        self.may_guess_small = True  # that a shard of unknown size arrives with its index
 
     @property
     def max_gap(self) -> int:
