@@ -103,10 +103,11 @@ $(BUILD)/fuzz_%.run: $(BUILD)/fuzz_%
 # ---- Python --------------------------------------------------------------------------------------
 
 BIN := $(VENV)/bin
-C_FILES := $(SOURCES) $(HEADERS) $(wildcard examples/*.c tests/*.c tests/*/*.[ch])
+GLUE := $(wildcard pyshard/_native/*.[ch])
+C_FILES := $(SOURCES) $(HEADERS) $(GLUE) $(wildcard examples/*.c tests/*.c tests/*/*.[ch])
 
 .PHONY: demo test lint soak bench
-$(VENV)/.installed: pyproject.toml setup.py pyshard/_native/build.py $(SOURCES) $(HEADERS)
+$(VENV)/.installed: pyproject.toml setup.py pyshard/_native/build.py $(SOURCES) $(HEADERS) $(GLUE)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
@@ -126,6 +127,7 @@ lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run -Werror $(C_FILES)
+	$(CC) $(FLAGS) -Werror -fsyntax-only $(filter %.c,$(GLUE))
 
 soak: $(VENV)/.installed $(VENV)/.has-test
 	$(BIN)/python tests/soak.py 1000

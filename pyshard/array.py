@@ -110,12 +110,13 @@ class Array:
     def _read(self, selection: Selection, out: np.ndarray | None = None) -> Any:
         if out is None:
             stored = self._stored
-            result = np.empty(selection.shape, stored.metadata.dtype)
-            if result.size and (
-                self._batches or not reading.read_from_one_file(stored, selection, result)
-            ):
+            shape, axes, dims, _, scalar = selection
+            result = np.empty(shape, stored.metadata.dtype)
+            files = None if self._batches else stored.files
+            # Making a view would add a tenth to the reading of one small chunk.
+            if result.size and not (files and files.transfer(axes, dims, result)):
                 self._fill([selection.view(result)])
-            return result[()] if selection.scalar else result
+            return result[()] if scalar else result
         result = _checked_out(out, selection, self.dtype)
         if result.size:
             self._fill([selection.view(result)])

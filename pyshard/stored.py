@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from pyshard import indexing, nodes
-from pyshard._native import Job, Layout, Options, Source, View
+from pyshard._native import FileGrid, Job, Layout, Options, Source, View
 from pyshard.errors import StaleMetadataError
 from pyshard.metadata import documents, dtypes, v2, v3
 from pyshard.metadata.generic import ItemTable
@@ -75,6 +75,21 @@ class StoredArray:
     @functools.cached_property
     def options(self) -> Options:
         return self.make_options(bounded=True)
+
+    @functools.cached_property
+    def files(self) -> FileGrid | None:
+        """A shortcut past `jobs`, for the usual case: items of a fixed size, in a folder."""
+        folder, keys = self.store._folder, self.metadata.keys
+        if folder is None or self.is_variable or not self.object_shape:
+            return None
+        prefix = f"{folder}/{keys.key((0,))[:-1]}"
+        return FileGrid(self.layout, self.options, self.object_shape, prefix, keys.separator)
+
+    def transfer_box(self, views: Sequence[View], write: bool = False) -> bool:
+        """Reads or writes by that shortcut. False, with nothing done, if it does not apply."""
+        if len(views) != 1 or not self.files:
+            return False
+        return self.files.transfer(views[0].axes, views[0].dims, views[0].buffer, write)
 
     def check_current(self) -> None:
         """For stores other than folders, whose guard libshard checks."""

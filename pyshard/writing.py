@@ -20,6 +20,11 @@ MAX_BYTES_IN_FLIGHT = 512 << 20  # of decoded objects; but always at least one
 
 def write(stored: StoredArray, views: Sequence[View]) -> StoredArray:
     """No view may be empty. Returns the array as it is now, if its metadata has changed."""
+    try:
+        if stored.transfer_box(views, write=True):
+            return stored
+    except StaleMetadataError:  # jobs keep track of what is done, should it change again
+        stored = refreshed(stored, views)
     table = stored.new_table()
     if table:
         views = as_handles(views, table)

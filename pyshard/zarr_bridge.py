@@ -26,6 +26,7 @@ class KeyedObjects(StoredArray):
     """
 
     keys: Sequence[str] = ()
+    files = None
 
     def __init__(self, node: Node, store_fill: bool) -> None:
         self._store_fill = store_fill

@@ -267,3 +267,16 @@ def test_collecting_a_kept_error_does_not_crash():
     failure.value.cycle = failure.value
     del failure
     assert gc.collect() > 0
+
+
+@pytest.mark.parametrize(("zarr_format", "key"), [(2, "63.41"), (3, "c/63/41")])
+def test_one_bad_file_among_thousands_is_named(path, zarr_format, key):
+    array = pyshard.create_array(
+        path, (140, 150), "u1", chunks=(2, 3), shards=None, zarr_format=zarr_format
+    )
+    array[126, 124] = 1
+    (path / key).write_bytes(b"junk")
+    with pytest.raises(pyshard.CorruptDataError, match=f"a.zarr/{key}: "):
+        array[5:, 7:]
+    with pytest.raises(pyshard.CorruptDataError, match=f"a.zarr/{key}: "):
+        array[3:127, 7:] = 0

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import numpy as np
@@ -45,6 +46,26 @@ def test_writers_that_race_to_create_many_small_chunks_lose_nothing(path, librar
     )
     assert_same(array[...], np.tile(np.arange(1, 5, dtype="u1"), (12, 256)))
     assert not list(path.glob("*.__*"))
+
+
+def test_a_new_file_that_a_lock_holder_replaces_is_written_again(path):
+    """The holder looked before our file came, so what it publishes lacks our items."""
+    array = pyshard.create_array(
+        path, (256, 2), "u1", chunks=(1, 2), shards=None, compressors=None, threads=2
+    )
+    contested = path / "c/0/0"
+    contested.parent.mkdir(parents=True)
+    writer = threading.Thread(target=array.__setitem__, args=(np.s_[:, 0], 5))
+    with open(f"{contested}.__lock", "wb", buffering=0) as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX)
+        writer.start()
+        deadline = time.monotonic() + 2  # where there is no shortcut, no file comes
+        while not contested.exists() and time.monotonic() < deadline:
+            time.sleep(0.001)
+        lock.write(bytes([0, 9]))
+        os.rename(lock.name, contested)
+    writer.join()
+    assert array[:2].tolist() == [[5, 9], [5, 0]]
 
 
 def append_and_annotate(path, number):

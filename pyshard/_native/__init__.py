@@ -2,6 +2,7 @@
 
 from pyshard._native.calls import Counters, Options, version
 from pyshard._native.downsampling import METHODS, downsample, read_downsampled
+from pyshard._native.files import FileGrid
 from pyshard._native.layout import MAX_DIMS, MAX_NESTING, CustomCodec, Layout, LayoutSpec
 from pyshard._native.libraries import providers
 from pyshard._native.objects import Job, Listed, Source, View
@@ -15,7 +16,6 @@ from pyshard._native.operations import (
     locked,
     plan_read,
     read,
-    read_box,
     repair,
     verify,
     write_bytes,
@@ -30,6 +30,7 @@ __all__ = [
     "METHODS",
     "Counters",
     "CustomCodec",
+    "FileGrid",
     "Job",
     "Layout",
     "LayoutSpec",
@@ -48,7 +49,6 @@ __all__ = [
     "plan_read",
     "providers",
     "read",
-    "read_box",
     "read_downsampled",
     "repair",
     "verify",

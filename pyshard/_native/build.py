@@ -1,4 +1,4 @@
-"""Describes the extension module to cffi. The declarations come from shard.h itself."""
+"""Describes the extension module to cffi. The declarations come from the headers themselves."""
 
 import re
 from pathlib import Path
@@ -19,14 +19,17 @@ def declarations(header: str) -> str:
     return re.sub(r"^#(?!define \w+ +\d).*$", "", header, flags=re.MULTILINE)
 
 
+FOLDERS = [Path("csrc"), Path("pyshard/_native")]
+HEADERS = [Path("csrc/shard.h"), Path("pyshard/_native/file_grid.h")]
+
 builder = FFI()
-builder.cdef(declarations(Path("csrc/shard.h").read_text()) + CALLBACKS)
+builder.cdef("".join(declarations(header.read_text()) for header in HEADERS) + CALLBACKS)
 builder.set_source(
     "pyshard._native._shard",
-    '#include "shard.h"',
-    sources=sorted(map(str, Path("csrc").glob("*.c"))),
-    depends=sorted(map(str, Path("csrc").glob("*.h"))),
-    include_dirs=["csrc"],
+    '#include "file_grid.h"',
+    sources=sorted(str(file) for folder in FOLDERS for file in folder.glob("*.c")),
+    depends=sorted(str(file) for folder in FOLDERS for file in folder.glob("*.h")),
+    include_dirs=list(map(str, FOLDERS)),
     define_macros=[("_GNU_SOURCE", "1"), ("_FILE_OFFSET_BITS", "64")],
     extra_compile_args=["-std=c11", "-O3", "-g1", "-pthread", "-fvisibility=hidden"],
     extra_link_args=["-pthread"],

@@ -8,7 +8,7 @@ import numpy as np
 from pyshard._native._shard import ffi, lib
 from pyshard._native.calls import Options, call
 from pyshard._native.layout import Layout
-from pyshard._native.objects import Job, Objects, address_of
+from pyshard._native.objects import Job, Objects, pointer_to
 
 METHODS = ("mean", "median", "mode", "min", "max", "stride")
 _NUMBERS = {"u": lib.SHARD_UNSIGNED, "i": lib.SHARD_SIGNED, "f": lib.SHARD_FLOAT}
@@ -27,7 +27,7 @@ def _job(
         "ndim": target.ndim,
         "shape": ffi.new("int64_t[]", list(shape)),
         "factors": ffi.new("int64_t[]", list(factors)),
-        "target": ffi.cast("void *", address_of(target)),
+        "target": pointer_to(target),
         "target_strides": ffi.new("int64_t[]", target.strides),
     }
 
@@ -39,7 +39,7 @@ def downsample(
     if source.dtype != target.dtype:
         raise ValueError("the target must have the source's type")
     fields = _job(source.shape, target, factors, method) | {
-        "source": ffi.cast("void *", address_of(source)),
+        "source": pointer_to(source),
         "source_strides": ffi.new("int64_t[]", source.strides),
     }
     job = ffi.new("shard_downsampling *", fields)

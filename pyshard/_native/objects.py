@@ -33,7 +33,7 @@ class View:
         points: bool = False,
     ) -> None:
         self.buffer, self.axes, self.dims, self.points = buffer, axes, dims, points
-        address = address_of(buffer)
+        offset = 0
         strides = buffer.strides
         fields: list[tuple[Any, ...]] = []
         for number, axis in enumerate(axes):
@@ -47,17 +47,22 @@ class View:
             elif axis.step > 0:
                 fields.append((axis.start, count, stride, axis.step))
             else:
-                address += (count - 1) * stride
+                offset += (count - 1) * stride
                 fields.append((axis[-1], count, -stride, -axis.step))
         self._alive = ffi.new("shard_axis[]", fields)
-        self.c = ffi.new("shard_view *", (ffi.cast("void *", address), self._alive, points))
+        self.c = ffi.new("shard_view *", (pointer_to(buffer) + offset, self._alive, points))
+
+
+def pointer_to(array: np.ndarray) -> Any:
+    """To the item at position 0 of every axis."""
+    try:
+        return ffi.from_buffer(array)  # far quicker, if contiguous
+    except (ValueError, BufferError, TypeError):
+        return ffi.cast("char *", array.__array_interface__["data"][0])
 
 
 def address_of(array: np.ndarray) -> int:
-    try:
-        return int(ffi.cast("uintptr_t", ffi.from_buffer(array)))  # far quicker, if contiguous
-    except (ValueError, BufferError, TypeError):
-        return int(array.__array_interface__["data"][0])
+    return int(ffi.cast("uintptr_t", pointer_to(array)))
 
 
 def borrow(data: Any) -> Any:

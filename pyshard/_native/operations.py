@@ -52,22 +52,6 @@ def read(
     _run(lib.shard_read, layout, jobs, sources, root, len(jobs), options.c)
 
 
-def read_box(
-    layout: Layout,
-    path: str,
-    origin: list[int],
-    axes: list[tuple[int, int, int]],
-    out: np.ndarray,
-    options: Options,
-) -> None:
-    """`read` of one file, with the least work in Python. An axis is its start, count and stride."""
-    new = ffi.new
-    alive = new("int64_t[]", origin), new("shard_axis[]", axes), new("char[]", os.fsencode(path))
-    view = new("shard_view *", (ffi.from_buffer(out), alive[1]))
-    box = new("shard_object *", (alive[0], view, 1, alive[2]))
-    call(lib.shard_read, layout.c, box, 1, options.c, name=lambda _: path)
-
-
 def write_files(layout: Layout, jobs: Sequence[Job], folder: str, options: Options) -> list[Job]:
     """Returns the jobs that were not done because the options' guard no longer holds."""
     raw = ffi.new("shard_result[]", len(jobs))
