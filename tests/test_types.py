@@ -1,6 +1,7 @@
 """Strings, times, records and numcodecs' codecs."""
 
 import json
+import os
 import pickle
 import subprocess
 import sys
@@ -146,6 +147,25 @@ def test_compressors_come_from_the_wheels_or_else_the_system():
     assert all("site-packages" in each for each in json.loads(result.stdout).values())
     result = run_without(["zstandard", "lz4", "deflate"], ROUND_TRIP)
     assert all(each.startswith("lib") for each in json.loads(result.stdout).values())
+
+
+@pytest.mark.skipif(os.uname()[::4] != ("Linux", "x86_64"), reason="only there is it faster")
+@pytest.mark.parametrize(("version", "is_used"), [(None, True), (10408, False), (10507, False)])
+def test_the_systems_zstd_decodes_if_it_is_recent_and_works(
+    tmp_path, monkeypatch, version, is_used
+):
+    if version:
+        source = f"""
+            unsigned ZSTD_versionNumber(void) {{ return {version}; }}
+            void *ZSTD_createDCtx(void) {{ if ({version} < 10500) __builtin_trap(); return ""; }}
+            long ZSTD_freeDCtx(void) {{ return 0; }}
+            long ZSTD_decompressDCtx(void) {{ return -1; }}"""
+        command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "libzstd.so.1"]
+        subprocess.run(command, input=source, text=True, check=True)
+        monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    provider = json.loads(run_without([], ROUND_TRIP).stdout)["zstd"]
+    assert provider.startswith("libzstd.so.1 to decode") == is_used
+    assert "site-packages" in provider
 
 
 def test_a_library_in_the_global_scope_is_preferred(monkeypatch):

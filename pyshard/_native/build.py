@@ -5,7 +5,10 @@ from pathlib import Path
 
 from cffi import FFI
 
-CALLBACKS = """
+OTHERS = """
+void *dlopen(const char *, int);
+void *dlsym(void *, const char *);
+int dlclose(void *);
 extern "Python" bool on_poll(void *);
 extern "Python" void on_report(void *, int64_t, const char *);
 extern "Python" shard_status on_transform(
@@ -23,10 +26,10 @@ FOLDERS = [Path("csrc"), Path("pyshard/_native")]
 HEADERS = [Path("csrc/shard.h"), Path("pyshard/_native/file_grid.h")]
 
 builder = FFI()
-builder.cdef("".join(declarations(header.read_text()) for header in HEADERS) + CALLBACKS)
+builder.cdef("".join(declarations(header.read_text()) for header in HEADERS) + OTHERS)
 builder.set_source(
     "pyshard._native._shard",
-    '#include "file_grid.h"',
+    '#include <dlfcn.h>\n#include "file_grid.h"',
     sources=sorted(str(file) for folder in FOLDERS for file in folder.glob("*.c")),
     depends=sorted(str(file) for folder in FOLDERS for file in folder.glob("*.h")),
     include_dirs=list(map(str, FOLDERS)),

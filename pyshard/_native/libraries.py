@@ -8,6 +8,7 @@ import contextlib
 import importlib
 import os
 from itertools import count, takewhile
+from typing import Any
 
 from pyshard._native._shard import ffi, lib
 from pyshard._native.calls import text
@@ -26,6 +27,38 @@ NEEDED_BY = {
     "blosc": list(_LIBRARIES),  # each frame names its own compressor
 }
 
+_ZSTD_DECODER = ("ZSTD_createDCtx", "ZSTD_freeDCtx", "ZSTD_decompressDCtx")
+_SYSTEM_ZSTD = b"libzstd.so.1"
+_FIRST_WITH_ASSEMBLY = 10502
+
+
+def _system_decoder() -> dict[str, Any]:
+    """The wheel lacks zstd's assembly for x86-64, and so decodes noisy data a fifth slower."""
+    system = os.uname()
+    if (system.sysname, system.machine) != ("Linux", "x86_64"):
+        return {}
+    if not (handle := lib.dlopen(_SYSTEM_ZSTD, os.RTLD_NOW | os.RTLD_LOCAL)):
+        return {}
+    version = ffi.cast("unsigned (*)(void)", lib.dlsym(handle, b"ZSTD_versionNumber"))
+    if version and version() >= _FIRST_WITH_ASSEMBLY:
+        return {name: lib.dlsym(handle, name.encode()) for name in _ZSTD_DECODER}
+    lib.dlclose(handle)
+    return {}
+
+
+def _bind_zstd(module: Any, file: bytes) -> None:
+    symbols = lib.shard_library_symbols(lib.SHARD_LIBRARY_ZSTD)
+    names = map(text, takewhile(bool, (symbols[i] for i in count())))
+    wheel = {name: module.ffi.addressof(module.lib, name) for name in names}
+
+    def offer(table: dict[str, Any], label: bytes) -> None:  # the first that works stays
+        functions = [ffi.cast("shard_function", each) for each in table.values()]
+        lib.shard_library_bind(lib.SHARD_LIBRARY_ZSTD, functions, label, ffi.NULL)
+
+    if decoder := _system_decoder():
+        offer(wheel | decoder, b"%s to decode, and to encode %s" % (_SYSTEM_ZSTD, file))
+    offer(wheel, file)
+
 
 def bind(name: str) -> None:
     """Failure is left for the first chunk that needs the library to report."""
@@ -35,13 +68,10 @@ def bind(name: str) -> None:
     with contextlib.suppress(ImportError, AttributeError):
         module = importlib.import_module(module_name)
         file = os.fsencode(module.__file__ or "")
-        if not hasattr(module, "ffi"):
+        if name == "zstd":
+            _bind_zstd(module, file)
+        else:
             lib.shard_library_load(library, file, ffi.NULL)
-            return
-        symbols = lib.shard_library_symbols(library)
-        names = map(text, takewhile(bool, (symbols[i] for i in count())))
-        functions = [ffi.cast("shard_function", module.ffi.addressof(module.lib, n)) for n in names]
-        lib.shard_library_bind(library, functions, file, ffi.NULL)
 
 
 def providers() -> dict[str, str | None]:
