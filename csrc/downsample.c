@@ -10,9 +10,10 @@ typedef struct {
   shard_downsampling job;
   reducer reduce;
   int axis;                        /* along which strips run */
+  int across;                      /* along which a strip takes several runs, if it does */
   int64_t factors[SHARD_MAX_DIMS]; /* no larger than the shape */
   int64_t grid[SHARD_MAX_DIMS];    /* of strips */
-  int64_t lanes;
+  int64_t extents[SHARD_MAX_DIMS]; /* of a strip, in blocks */
   uint64_t block_items, strip_count, strips_per_task;
 } plan;
 
@@ -28,7 +29,29 @@ static void shape_block(const plan *self, const int64_t *first, block *result) {
   }
 }
 
-/* Makes `count` results from blocks of one shape, starting at the target's item `first`. */
+INLINE void copy_runs(uint8_t *to, int64_t stride, const uint8_t *from, size_t size, int64_t runs) {
+  for (int64_t i = 0; i < runs; i++) memcpy(to + i * stride, from + (size_t)i * size, size);
+}
+
+static void scatter(const plan *self, const uint8_t *results, int64_t runs, int64_t count,
+                    uint8_t *to) {
+  size_t item = self->job.item_size, size = (size_t)count * item;
+  int64_t step = self->job.target_strides[self->axis],
+          stride = self->job.target_strides[self->across];
+  if (step != (int64_t)item)
+    for (int64_t i = 0; i < runs; i++)
+      copy_runs(to + i * stride, step, results + (size_t)i * size, item, count);
+  else if (size == 16)
+    copy_runs(to, stride, results, 16, runs);
+  else if (size == 32)
+    copy_runs(to, stride, results, 32, runs);
+  else if (size == 64)
+    copy_runs(to, stride, results, 64, runs);
+  else
+    copy_runs(to, stride, results, size, runs);
+}
+
+/* Makes runs of `count` results from blocks of one shape, starting at the target's item `first`. */
 static void run_strip(const plan *self, strip *work, const int64_t *first, int64_t count) {
   const shard_downsampling *job = &self->job;
   const uint8_t *from = job->source;
@@ -38,12 +61,15 @@ static void run_strip(const plan *self, strip *work, const int64_t *first, int64
     to += first[d] * job->target_strides[d];
   }
   shape_block(self, first, &work->block);
-  int64_t stride = job->target_strides[self->axis];
-  uint8_t results[STRIP_BYTES];
-  bool adjacent = stride == (int64_t)job->item_size;
-  self->reduce(work, from, (size_t)count, adjacent ? to : results);
-  for (int64_t i = 0; !adjacent && i < count; i++)
-    memcpy(to + i * stride, results + (size_t)i * job->item_size, job->item_size);
+  int across = self->across;
+  int64_t runs =
+      across == self->axis
+          ? 1
+          : MIN(self->extents[across], job->shape[across] / self->factors[across] - first[across]);
+  work->run = (size_t)count;
+  _Alignas(64) uint8_t results[STRIP_BYTES];
+  self->reduce(work, from, (size_t)(runs * count), results);
+  scatter(self, results, runs, count, to);
 }
 
 static shard_status run_task(void *argument, size_t task, shard_error *error) {
@@ -56,6 +82,7 @@ static shard_status run_task(void *argument, size_t task, shard_error *error) {
   strip work = {.method = job->method,
                 .number = job->number,
                 .step = self->factors[axis] * job->source_strides[axis],
+                .run_step = self->factors[self->across] * job->source_strides[self->across],
                 .scratch = scratch.data};
   int64_t whole_blocks = job->shape[axis] / self->factors[axis];
   bool has_edge = job->shape[axis] % self->factors[axis];
@@ -65,8 +92,8 @@ static shard_status run_task(void *argument, size_t task, shard_error *error) {
   for (int d = job->ndim - 1; d >= 0; rest /= (uint64_t)self->grid[d--])
     position[d] = (int64_t)(rest % (uint64_t)self->grid[d]);
   for (uint64_t left = MIN(self->strips_per_task, self->strip_count - start); left; left--) {
-    for (int d = 0; d < job->ndim; d++) first[d] = position[d] * (d == axis ? self->lanes : 1);
-    run_strip(self, &work, first, MIN(self->lanes, whole_blocks - first[axis]));
+    for (int d = 0; d < job->ndim; d++) first[d] = position[d] * self->extents[d];
+    run_strip(self, &work, first, MIN(self->extents[axis], whole_blocks - first[axis]));
     if (has_edge && position[axis] == self->grid[axis] - 1) {
       first[axis] = whole_blocks;
       run_strip(self, &work, first, 1);
@@ -112,23 +139,32 @@ static void make_plan(plan *self) {
     job->shape = job->factors = job->source_strides = job->target_strides = &one;
   }
   self->reduce = reducer_for(job->item_size);
-  self->lanes = (int64_t)(STRIP_BYTES / job->item_size);
   self->axis = job->ndim - 1;
   self->block_items = self->strip_count = 1;
-  int64_t blocks[SHARD_MAX_DIMS];
+  int64_t blocks[SHARD_MAX_DIMS] = {0};
   for (int d = job->ndim - 1; d >= 0; d--) {
     self->factors[d] = MIN(job->factors[d], job->shape[d]);
     self->block_items *= (uint64_t)self->factors[d];
     blocks[d] = job->shape[d] / self->factors[d];
     if (blocks[self->axis] < SHORT_ROW && blocks[d] > blocks[self->axis]) self->axis = d;
   }
+  int64_t lanes = (int64_t)(STRIP_BYTES / job->item_size), run = MIN(lanes, blocks[self->axis]);
+  self->across = self->axis;
   for (int d = 0; d < job->ndim; d++) {
-    self->grid[d] =
-        (int64_t)(d == self->axis ? divide_up((uint64_t)blocks[d], (uint64_t)self->lanes)
-                                  : divide_up((uint64_t)job->shape[d], (uint64_t)self->factors[d]));
+    self->extents[d] = d == self->axis ? run : 1;
+    /* All blocks of a strip need one shape, and huge ones are not reduced in lanes. */
+    if (d != self->axis && blocks[d] > 1 && job->shape[d] % self->factors[d] == 0 &&
+        self->block_items <= MAX_NETWORK)
+      self->across = d;
+  }
+  int64_t runs = self->across == self->axis ? 1 : MIN(lanes / run, blocks[self->across]);
+  self->extents[self->across] *= runs;
+  for (int d = 0; d < job->ndim; d++) {
+    bool has_edge = d != self->axis && job->shape[d] % self->factors[d];
+    self->grid[d] = (int64_t)divide_up((uint64_t)blocks[d], (uint64_t)self->extents[d]) + has_edge;
     self->strip_count *= (uint64_t)self->grid[d];
   }
-  uint64_t strip_items = self->block_items * (uint64_t)MIN(self->lanes, blocks[self->axis]);
+  uint64_t strip_items = self->block_items * (uint64_t)(run * runs);
   self->strips_per_task = divide_up(TASK_BYTES / job->item_size, strip_items);
 }
 

@@ -47,6 +47,24 @@ INLINE void cursor_advance(cursor *self, const block *shape) {
   }
 }
 
+#define EACH_BLOCK_IN_RUNS_OF(length, action)                                             \
+  for (size_t done = 0, run = (length); done < count; done += run) {                      \
+    const uint8_t *row = from + offset;                                                   \
+    offset += run_step;                                                                   \
+    _Pragma("GCC unroll 1") for (size_t i = 0, lane = done; i < run; i++, lane++) action; \
+  }
+
+/* Does `action` for block `i` of each `row` of a strip. The rows of 32^3 chunks are so short that
+ * their length is worth knowing at compile time. */
+#define EACH_BLOCK(action)                         \
+  do {                                             \
+    int64_t offset = 0, run_step = self->run_step; \
+    if (self->run == 16)                           \
+      EACH_BLOCK_IN_RUNS_OF(16, action)            \
+    else                                           \
+      EACH_BLOCK_IN_RUNS_OF(self->run, action)     \
+  } while (0)
+
 #define VARIANT portable
 #define TARGET
 #include "reduce_kernels.h"
@@ -60,6 +78,10 @@ INLINE void cursor_advance(cursor *self, const block *shape) {
 #define VARIANT avx2
 #define TARGET __attribute__((target("avx2")))
 #include "reduce_kernels.h"
+
+#define VARIANT avx512
+#define TARGET __attribute__((target("avx512bw,avx512vl,avx512dq,avx512vbmi")))
+#include "reduce_kernels.h"
 #endif
 
 reducer reducer_for(size_t item_size) {
@@ -67,6 +89,7 @@ reducer reducer_for(size_t item_size) {
 #if defined(__x86_64__)
   if (strcmp(simd->name, "sse42") == 0) chosen = reducers_sse42_all;
   if (strcmp(simd->name, "avx2") == 0) chosen = reducers_avx2_all;
+  if (strcmp(simd->name, "avx512") == 0) chosen = reducers_avx512_all;
 #endif
   return chosen[__builtin_ctzll(item_size)];
 }

@@ -20,11 +20,13 @@ typedef struct {
   shard_method method;
   shard_number number;
   block block;
-  int64_t step;  /* bytes from one block to the next */
-  void *scratch; /* reduce_scratch_size bytes, aligned */
+  int64_t step;     /* bytes from one block to the next */
+  size_t run;       /* blocks. Where rows are short, a strip is several runs, */
+  int64_t run_step; /* this many bytes apart */
+  void *scratch;    /* reduce_scratch_size bytes, aligned */
 } strip;
 
-/* Writes `count` adjacent results, at most STRIP_BYTES of them. */
+/* Writes `count` adjacent results: whole runs, and at most STRIP_BYTES of them. */
 typedef void (*reducer)(const strip *self, const uint8_t *from, size_t count, uint8_t *to);
 
 /* For the variant of `simd`. */

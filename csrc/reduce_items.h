@@ -12,29 +12,34 @@ INLINE ITEM NAME(load)(const uint8_t *at) {
 }
 
 /* One item of each block. */
-KERNEL NAME(gather)(ITEM *restrict keys, const uint8_t *restrict from, int64_t step, size_t count,
-                    ITEM bias) {
+KERNEL NAME(gather)(const strip *self, ITEM *restrict keys, const uint8_t *restrict from,
+                    size_t count, ITEM bias) {
+  int64_t step = self->step;
   if (step == sizeof(ITEM))
-    for (size_t i = 0; i < count; i++) keys[i] = NAME(load)(from + i * sizeof(ITEM)) ^ bias;
+    EACH_BLOCK(keys[lane] = NAME(load)(row + i * sizeof(ITEM)) ^ bias);
   else
-    for (size_t i = 0; i < count; i++) keys[i] = NAME(load)(from + (int64_t)i * step) ^ bias;
+    EACH_BLOCK(keys[lane] = NAME(load)(row + (int64_t)i * step) ^ bias);
 }
 
+#define OF_PAIR(which) (ITEM)(NAME(load)(row + (2 * i + which) * sizeof(ITEM)) ^ bias)
+
 /* Both items of each of adjacent pairs. */
-KERNEL NAME(gather_pairs)(ITEM *restrict keys, const uint8_t *restrict from, size_t count,
-                          ITEM bias) {
-  for (size_t i = 0; i < count; i++) {
-    keys[i] = NAME(load)(from + 2 * i * sizeof(ITEM)) ^ bias;
-    keys[LANES + i] = NAME(load)(from + (2 * i + 1) * sizeof(ITEM)) ^ bias;
-  }
+KERNEL NAME(gather_pairs)(const strip *self, ITEM *restrict keys, const uint8_t *restrict from,
+                          size_t count, ITEM bias) {
+  EACH_BLOCK((keys[lane] = OF_PAIR(0), keys[LANES + lane] = OF_PAIR(1)));
+}
+
+KERNEL NAME(add_pairs)(const strip *self, SUM *restrict sums, const uint8_t *restrict from,
+                       size_t count, ITEM bias) {
+  EACH_BLOCK(sums[lane] += (SUM)OF_PAIR(0) + (SUM)OF_PAIR(1));
 }
 
 /* Gathers the next one or two items of each block into rows of LANES keys, and says how many. */
 INLINE size_t NAME(next_rows)(const strip *self, cursor *at, size_t count, ITEM bias, ITEM *rows) {
   if (at->paired)
-    NAME(gather_pairs)(rows, at->item, count, bias);
+    NAME(gather_pairs)(self, rows, at->item, count, bias);
   else
-    NAME(gather)(rows, at->item, self->step, count, bias);
+    NAME(gather)(self, rows, at->item, count, bias);
   cursor_advance(at, &self->block);
   return at->paired ? 2 : 1;
 }
@@ -45,13 +50,10 @@ KERNEL NAME(mean)(const strip *self, const uint8_t *from, size_t count, ITEM bia
   uint64_t items = self->block.count;
   CURSOR(at, self, from, sizeof(ITEM));
   for (uint64_t done = 0; done < items; done += at.paired ? 2 : 1) {
-    const uint8_t *row = at.item;
     if (at.paired) {
-      for (size_t i = 0; i < count; i++)
-        sums[i] += (SUM)(ITEM)(NAME(load)(row + 2 * i * sizeof(ITEM)) ^ bias) +
-                   (SUM)(ITEM)(NAME(load)(row + (2 * i + 1) * sizeof(ITEM)) ^ bias);
+      NAME(add_pairs)(self, sums, at.item, count, bias);
     } else {
-      NAME(gather)(out, row, self->step, count, bias);
+      NAME(gather)(self, out, at.item, count, bias);
       for (size_t i = 0; i < count; i++) sums[i] += out[i];
     }
     cursor_advance(&at, &self->block);
@@ -246,7 +248,7 @@ KERNEL NAME(reduce)(const strip *self, const uint8_t *from, size_t count, uint8_
   uint64_t items = self->block.count;
   ITEM bias = self->number == SHARD_SIGNED ? SIGN : 0;
   if (method == SHARD_STRIDE || (items == 1 && self->number != SHARD_FLOAT)) {
-    NAME(gather)(out, from, self->step, count, bias);
+    NAME(gather)(self, out, from, count, bias);
   } else if (method == SHARD_MEDIAN || method == SHARD_MODE) {
     if (items <= MAX_NETWORK)
       NAME(rank_in_lanes)(self, from, count, bias, out);
@@ -269,6 +271,7 @@ KERNEL NAME(reduce)(const strip *self, const uint8_t *from, size_t count, uint8_
 }
 
 #undef NAME
+#undef OF_PAIR
 #undef LANES
 #undef SIGN
 #undef KERNEL

@@ -80,6 +80,15 @@ INLINE void zip_block(uint8_t *dst, int64_t dst_stride, const uint8_t *src, int6
 #define CRC32C crc32c_hardware
 #include "simd_kernels.h"
 
+/* Only the reducers gain from AVX-512, so the rest is AVX2's. */
+static kernels kernels_avx512;
+
+/* VBMI marks the processors that do not lower their clock for it. */
+static bool has_fast_avx512(void) {
+  return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
+         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vbmi");
+}
+
 #elif defined(__aarch64__)
 #define VARIANT neon
 #define TARGET
@@ -96,6 +105,7 @@ const kernels *simd_variant(int number) {
   __builtin_cpu_init();
   if (number == 1 && __builtin_cpu_supports("sse4.2")) return &kernels_sse42;
   if (number == 2 && __builtin_cpu_supports("avx2")) return &kernels_avx2;
+  if (number == 3 && has_fast_avx512()) return &kernels_avx512;
 #elif defined(__aarch64__) && defined(__linux__)
   if (number == 1 && (getauxval(AT_HWCAP) & HWCAP_CRC32)) return &kernels_neon;
 #elif defined(__aarch64__) && defined(__APPLE__)
@@ -105,6 +115,10 @@ const kernels *simd_variant(int number) {
 }
 
 __attribute__((constructor)) static void choose_variant(void) {
+#if defined(__x86_64__)
+  kernels_avx512 = kernels_avx2;
+  kernels_avx512.name = "avx512";
+#endif
   const char *wanted = getenv("SHARD_SIMD");
   for (int number = 0; simd_variant(number); number++) {
     simd = simd_variant(number);

@@ -152,6 +152,51 @@ static void check_binding(void) {
   CHECK(shard_library_provider(SHARD_LIBRARY_ZSTD) == NULL);
 }
 
+/* A box of 3x3 files, or of one shard of such chunks, against the same in memory. */
+static void check_reading_downsampled(bool sharded) {
+  static image model, found, expected;
+  for (size_t i = 0; i < ROWS * COLUMNS; i++)
+    model[i / COLUMNS][i % COLUMNS] = (uint16_t)random_below(5);
+  const int64_t chunk_shape[] = {80, 160}, lengths[] = {ROWS, COLUMNS},
+                strides[] = {2 * COLUMNS, 2};
+  shard_layout_spec chunk = {.ndim = 2, .shape = chunk_shape, .item_size = 2};
+  shard_layout_spec shard = {.ndim = 2, .shape = lengths, .inner = &chunk};
+  shard_layout *layout;
+  CHECK(shard_layout_create(sharded ? &shard : &chunk, &layout, NULL) == SHARD_OK);
+  size_t count = sharded ? 1 : 9;
+  shard_view view = {.data = model, .axes = whole};
+  shard_object objects[9];
+  int64_t origins[9][2];
+  char paths[9][80];
+  for (size_t i = 0; i < count; i++) {
+    origins[i][0] = (int64_t)i / 3 * 80, origins[i][1] = (int64_t)i % 3 * 160;
+    snprintf(paths[i], sizeof paths[i], "%s.%d", path, (int)i);
+    objects[i] = (shard_object){origins[i], &view, 1, .path = paths[i]};
+  }
+  CHECK(shard_write(layout, objects, count, &(shard_options){.threads = 1}, NULL, NULL) ==
+        SHARD_OK);
+
+  for (int round = 0; round < 100; round++) {
+    int64_t factors[2], start[2], shape[2], piece[2];
+    for (int d = 0; d < 2; d++) {
+      factors[d] = 1 + (int64_t)random_below(4);
+      start[d] = factors[d] * (int64_t)random_below(40);
+      shape[d] = lengths[d] - start[d] - (int64_t)random_below(50);
+      piece[d] = factors[d] * (random_below(4) ? chunk_shape[d] : 37);
+    }
+    shard_downsampling job = {
+        (shard_method)random_below(6), SHARD_UNSIGNED, 2,        2,      shape, factors,
+        &model[start[0]][start[1]],    strides,        expected, strides};
+    CHECK(shard_downsample(&job, NULL, NULL) == SHARD_OK);
+    job.source = NULL, job.target = found;
+    CHECK(shard_read_downsampled(layout, objects, count, start, piece, &job, &threaded, NULL) ==
+          SHARD_OK);
+    CHECK(memcmp(found, expected, sizeof found) == 0);
+  }
+  for (size_t i = 0; i < count; i++) CHECK(unlink(paths[i]) == 0);
+  shard_layout_free(layout);
+}
+
 int main(void) {
   char folder[] = "/tmp/libshard-XXXXXX";
   CHECK(mkdtemp(folder));
@@ -159,6 +204,8 @@ int main(void) {
   check_binding();
   for (int round = 0; round < 60; round++) check_random_writes(round % 2);
   check_threads_and_upkeep();
+  check_reading_downsampled(false);
+  check_reading_downsampled(true);
   CHECK(rmdir(folder) == 0); /* so nothing was left behind */
   return 0;
 }

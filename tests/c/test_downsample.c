@@ -119,9 +119,10 @@ static void test_refusals(void) {
 }
 
 int main(void) {
-  static const int64_t cases[][4] = {{5, 1101, 2, 2},  {7, 100, 3, 5},   {90, 3, 2, 1},
-                                     {9, 70, 4, 1},    {17, 33, 16, 16}, {19, 40, 17, 17},
-                                     {41, 70, 40, 33}, {3, 5, 7, 9},     {2, 600, 1, 1}};
+  static const int64_t cases[][4] = {
+      {5, 1101, 2, 2},  {7, 100, 3, 5},   {90, 3, 2, 1}, {9, 70, 4, 1},  {17, 33, 16, 16},
+      {19, 40, 17, 17}, {41, 70, 40, 33}, {3, 5, 7, 9},  {2, 600, 1, 1}, {74, 32, 2, 2},
+      {33, 65, 3, 2},   {80, 66, 40, 33}, {35, 12, 2, 3}};
   shard_downsampling job = {0};
   for (job.number = SHARD_UNSIGNED; job.number <= SHARD_FLOAT; job.number++)
     for (job.item_size = job.number == SHARD_FLOAT ? 4 : 1; job.item_size <= 8; job.item_size *= 2)
