@@ -50,7 +50,7 @@ def _root_node(plan: Plan, settings: Settings) -> Node:
     if not plan.is_consolidated:
         return root
     scratch = root._replace(store=MemoryStore())
-    files.put(scratch.store, root.key, root.raw, False)
+    scratch.store._replace(root.key, root.raw, False)
     entries = [
         (path, consolidated.Entry(node.key, node.document, {}))
         for path, node in plan.nodes.items()
@@ -69,7 +69,7 @@ def _write(plan: Plan, is_resumed: bool, settings: Settings, runner: Runner) -> 
     members = [node for path, node in reversed(plan.nodes.items()) if path]
     map_requests(
         plan.target,
-        lambda node: files.put(node.store, node.key, node.raw, settings.durable),
+        lambda node: node.store._replace(node.key, node.raw, settings.durable),
         members,
     )
 

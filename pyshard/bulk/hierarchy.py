@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pyshard import consolidated, nodes
-from pyshard.bulk import files, ngff
+from pyshard.bulk import ngff
 from pyshard.errors import LimitError, PyshardError, UnsupportedError
 from pyshard.group import MAX_GROUP_DEPTH
 from pyshard.metadata.documents import Document
 from pyshard.nodes import Node
 from pyshard.stores import Store
 from pyshard.stores.requests import map_requests
+from pyshard.stores.store import join
 
 OME_XML = "METADATA.ome.xml"
 
@@ -22,10 +23,6 @@ OME_XML = "METADATA.ome.xml"
 class Member(NamedTuple):
     node: Node
     attributes: Document
-
-
-def joined(path: str, name: str) -> str:
-    return f"{path}/{name}" if path else name
 
 
 class Survey:
@@ -73,7 +70,7 @@ class Survey:
     def _expect(self, parent: str, path: str) -> None:
         for name in filter(None, path.split("/")):
             self._listed.setdefault(parent, set()).add(name)
-            parent = joined(parent, name)
+            parent = join(parent, name)
 
     def _visit(self, path: str) -> list[str]:
         """Takes in one folder, and returns those below it."""
@@ -86,7 +83,7 @@ class Survey:
                 return []
             names = store._children() if self._can_list else self._named_children(path)
             self.take_files(path, {name for name in names if not name.endswith("/")})
-            return [joined(path, name[:-1]) for name in names if name.endswith("/")]
+            return [join(path, name[:-1]) for name in names if name.endswith("/")]
         return []
 
     def _folder(self, path: str) -> Store:
@@ -154,8 +151,8 @@ class Survey:
                 self.notes.append(f"{store}/{key}: left out, since {member.node.key} is used")
                 continue
             with self.collecting():
-                if (size := files.size_of(store, key)) is not None:
-                    self.files[joined(path, key)] = size
+                if (size := store._size_of(key)) is not None:
+                    self.files[join(path, key)] = size
 
     def _add_implied_groups(self) -> None:
         """Version 3 has no folder between a group and its members that is not a group itself."""

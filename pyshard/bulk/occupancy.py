@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyshard import _native, ranged_reading
-from pyshard.bulk import boxes, files
+from pyshard.bulk import boxes
 from pyshard.bulk.boxes import Box, Shape
 from pyshard.stored import StoredArray
 from pyshard.stores import Version
@@ -23,7 +23,7 @@ class Index(NamedTuple):
 def stored_positions(array: StoredArray, others: set[str] | None = None) -> Iterator[Shape]:
     """From a listing. The keys of any other files are added to `others`."""
     keys, ndim = array.metadata.keys, len(array.object_shape)
-    for key in files.keys_below(array.store):
+    for key in array.store._keys():
         if (position := keys.position(key, ndim)) is not None:
             yield position
         elif others is not None:

@@ -7,9 +7,9 @@ import os
 from collections.abc import Iterator
 
 from pyshard._native import Outcome, Packer
-from pyshard.bulk import files
 from pyshard.bulk.boxes import Shape
 from pyshard.stored import StoredArray
+from pyshard.stores.local import staging_path
 
 
 def has_leftovers(target: StoredArray, key: str) -> bool:
@@ -26,9 +26,9 @@ def new_shard(target: StoredArray, position: Shape, buffer_bytes: int) -> Iterat
     with contextlib.ExitStack() as stack:
         path = None if store._folder is None else f"{store._folder}/{key}"
         # A buffer that doubles as it grows, and the request's copy of it.
-        is_spooled = files.uploads_in_parts(store) and 4 * target.object_bytes > buffer_bytes
+        is_spooled = store._backend.uploads_in_parts and 4 * target.object_bytes > buffer_bytes
         if is_spooled:
-            path = stack.enter_context(files.staging_path())
+            path = stack.enter_context(staging_path())
             where += f" (staged at {path})"
         packer = Packer(target.layout, path, target.options, where)
         stack.callback(packer.close)
@@ -38,6 +38,6 @@ def new_shard(target: StoredArray, position: Shape, buffer_bytes: int) -> Iterat
             return
         target.check_current()
         if is_spooled and path and result.outcome == Outcome.REWRITTEN:
-            files.upload(store, key, path, buffer_bytes)
+            store._backend.upload(store._prefix + key, path, buffer_bytes)
         else:
-            files.put(store, key, result.data, False)
+            store._replace(key, result.data)

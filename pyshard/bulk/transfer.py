@@ -11,7 +11,7 @@ import numpy as np
 
 from pyshard import reading, writing
 from pyshard._native import View
-from pyshard.bulk import boxes, files, output
+from pyshard.bulk import boxes, output
 from pyshard.bulk.boxes import Box, Shape
 from pyshard.bulk.budget import Share
 from pyshard.bulk.occupancy import Occupancy, read_index
@@ -151,7 +151,7 @@ class Transfer:
                 if target.layout.index_count:
                     found = read_index(target, position) is not None
                 else:
-                    found = bool(files.size_of(target.store, key))
+                    found = bool(target.store._size_of(key))
             except CorruptDataError:  # after a power cut
                 return False
             if not found or output.has_leftovers(target, key):

@@ -13,7 +13,6 @@ from typing import Any
 
 from pyshard import nodes
 from pyshard._native import Options
-from pyshard.bulk import files
 from pyshard.errors import ExistsError, MetadataError
 from pyshard.metadata import documents
 from pyshard.nodes import Settings
@@ -57,7 +56,7 @@ def _check_links(source: Store, target: Store) -> None:
     if source._folder is None or target._folder is None:
         return
     doomed = place_of(target)
-    for key in files.keys_below(source):
+    for key in source._keys():
         if os.path.realpath(f"{source._folder}/{key}").startswith(doomed):
             raise ValueError(f"{source}/{key} is a link into the target {target}")
 
@@ -140,8 +139,8 @@ class Target:
         if root.key == "zarr.json":
             self._replace(root.raw)
             return
-        files.put(self.store, root.key, root.raw, self._settings.durable)
-        files.put(self.store, "zarr.json", None, self._settings.durable)
+        self.store._replace(root.key, root.raw, self._settings.durable)
+        self.store._replace("zarr.json", None, self._settings.durable)
 
 
 def _is_harmless(name: str) -> bool:

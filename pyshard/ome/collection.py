@@ -9,10 +9,10 @@ from pyshard.errors import LimitError, PyshardError
 from pyshard.metadata import documents
 from pyshard.metadata.documents import Document, field
 from pyshard.ome import attributes, survey
-from pyshard.ome.hierarchy import join
 from pyshard.ome.image import Image
 from pyshard.ome.members import Members
 from pyshard.ome.node import OmeNode
+from pyshard.stores.store import join
 
 MAX_UNDECLARED_SERIES = 1 << 16  # a server may answer every path
 

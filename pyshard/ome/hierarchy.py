@@ -18,13 +18,10 @@ from pyshard.nodes import Node, Settings
 from pyshard.stored import StoredArray
 from pyshard.stores import Store
 from pyshard.stores.requests import map_requests
+from pyshard.stores.store import join
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-
-def join(*paths: str) -> str:
-    return "/".join(path for path in paths if path)
 
 
 class Hierarchy:

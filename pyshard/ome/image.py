@@ -12,11 +12,11 @@ from pyshard.errors import MetadataError, PyshardError
 from pyshard.metadata import documents
 from pyshard.metadata.documents import Document, field
 from pyshard.ome import attributes, multiscales, new_images, new_labels, pyramid
-from pyshard.ome.hierarchy import join
 from pyshard.ome.job import Job
 from pyshard.ome.members import LazySequence, Members
 from pyshard.ome.multiscales import Axis, Channel, Multiscale, Placement, Vector
 from pyshard.ome.node import OmeNode
+from pyshard.stores.store import join
 
 
 class Image(OmeNode[Multiscale]):

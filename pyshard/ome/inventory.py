@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from pyshard.array import Array
 from pyshard.errors import LimitError, PyshardError
 from pyshard.ome import multiscales, ome_xml
-from pyshard.ome.hierarchy import join
 from pyshard.stores.requests import map_requests
+from pyshard.stores.store import join
 
 if TYPE_CHECKING:
     from pyshard.ome.node import OmeNode

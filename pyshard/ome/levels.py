@@ -13,8 +13,9 @@ from pyshard.array import Array
 from pyshard.metadata import shapes
 from pyshard.metadata.documents import Document
 from pyshard.ome.geometry import Shape
-from pyshard.ome.hierarchy import Hierarchy, join
+from pyshard.ome.hierarchy import Hierarchy
 from pyshard.progress import Progress
+from pyshard.stores.store import join
 
 LOCAL_BLOCK_BYTES = 64 << 20  # a local shard can be added to; a remote one is sent again whole
 

@@ -11,9 +11,9 @@ import numpy as np
 from pyshard import nodes
 from pyshard.metadata.documents import Document, field, plain_attributes
 from pyshard.ome import arguments, attributes, geometry, new_images, pyramid
-from pyshard.ome.hierarchy import join
 from pyshard.ome.multiscales import Axis, Placement
 from pyshard.stores.local import LEFTOVERS
+from pyshard.stores.store import join
 
 if TYPE_CHECKING:
     from pyshard.ome.image import Image

@@ -9,10 +9,11 @@ from pyshard.errors import PyshardError
 from pyshard.metadata.documents import Document, field
 from pyshard.ome import new_images, new_plates, survey
 from pyshard.ome.attributes import member_path, objects
-from pyshard.ome.hierarchy import Hierarchy, join
+from pyshard.ome.hierarchy import Hierarchy
 from pyshard.ome.image import Image
 from pyshard.ome.members import Members
 from pyshard.ome.node import OmeNode
+from pyshard.stores.store import join
 
 Position = tuple[str, str] | tuple[None, None]
 

@@ -22,9 +22,9 @@ from pyshard.ome import attributes, geometry, multiscales, survey
 from pyshard.ome import levels as level_arrays
 from pyshard.ome.attributes import member_path, objects, ome_part, with_ome, with_unfinished
 from pyshard.ome.geometry import Shape
-from pyshard.ome.hierarchy import join
 from pyshard.ome.job import Job
 from pyshard.ome.multiscales import Placement
+from pyshard.stores.store import join
 
 if TYPE_CHECKING:
     from pyshard.ome.image import Image

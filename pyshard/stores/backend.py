@@ -3,7 +3,7 @@
 import abc
 import random
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from pyshard.errors import ConflictError, LimitError, ReadOnlyError, StoreError, UnsupportedError
@@ -75,6 +75,7 @@ class Backend(abc.ABC):
     can_list = True
     caches_indexes = True
     deletes_conditionally = False
+    uploads_in_parts = False
     max_object_bytes = 1 << 62
 
     def __init__(self, link: Link | None = None) -> None:
@@ -94,6 +95,18 @@ class Backend(abc.ABC):
         """Stores, or with None deletes, if the object has that version or, for None, is absent."""
         raise self.refusal()
 
+    def replace(self, key: str, data: Any, durable: bool = False) -> None:
+        """Stores, or with None deletes, whatever was there."""
+        self.put(key, data, ANY)
+
+    def replace_by_parts(self, key: str, parts: Iterable[bytes], durable: bool) -> None:
+        """Likewise for what may not fit in memory, where the store has room elsewhere."""
+        self.replace(key, b"".join(parts), durable)
+
+    def upload(self, key: str, path: str, buffer_bytes: int) -> None:
+        """Sends a file, if `uploads_in_parts`. The object appears only when all has arrived."""
+        raise NotImplementedError
+
     def update(self, key: str, change: Change, limit: int, durable: bool, repeatable: bool) -> None:
         """Replaces an object by a function of it, atomically. `change` may run several times."""
 
@@ -108,6 +121,10 @@ class Backend(abc.ABC):
     def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
         """Every key below a prefix, without it, and its size."""
         raise UnsupportedError(f"{self.name}/{prefix}: this store cannot be listed")
+
+    def keys(self, prefix: str) -> Iterator[str]:
+        """Those of `walk`, in bounded memory where that is possible. They may repeat."""
+        return (key for key, _ in self.walk(prefix))
 
     def children(self, prefix: str) -> set[str]:
         """The names just below a prefix. Those of folders end with a slash."""

@@ -6,13 +6,14 @@ MAX_GAP = 4 << 20
 
 
 class Link:
+    may_guess_small = True  # that a shard of unknown size arrives whole with its index
+
     def __init__(self, concurrency: int, max_gap: int | None = None) -> None:
         self.concurrency = concurrency
         self._fixed_gap = max_gap
         self.latency = 0.02  # seconds, until measured
         self.bandwidth = 100e6  # bytes a second, of all requests together
         self._measured = False
-        self.may_guess_small = True  # that a shard of unknown size arrives with its index
 
     @property
     def max_gap(self) -> int:

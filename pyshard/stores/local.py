@@ -3,7 +3,8 @@
 import contextlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from pyshard import _native
 from pyshard.errors import StoreError
@@ -13,7 +14,7 @@ LEFTOVERS = (".__lock", ".__tmp")
 
 
 @contextlib.contextmanager
-def _named_errors(path: str) -> Iterator[None]:
+def named_errors(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -22,12 +23,44 @@ def _named_errors(path: str) -> Iterator[None]:
         raise failure from None
 
 
-def _entries(path: str) -> list[os.DirEntry[str]]:
-    with _named_errors(path):
-        try:
-            return [entry for entry in os.scandir(path) if not entry.name.endswith(LEFTOVERS)]
-        except FileNotFoundError:
-            return []
+@contextlib.contextmanager
+def staging_path() -> Iterator[str]:
+    """A place for a file on its way to another store."""
+    import tempfile
+
+    with named_errors("the temporary folder"):
+        folder = tempfile.TemporaryDirectory(prefix="pyshard-")
+    with folder:
+        yield f"{folder.name}/staged"
+
+
+def save(path: str, parts: Iterable[bytes], durable: bool = False) -> None:
+    with named_errors(path), open(path, "wb") as file:
+        file.writelines(parts)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _entries(path: str) -> Iterator[os.DirEntry[str]]:
+    with named_errors(path), contextlib.suppress(FileNotFoundError), os.scandir(path) as entries:
+        yield from (entry for entry in entries if not entry.name.endswith(LEFTOVERS))
+
+
+def _files(root: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    folders: list[tuple[str, frozenset[tuple[int, int]]]] = [("", frozenset())]
+    while folders:
+        folder, above = folders.pop()
+        with named_errors(root + folder), contextlib.suppress(FileNotFoundError):
+            info = os.stat(root + folder)
+            if (identity := (info.st_dev, info.st_ino)) in above:  # a cycle of symbolic links
+                continue
+            above |= {identity}
+            for entry in _entries(root + folder):
+                if entry.is_dir():
+                    folders.append((f"{folder}{entry.name}/", above))
+                else:
+                    yield folder + entry.name, entry
 
 
 class LocalBackend(Backend):
@@ -41,7 +74,7 @@ class LocalBackend(Backend):
 
     def get(self, key: str, span: Span, expect: Version | None, limit: int | None) -> Blob | None:
         path = f"{self.folder}/{key}"
-        with _named_errors(path):
+        with named_errors(path):
             try:
                 descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a FIFO must not block
             except (FileNotFoundError, NotADirectoryError):
@@ -65,27 +98,37 @@ class LocalBackend(Backend):
         identity = (info.st_dev, info.st_ino, info.st_size, info.st_mtime_ns)
         return Blob(data, wanted.start, info.st_size, Version(identity))
 
-    def update(self, key: str, change: Change, limit: int, durable: bool, repeatable: bool) -> None:
+    def _locked(
+        self, key: str, durable: bool
+    ) -> contextlib.AbstractContextManager[Callable[[bytes | None], None]]:
         options = _native.Options(self.stats._native, durable=durable)
-        with _native.locked(f"{self.folder}/{key}", options) as replace:
+        return _native.locked(f"{self.folder}/{key}", options)
+
+    def replace(self, key: str, data: Any, durable: bool = False) -> None:
+        with self._locked(key, durable) as replace:
+            replace(data)
+
+    def replace_by_parts(self, key: str, parts: Iterable[bytes], durable: bool) -> None:
+        path = f"{self.folder}/{key}"
+        with self._locked(key, durable):
+            save(f"{path}.__tmp", parts, durable)  # which the lock's next holder removes
+            with named_errors(path):
+                os.replace(f"{path}.__tmp", path)
+
+    def update(self, key: str, change: Change, limit: int, durable: bool, repeatable: bool) -> None:
+        with self._locked(key, durable) as replace:
             blob = self.get(key, None, None, limit)
             old = blob and blob.data
             if (new := change(old)) != old:
                 replace(new)
 
     def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
-        seen = set()  # symbolic links may form a cycle
-        folders = [""]
-        while folders:
-            folder = folders.pop()
-            for entry in _entries(f"{self.folder}/{prefix}{folder}"):
-                with _named_errors(entry.path), contextlib.suppress(FileNotFoundError):
-                    info = entry.stat(follow_symlinks=entry.is_dir() or entry.is_file())
-                    if not entry.is_dir():
-                        yield folder + entry.name, info.st_size
-                    elif not entry.is_symlink() or info.st_ino not in seen:
-                        seen.add(info.st_ino)
-                        folders.append(f"{folder}{entry.name}/")
+        for key, entry in _files(f"{self.folder}/{prefix}"):
+            with named_errors(entry.path), contextlib.suppress(FileNotFoundError):
+                yield key, entry.stat(follow_symlinks=entry.is_file()).st_size
+
+    def keys(self, prefix: str) -> Iterator[str]:
+        return (key for key, _ in _files(f"{self.folder}/{prefix}"))
 
     def children(self, prefix: str) -> set[str]:
         return {each.name + "/" * each.is_dir() for each in _entries(f"{self.folder}/{prefix}")}
@@ -94,7 +137,7 @@ class LocalBackend(Backend):
         import shutil
 
         path = f"{self.folder}/{name}".rstrip("/")
-        with _named_errors(path), contextlib.suppress(FileNotFoundError):
+        with named_errors(path), contextlib.suppress(FileNotFoundError):
             if name.endswith("/") and not os.path.islink(path):
                 shutil.rmtree(path)
             else:

@@ -5,14 +5,16 @@ import random
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from pyshard.errors import ConflictError, PyshardError, StoreError, UnsupportedError, require
-from pyshard.stores import remote_options
+from pyshard.stores import local, remote_options
 from pyshard.stores.backend import ANY, Backend, Blob, Span, Version, resolve_span
 from pyshard.stores.redaction import public_url, redact, secrets_in
 
+PART_BYTES = 8 << 20  # S3 takes no part under 5 MiB,
+MAX_PARTS = 10_000  # and no more than this many
 SETTLE_SECONDS = 2  # twice the resolution of Last-Modified
 _TRANSIENT = re.compile(
     r"error sending request|body error|decoding response body|timed out|short body", re.IGNORECASE
@@ -49,6 +51,8 @@ def _version(meta: Mapping[str, Any]) -> Version:
 
 
 class RemoteBackend(Backend):
+    uploads_in_parts = True
+
     def __init__(self, location: Any, storage_options: Mapping[str, Any]) -> None:
         """`location` is a URL or an obstore store."""
         self._location, self._options = location, dict(storage_options)
@@ -215,6 +219,26 @@ class RemoteBackend(Backend):
             kind = ConflictError if isinstance(mode, dict) else StoreError
             raise kind(f"{self.name}/{key}: not found when writing")
 
+    def replace_by_parts(self, key: str, parts: Iterable[bytes], durable: bool) -> None:
+        with local.staging_path() as path:
+            local.save(path, parts)
+            self.upload(key, path, 0)
+
+    def upload(self, key: str, path: str, buffer_bytes: int) -> None:
+        size = os.path.getsize(path)
+        part = max(PART_BYTES, -(-size // MAX_PARTS))
+        at_once = min(max(buffer_bytes // part - 1, 1), 8)
+
+        def send() -> Any:
+            self.stats._add(bytes_written=size)
+            with open(path, "rb") as file:
+                return self._obstore.put(
+                    self._store, key, file, chunk_size=part, max_concurrency=at_once
+                )
+
+        if self._request(key, send, "write_requests") is None:
+            raise StoreError(f"{self.name}/{key}: not found when writing")
+
     def _check_listable(self, prefix: str) -> None:
         if not self.can_list:
             raise UnsupportedError(f"{self.name}/{prefix}: HTTP has no listing")
@@ -223,6 +247,16 @@ class RemoteBackend(Backend):
         self._check_listable(prefix)
         found = self._request(prefix, lambda: self._obstore.list(self._store, prefix).collect())
         return ((meta["path"].removeprefix(prefix), meta["size"]) for meta in found or ())
+
+    def keys(self, prefix: str) -> Iterator[str]:
+        self._check_listable(prefix)
+        self._check_process()
+        self.stats._add(read_requests=1)
+        try:
+            for page in self._obstore.list(self._store, prefix, chunk_size=1000):
+                yield from (meta["path"].removeprefix(prefix) for meta in page)
+        except Exception:  # the plain listing retries, and words the error
+            yield from super().keys(prefix)
 
     def children(self, prefix: str) -> set[str]:
         self._check_listable(prefix)

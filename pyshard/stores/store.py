@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator
+from typing import Any
 
 from pyshard.errors import ConflictError
 from pyshard.stores.backend import Backend, Blob, Span, Version
@@ -19,6 +20,10 @@ def checked_path(path: str) -> str:
     if any(part in (".", "..") or "\0" in part or "\\" in part for part in parts):
         raise ValueError(f"invalid path {path!r}: it may hold no '.', '..', backslash or NUL")
     return "/".join(parts)
+
+
+def join(*paths: str) -> str:
+    return "/".join(path for path in paths if path)
 
 
 class Store:
@@ -54,6 +59,16 @@ class Store:
 
     def _walk(self) -> Iterator[tuple[str, int]]:
         return self._backend.walk(self._prefix)
+
+    def _keys(self) -> Iterator[str]:
+        return self._backend.keys(self._prefix)
+
+    def _replace(self, key: str, data: Any, durable: bool = False) -> None:
+        self._backend.replace(self._prefix + key, data, durable)
+
+    def _size_of(self, key: str) -> int | None:
+        blob = self._get(key, range(1))
+        return blob and blob.size
 
     def _children(self) -> set[str]:
         return self._backend.children(self._prefix)
