@@ -22,34 +22,20 @@ class Attributes(MutableMapping[str, Any]):
         self._node, self._settings, self._values = node, settings, values
 
     def _current(self) -> Document:
-        if self._values is None and self._node.zarr_format == 3:
-            self._values = self._node.document.get("attributes") or {}
-        elif self._values is None:
-            self._values = nodes.read_document(self._node.store, ".zattrs") or {}
+        if self._values is None:
+            self._values = nodes.read_attributes(self._node)
         return self._values
 
     def _change(self, change: Callable[[Document], Document]) -> None:
         """Replaces the attributes by a function of those that are stored now."""
-        node, settings = self._node, self._settings
+        node = self._node
+        raw = nodes.update_attributes(
+            node.store, node.zarr_format, node.kind, change, self._settings
+        )
         if node.zarr_format == 3:
-            self._node = nodes.update(
-                node,
-                lambda now: (
-                    now.document | {"attributes": change(now.document.get("attributes") or {})}
-                ),
-                settings,
-            )
-            self._values = None
-            return
-        where = f"{node.store}/.zattrs"
-
-        def apply(raw: bytes | None) -> bytes:
-            return documents.encode(
-                change({} if raw is None else documents.decode(raw, where)), where
-            )
-
-        stored = nodes.update_bytes(node.store, ".zattrs", apply, settings)
-        self._values = documents.decode(stored, where)
+            self._node, self._values = nodes.parse(node.store, node.key, raw), None
+        else:
+            self._values = documents.decode(raw, f"{node.store}/.zattrs")
 
     def __getitem__(self, key: str) -> Any:
         return copy.deepcopy(self._current()[key])

@@ -14,7 +14,6 @@ from pyshard.errors import LimitError, MissingMemberError, UnsupportedError
 from pyshard.nodes import Node, Settings
 from pyshard.stored import StoredArray
 from pyshard.stores import Store
-from pyshard.stores.local import LEFTOVERS
 from pyshard.stores.requests import map_requests
 from pyshard.stores.store import checked_path
 
@@ -127,7 +126,7 @@ class Group(Mapping[str, "Array | Group"]):
         self._settings.check_writable(self.store)
         parts = checked_path(name).split("/")
         for part in parts:
-            if not part or part in nodes.METADATA_KEYS or part.endswith(LEFTOVERS):
+            if not part or nodes.is_reserved(part):
                 raise ValueError(f"{name!r} cannot be the name of an array or group")
         *parents, store = (self.store._child("/".join(parts[: n + 1])) for n in range(len(parts)))
         return store, parents

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from pyshard.errors import (
@@ -16,6 +17,7 @@ from pyshard.errors import (
 from pyshard.metadata import documents, v3
 from pyshard.metadata.documents import MAX_DOCUMENT_BYTES, Document
 from pyshard.stores import Store
+from pyshard.stores.local import LEFTOVERS
 
 NODE_KEYS = ("zarr.json", ".zarray", ".zgroup")
 METADATA_KEYS = (*NODE_KEYS, ".zattrs", ".zmetadata")
@@ -145,26 +147,74 @@ def update_bytes(
     return stored
 
 
+def _still(kind: str, node: Node) -> Node:
+    if node.kind != kind:
+        raise NotFoundError(f"{node.where}: the {kind} no longer exists")
+    return node
+
+
 def update(
     node: Node, change: Callable[[Node], Document], settings: Settings, repeatable: bool = True
 ) -> Node:
     """Replaces the document by a function of the one that is stored now."""
 
     def apply(raw: bytes | None) -> bytes:
-        current = parse(node.store, node.key, raw)
-        if current.kind != node.kind:
-            raise NotFoundError(f"{node.where}: the {node.kind} no longer exists")
+        current = _still(node.kind, parse(node.store, node.key, raw))
         return documents.encode(change(current), node.where)
 
     stored = update_bytes(node.store, node.key, apply, settings, repeatable)
     return parse(node.store, node.key, stored)
 
 
-def _is_node(store: Store, key: str) -> bool:
-    try:
-        return "zarr_format" in (read_document(store, key) or {})
-    except MetadataError:
-        return False
+def read_attributes(node: Node) -> Document:
+    if node.zarr_format == 3:
+        return node.document.get("attributes") or {}
+    return read_document(node.store, ".zattrs") or {}
+
+
+def update_attributes(
+    store: Store,
+    zarr_format: int,
+    kind: str,
+    change: Callable[[Document], Document],
+    settings: Settings,
+) -> bytes:
+    """Replaces them by a function of those stored now. Returns the zarr.json or the .zattrs."""
+    key = "zarr.json" if zarr_format == 3 else ".zattrs"
+    where = f"{store}/{key}"
+
+    def apply(raw: bytes | None) -> bytes:
+        if zarr_format == 2:
+            return documents.encode(
+                change({} if raw is None else documents.decode(raw, where)), where
+            )
+        node = _still(kind, parse(store, key, raw))
+        return documents.encode(
+            node.document | {"attributes": change(read_attributes(node))}, where
+        )
+
+    return update_bytes(store, key, apply, settings)
+
+
+def is_node(store: Store, keys: Iterable[str]) -> bool:
+    """Whether any of these files is Zarr's, and not just named like that."""
+    for key in keys:
+        with contextlib.suppress(MetadataError):
+            if "zarr_format" in (read_document(store, key) or {}):
+                return True
+    return False
+
+
+def is_reserved(name: str) -> bool:
+    return name in METADATA_KEYS or name.endswith(LEFTOVERS)
+
+
+def check_vacant(store: Store, names: set[str]) -> None:
+    """Hidden files are the desktop's, and do no harm."""
+    if others := [name for name in names if name in METADATA_KEYS or not name.startswith(".")]:
+        raise ExistsError(
+            f"{store}: it is no Zarr array or group, but holds {min(others)!r}; nothing was deleted"
+        )
 
 
 def clear(store: Store, names: set[str]) -> None:
@@ -180,15 +230,10 @@ def _make_room(store: Store, kind: str, overwrite: bool) -> None:
         raise ExistsError(
             f"{store}: an array or group exists there; pass overwrite=True to replace"
         )
-    if keys and any(_is_node(store, key) for key in keys):
+    if is_node(store, keys):
         clear(store, names)
-        return
-    # A new array would take old files for its chunks. Hidden ones are the desktop's.
-    others = keys or {name for name in names if not name.startswith(".")}
-    if keys or (others and (overwrite or kind == "array")):
-        raise ExistsError(
-            f"{store}: it is no Zarr array or group, but holds {min(others)!r}; nothing was deleted"
-        )
+    elif keys or overwrite or kind == "array":  # a new array would take old files for its chunks
+        check_vacant(store, keys or names.difference(METADATA_KEYS))
 
 
 def draft(store: Store, kind: str, document: Document) -> Node:

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from pyshard import indexing, nodes
+from pyshard import boxes, indexing, nodes
 from pyshard._native import FileGrid, Job, Layout, Options, Source, View
 from pyshard.errors import StaleMetadataError
 from pyshard.metadata import documents, dtypes, v2, v3
@@ -38,6 +38,8 @@ def _starts(positions: Sequence[int], length: int) -> Iterator[int]:
 class StoredArray:
     """An "object" is a shard, or a chunk of an unsharded array."""
 
+    is_guarded = True  # writes check that the stored document is still this one
+
     def __init__(self, node: Node, settings: Settings) -> None:
         self.node, self.settings, self.store = node, settings, node.store
         with documents.located(node.where):
@@ -48,7 +50,7 @@ class StoredArray:
         self.layout = self.make_layout(self.new_table())
 
     def __reduce__(self) -> tuple[type, tuple[Node, Settings]]:
-        return StoredArray, (self.node, self.settings)
+        return type(self), (self.node, self.settings)
 
     def make_layout(self, table: ItemTable | None, store_fill: bool | None = None) -> Layout:
         return make_layout(self.metadata, self.node.where, table, store_fill)
@@ -59,7 +61,7 @@ class StoredArray:
     def layout_for(self, table: ItemTable | None) -> Layout:
         return self.make_layout(table) if table else self.layout
 
-    def make_options(self, bounded: bool, guarded: bool = True) -> Options:
+    def make_options(self, bounded: bool) -> Options:
         """With `bounded`, a write may drop whatever lies beyond the array's shape."""
         folder = self.store._folder
         guard = (f"{folder}/{self.node.key}", self.node.raw)
@@ -69,7 +71,7 @@ class StoredArray:
             durable=self.settings.durable,
             rewrite=self.settings.rewrite,
             bounds=self.metadata.shape if bounded else None,
-            guard=guard if guarded and folder is not None else None,
+            guard=guard if self.is_guarded and folder is not None else None,
         )
 
     @functools.cached_property
@@ -93,14 +95,17 @@ class StoredArray:
 
     def check_current(self) -> None:
         """For stores other than folders, whose guard libshard checks."""
-        if nodes.read_bytes(self.store, self.node.key) != self.node.raw:
+        if self.is_guarded and nodes.read_bytes(self.store, self.node.key) != self.node.raw:
             raise StaleMetadataError(self.node.where)
 
     @property
     def grid(self) -> tuple[int, ...]:
-        return tuple(
-            -(-a // b) for a, b in zip(self.metadata.shape, self.object_shape, strict=True)
-        )
+        return boxes.divided_up(self.metadata.shape, self.object_shape)
+
+    @property
+    def decoded_shape(self) -> tuple[int, ...]:
+        """What is decoded at once: a chunk, or all of a shard that is compressed as a whole."""
+        return self.metadata.chunks if self.layout.index_count else self.object_shape
 
     @property
     def object_count(self) -> int:

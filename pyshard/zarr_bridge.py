@@ -27,6 +27,7 @@ class KeyedObjects(StoredArray):
 
     keys: Sequence[str] = ()
     files = None
+    is_guarded = False
 
     def __init__(self, node: Node, store_fill: bool) -> None:
         self._store_fill = store_fill
@@ -42,10 +43,7 @@ class KeyedObjects(StoredArray):
 
     @functools.cached_property
     def options(self) -> Options:
-        return self.make_options(bounded=False, guarded=False)
-
-    def check_current(self) -> None:
-        pass
+        return self.make_options(bounded=False)
 
     def jobs(self, views: Sequence[View], pending: Sequence[View] = ()) -> Iterator[Job]:
         origin = (0,) * len(self.object_shape)

@@ -41,7 +41,7 @@ def _run(
     call(function, layout.c, objects.c, *rest, name=lambda number: f"{root}/{jobs[number].key}")
 
 
-def _take(result: Any) -> Result:
+def take_result(result: Any) -> Result:
     data = ffi.buffer(ffi.gc(result.data, lib.shard_free), result.size) if result.data else None
     return Result(result.outcome, result.size, data)
 
@@ -68,20 +68,20 @@ def write_bytes(layout: Layout, job: Job, old: Any, root: str, options: Options)
     try:
         _run(lib.shard_write, layout, [job], [Source(old)], root, 1, options.c, raw)
     finally:
-        result = _take(raw)  # Ctrl-C may come after the work is done
+        result = take_result(raw)  # Ctrl-C may come after the work is done
     return result
 
 
 def compact(layout: Layout, job: Job, sources: Sources, root: str, options: Options) -> Result:
     raw = ffi.new("shard_result *")
     _run(lib.shard_compact, layout, [job], sources, root, 1, options.c, raw)
-    return _take(raw)
+    return take_result(raw)
 
 
 def repair(layout: Layout, job: Job, sources: Sources, root: str, options: Options) -> Result:
     raw = ffi.new("shard_result *")
     _run(lib.shard_repair, layout, [job], sources, root, options.c, raw)
-    return _take(raw)
+    return take_result(raw)
 
 
 @ffi.def_extern(onerror=keep_exception)
@@ -122,7 +122,20 @@ def plan_read(
     count = ffi.new("size_t *")
     arguments = (max_gap, max_size, ffi.from_buffer("shard_range[]", ranges), count)
     _run(lib.shard_plan_read, layout, [job], [Source(None, entries)], root, *arguments)
-    return [range(offset, offset + size) for offset, size in ranges[: count[0]].tolist()]
+    return _spans(ranges[: count[0]])
+
+
+def merge_ranges(entries: np.ndarray, max_gap: int) -> list[range]:
+    """Sorted byte ranges that hold these offsets and sizes."""
+    ranges = entries.astype(np.uint64, order="C")
+    count = lib.shard_ranges_merge(
+        ffi.from_buffer("shard_range[]", ranges), len(ranges), max_gap, 0
+    )
+    return _spans(ranges[:count])
+
+
+def _spans(ranges: np.ndarray) -> list[range]:
+    return [range(offset, offset + size) for offset, size in ranges.tolist()]
 
 
 @contextlib.contextmanager

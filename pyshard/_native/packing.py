@@ -9,7 +9,7 @@ from pyshard._native._shard import ffi, lib
 from pyshard._native.calls import Options, call
 from pyshard._native.layout import Layout
 from pyshard._native.objects import Job, Objects, Source, address_of
-from pyshard._native.operations import Result, _take
+from pyshard._native.operations import Result, take_result
 
 _PIECE = np.dtype([("entry", "u8"), ("path", "uintp"), ("data", "uintp"), ("size", "u8")])
 
@@ -64,7 +64,7 @@ class Packer:
     def commit(self) -> Result:
         raw = ffi.new("shard_result *")
         call(lib.shard_packer_commit, self._c[0], raw, name=lambda _: self._where)
-        return _take(raw)
+        return take_result(raw)
 
     def close(self) -> None:
         packer, self._c[0] = self._c[0], ffi.NULL

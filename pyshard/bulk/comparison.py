@@ -3,7 +3,7 @@
 import numpy as np
 
 from pyshard import reading
-from pyshard.bulk.boxes import Box
+from pyshard.boxes import Box
 from pyshard.bulk.budget import Share
 from pyshard.bulk.occupancy import Occupancy
 from pyshard.bulk.runner import Tick

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from pyshard import _native, nodes, reading
+from pyshard import _native, boxes, nodes, reading
 from pyshard.array import Array
-from pyshard.bulk import boxes, endpoints, kernels, unfinished
-from pyshard.bulk.boxes import Box, Shape
+from pyshard.boxes import Box, Shape
+from pyshard.bulk import endpoints, kernels, unfinished
 from pyshard.bulk.budget import DEFAULT_MEMORY, Share, usable_cpus
 from pyshard.bulk.occupancy import stored_positions
 from pyshard.bulk.runner import Runner, Work
@@ -44,7 +44,7 @@ class Reduction(Transfer):
         is_plain = dtype.kind in "iuf" and kernels.working_copies(self.method, dtype) == 1
         if source.store._folder is None or not is_plain or dtype != self.target.metadata.dtype:
             return None
-        chunks = source.metadata.chunks if source.layout.index_count else source.object_shape
+        chunks = source.decoded_shape
         unit = tuple(map(math.lcm, chunks, self.factors))
         if self.method == "stride" or not unit or math.prod(unit) * dtype.itemsize > BLOCK_BYTES:
             return None
@@ -155,20 +155,18 @@ def _changed_box(region: Any, shape: Shape, factors: Shape, method: str) -> Box:
     region = (region,) if isinstance(region, slice) else region
     if not isinstance(region, tuple | list) or not all(isinstance(s, slice) for s in region):
         raise TypeError(f"region must be a tuple of slices, not {region!r}")
-    if len(region) > len(shape):
-        raise IndexError(f"region has {len(region)} slices, and the array {len(shape)} dimensions")
-    changed = []
-    for dim, (length, factor) in enumerate(zip(shape, factors, strict=True)):
-        axis = range(length)[region[dim] if dim < len(region) else slice(None)]
-        if not axis:
-            return (range(0),) * len(shape)
-        low, high = sorted((axis[0], axis[-1]))
-        first = -(-low // factor) if method == "stride" else low // factor
-        changed.append(range(first, high // factor + 1))
-    return tuple(changed)
+    box = boxes.around(region, shape)
+    if not boxes.size_of(box):
+        return (range(0),) * len(shape)
+    if method == "stride":  # only the first item of a block counts
+        return tuple(
+            range(-(-axis.start // by), axis[-1] // by + 1)
+            for axis, by in zip(box, factors, strict=True)
+        )
+    return boxes.cells_of(box, factors)
 
 
-def _document_like(source: StoredArray, shape: Shape) -> Document:
+def document_like(source: StoredArray, shape: Shape) -> Document:
     """The source's layout, with shards no larger than the new shape needs."""
     document = source.node.document | {"shape": list(shape)}
     metadata = source.metadata
@@ -274,7 +272,7 @@ def downsample(
     if place and (overwrite or place.is_unfinished or not place.is_node):
         if changed is not None:
             raise NotFoundError(f"{store}: no finished array to refresh; leave out region")
-        draft = Draft(nodes.draft(store, "array", _document_like(fine, shape)), settings)
+        draft = Draft(nodes.draft(store, "array", document_like(fine, shape)), settings)
         job = reduction(draft)
         job.is_resumed = place.begin(source_store, job_name(), resume, overwrite)
         runner.run("downsample", job.all_work())

@@ -78,7 +78,7 @@ class Survey:
             store = self._folder(path)
             node = self.root if not path else self._find(store)
             if node:
-                self.members[path] = Member(node, self._attributes(node))
+                self.members[path] = Member(node, nodes.read_attributes(node))
             if node and node.kind == "array":
                 return []
             names = store._children() if self._can_list else self._named_children(path)
@@ -111,11 +111,6 @@ class Survey:
         if node is None and nodes.read_bytes(store, ".zattrs") is not None:
             return nodes.draft(store, "group", {"zarr_format": 2})
         return node
-
-    def _attributes(self, node: Node) -> Document:
-        if node.zarr_format == 3:
-            return node.document.get("attributes") or {}
-        return nodes.read_document(node.store, ".zattrs") or {}
 
     def _named_children(self, path: str) -> set[str]:
         """What metadata says is in a folder that cannot be listed."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from pyshard import _native
 from pyshard._native import Options
-from pyshard.bulk.boxes import Shape
+from pyshard.boxes import Shape
 
 _KINDS = {"mean": "biufcMm", "median": "biufMm", "min": "biufMm", "max": "biufMm"}
 

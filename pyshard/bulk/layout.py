@@ -6,8 +6,8 @@ import math
 import operator
 from typing import Any, NamedTuple
 
-from pyshard.bulk import boxes
-from pyshard.bulk.boxes import Shape
+from pyshard import boxes
+from pyshard.boxes import Shape
 from pyshard.bulk.budget import parse_size
 from pyshard.errors import UnsupportedError
 from pyshard.metadata import codecs, dtypes, shapes, v3

@@ -7,13 +7,13 @@ import posixpath
 from collections.abc import Mapping
 from typing import Any
 
-from pyshard.bulk.boxes import Shape
+from pyshard.boxes import Shape
 from pyshard.metadata.documents import Document
 
 _LAYOUT = "bioformats2raw.layout"
 _VERSIONED = ("multiscales", "omero", "image-label", "plate", "well")
 _BEFORE_TRANSFORMATIONS = ("0.1", "0.2", "0.3")
-_AXIS_TYPES = {"t": "time", "c": "channel", "z": "space", "y": "space", "x": "space"}
+USUAL_TYPES = {"t": "time", "c": "channel", "z": "space", "y": "space", "x": "space"}
 
 
 def _objects(value: Any) -> list[Document]:
@@ -117,7 +117,7 @@ class Upgrade:
         axes = multiscale.setdefault("axes", list("tczyx"))
         if letters := _names(axes):
             multiscale["axes"] = [
-                {"name": name} | ({"type": _AXIS_TYPES[name]} if name in _AXIS_TYPES else {})
+                {"name": name} | ({"type": USUAL_TYPES[name]} if name in USUAL_TYPES else {})
                 for name in letters
             ]
         names = _names([axis.get("name") for axis in _objects(multiscale["axes"])])

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyshard import _native, ranged_reading
-from pyshard.bulk import boxes
-from pyshard.bulk.boxes import Box, Shape
+from pyshard import _native, boxes, ranged_reading
+from pyshard.boxes import Box, Shape
 from pyshard.stored import StoredArray
 from pyshard.stores import Version
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 
 from pyshard._native import Outcome, Packer
-from pyshard.bulk.boxes import Shape
+from pyshard.boxes import Shape
 from pyshard.stored import StoredArray
 from pyshard.stores.local import staging_path
 

@@ -7,9 +7,10 @@ import math
 
 import numpy as np
 
-from pyshard._native import ABSENT, Packer
-from pyshard.bulk import boxes, output
-from pyshard.bulk.boxes import Box, Shape
+from pyshard import boxes
+from pyshard._native import ABSENT, Packer, merge_ranges
+from pyshard.boxes import Box, Shape
+from pyshard.bulk import output
 from pyshard.bulk.budget import Share
 from pyshard.bulk.occupancy import Index, chunk_grid, read_index, shard_parts
 from pyshard.bulk.runner import Tick
@@ -100,7 +101,8 @@ class Packing(Transfer):
             key = self.source.metadata.keys.key(position)
             if not 0 < ranges[:, 1].min() <= ranges[:, 1].max() <= self._limit:
                 raise CorruptDataError(f"{store}/{key}: its index gives a chunk a wrong size")
-            numbers, spans = _merge(ranges, gap)
+            spans = merge_ranges(ranges, gap)
+            numbers = np.searchsorted([span.start for span in spans], ranges[:, 0], "right") - 1
             rows.append(np.column_stack([entries, numbers + len(requests), ranges]))
             requests += [(key, span, index.version) for span in spans]
         if not rows:
@@ -113,14 +115,3 @@ class Packing(Transfer):
         packer.copy_ranges(
             table[:, 0], buffers, table[:, 1:], lambda n: f"{store}/{requests[table[n, 1]][0]}"
         )
-
-
-def _merge(ranges: np.ndarray, gap: int) -> tuple[np.ndarray, list[range]]:
-    """Joins neighbours into spans. Gives the number of each range's span, and the spans."""
-    order = ranges[:, 0].argsort()
-    starts, ends = ranges[order, 0], np.maximum.accumulate(ranges[order].sum(axis=1))
-    is_first = np.append(True, starts[1:] > ends[:-1] + gap)
-    numbers = np.empty(len(order), np.int64)
-    numbers[order] = is_first.cumsum() - 1
-    lasts = ends[np.append(is_first[1:], True)]
-    return numbers, list(map(range, starts[is_first].tolist(), lasts.tolist()))

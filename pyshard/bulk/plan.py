@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pyshard import nodes
+from pyshard.boxes import Shape
 from pyshard.bulk import layout, ngff, unfinished
 from pyshard.bulk.attributes import array_fields, strict_json
-from pyshard.bulk.boxes import Shape
 from pyshard.bulk.hierarchy import Survey
 from pyshard.bulk.layout import Wishes
 from pyshard.bulk.occupancy import stored_positions
@@ -25,7 +25,7 @@ from pyshard.stores import Store
 from pyshard.stores.requests import map_requests
 
 _V2_FIELDS = {"zarr_format", "shape", "chunks", "dtype", "compressor", "filters", "fill_value"}
-_KNOWN_FIELDS = _V2_FIELDS | {"order", "dimension_separator"} | v3._ARRAY_FIELDS
+_KNOWN_FIELDS = _V2_FIELDS | {"order", "dimension_separator"} | v3.ARRAY_FIELDS
 
 
 class ArrayPlan(NamedTuple):

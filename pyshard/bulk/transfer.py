@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from pyshard import reading, writing
+from pyshard import boxes, reading, writing
 from pyshard._native import View
-from pyshard.bulk import boxes, output
-from pyshard.bulk.boxes import Box, Shape
+from pyshard.boxes import Box, Shape
+from pyshard.bulk import output
 from pyshard.bulk.budget import Share
 from pyshard.bulk.occupancy import Occupancy, read_index
 from pyshard.bulk.runner import Task, Tick, Work
@@ -116,7 +116,7 @@ class Transfer:
         """The most that one of libshard's threads works on at a time."""
 
         def largest(array: StoredArray) -> int:
-            shape = array.metadata.chunks if array.layout.index_count else array.object_shape
+            shape = array.decoded_shape
             return max(math.prod(shape) * item_bytes(array), array.layout.index_size)
 
         return max(largest(self.source), largest(self.target))
@@ -196,7 +196,7 @@ class Transfer:
     def source_chunks(self) -> Shape:
         """A chunk of the source, in the target's items."""
         source = self.source
-        chunks = source.metadata.chunks if source.layout.index_count else source.object_shape
+        chunks = source.decoded_shape
         return boxes.divided_up(chunks, self.factors)
 
     def tiles(self, box: Box) -> Iterator[Box]:
@@ -204,7 +204,7 @@ class Transfer:
         target, thick = self.target, self.source_chunks
         if boxes.size_of(box) * item_bytes(target) <= min(self.share.buffer_bytes // 2, TILE_BYTES):
             return iter([box])
-        chunks = target.metadata.chunks if target.layout.index_count else target.object_shape
+        chunks = target.decoded_shape
         order = target.metadata.encoding.order
         aligned = tuple(
             range(axis.start - axis.start % n, axis.stop)

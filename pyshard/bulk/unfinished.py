@@ -9,10 +9,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from typing import Any
 
 from pyshard import nodes
-from pyshard._native import Options
 from pyshard.errors import ExistsError, MetadataError
 from pyshard.metadata import documents
 from pyshard.nodes import Settings
@@ -25,14 +23,7 @@ MARK = "pyshard_unfinished"
 class Draft(StoredArray):
     """An array whose document is stored only after its chunks, so writes cannot check it."""
 
-    def __reduce__(self) -> Any:
-        return Draft, (self.node, self.settings)
-
-    def make_options(self, bounded: bool, guarded: bool = True) -> Options:
-        return super().make_options(bounded, guarded=False)
-
-    def check_current(self) -> None:
-        pass
+    is_guarded = False
 
 
 def place_of(store: Store) -> str:
@@ -94,7 +85,7 @@ class Target:
 
     @property
     def is_node(self) -> bool:
-        return any(nodes._is_node(self.store, key) for key in nodes.NODE_KEYS)
+        return nodes.is_node(self.store, nodes.NODE_KEYS)
 
     def check(self, job: str, resume: bool, overwrite: bool) -> None:
         if isinstance(self._mark, dict):
@@ -109,11 +100,8 @@ class Target:
         if self.is_node:
             if not overwrite:
                 raise ExistsError(f"{self.store}: an array or group exists there; overwrite it")
-        elif others := [name for name in self.store._children() if not _is_harmless(name)]:
-            raise ExistsError(
-                f"{self.store}: it is no Zarr array or group, but holds {min(others)!r}; nothing "
-                "was deleted"
-            )
+        else:
+            nodes.check_vacant(self.store, self.store._children())
 
     def begin(self, source: Store, job: str, resume: bool, overwrite: bool) -> bool:
         """Returns whether what is stored there is this job's earlier work."""
@@ -141,8 +129,3 @@ class Target:
             return
         self.store._replace(root.key, root.raw, self._settings.durable)
         self.store._replace("zarr.json", None, self._settings.durable)
-
-
-def _is_harmless(name: str) -> bool:
-    """Hidden files are the desktop's."""
-    return name.startswith(".") and name not in nodes.METADATA_KEYS

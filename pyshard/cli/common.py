@@ -19,11 +19,15 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
+def shape_text(shape: Any) -> str:
+    return "x".join(map(str, shape)) or "scalar"
+
+
 def complain(message: object) -> None:
     print(f"pyshard: {printable(message)}", file=sys.stderr)
 
 
-def _storage_option(text: str) -> tuple[str, Any]:
+def storage_option(text: str) -> tuple[str, Any]:
     name, equals, value = text.partition("=")
     if not equals:
         raise argparse.ArgumentTypeError("expected NAME=VALUE")
@@ -42,7 +46,7 @@ def add_command(
     parser.add_argument(
         "-o",
         "--storage-option",
-        type=_storage_option,
+        type=storage_option,
         action="append",
         default=[],
         metavar="NAME=VALUE",

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyshard
 from pyshard.cli.bulk_options import add_bulk_options, bulk_options
-from pyshard.cli.common import _storage_option, add_command, complain, printable
+from pyshard.cli.common import add_command, complain, printable, storage_option
 from pyshard.stores import resolve
 
 
@@ -74,7 +74,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--verify", action="store_true", help="compare the result with the source")
     parser.add_argument(
         "--source-option",
-        type=_storage_option,
+        type=storage_option,
         action="append",
         metavar="NAME=VALUE",
         help="like -o, which then applies only to the target",

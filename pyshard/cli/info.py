@@ -8,7 +8,7 @@ from typing import Any
 from pyshard import api, maintenance
 from pyshard.array import Array
 from pyshard.cli import info_ome
-from pyshard.cli.common import Member, add_command, printable, store_options, walk
+from pyshard.cli.common import Member, add_command, printable, shape_text, store_options, walk
 from pyshard.errors import PyshardError
 from pyshard.group import Group
 from pyshard.metadata import fill
@@ -85,15 +85,12 @@ def _describe(path: str, node: Member) -> dict[str, Any]:
 
 
 def _lines(row: dict[str, Any], name: str) -> list[str]:
-    def box(shape: Any) -> str:
-        return "x".join(map(str, shape)) or "scalar"
-
     lines = [f"{name}/  group, Zarr v{row['zarr_format']}" if row["kind"] == "group" else name]
     if row["kind"] == "array":
-        lines[0] += f"  {box(row['shape'])} {row['dtype']}, Zarr v{row['zarr_format']}"
-        shards = f"shards {box(row['shards'])}" if row["shards"] else "no shards"
+        lines[0] += f"  {shape_text(row['shape'])} {row['dtype']}, Zarr v{row['zarr_format']}"
+        shards = f"shards {shape_text(row['shards'])}" if row["shards"] else "no shards"
         codecs = " + ".join(row["codecs"]) or "uncompressed"
-        lines.append(f"  {shards}, chunks {box(row['chunks'])}, {codecs}")
+        lines.append(f"  {shards}, chunks {shape_text(row['chunks'])}, {codecs}")
         lines.append(f"  {format_bytes(row['nbytes'])} of data")
         if row["objects"] is not None:
             lines[-1] += (

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pyshard.cli.common import shape_text
 from pyshard.errors import PyshardError, UnsupportedError
 from pyshard.group import Group
 from pyshard.ome import Image, Plate, Well, summary, survey
@@ -81,10 +82,6 @@ def facts(node: Root) -> Facts:
     return {"kind": node._kind, "version": version if isinstance(version, str) else None} | found
 
 
-def _box(shape: Any) -> str:
-    return "x".join(map(str, shape)) or "scalar"
-
-
 def _aligned(rows: list[list[str]], justify: Any = str.ljust, gap: str = "  ") -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [gap.join(map(justify, row, widths)).rstrip() for row in rows]
@@ -102,7 +99,7 @@ def _image_lines(found: Facts) -> list[str]:
         lines.append(f"labels: {', '.join(found['labels'])}")
     table = [["level", "shape", "type", "scale", "translation"]]
     for level in found["levels"]:
-        known = ["?", "?"] if "error" in level else [_box(level["shape"]), level["dtype"]]
+        known = ["?", "?"] if "error" in level else [shape_text(level["shape"]), level["dtype"]]
         table.append(
             [level["path"], *known, numbers(level["scale"]), numbers(level["translation"])]
         )
@@ -110,7 +107,7 @@ def _image_lines(found: Facts) -> list[str]:
 
 
 def _shapes(image: Facts) -> str:
-    return f"{image['dtype']}, levels {' '.join(map(_box, image['shapes']))}"
+    return f"{image['dtype']}, levels {' '.join(map(shape_text, image['shapes']))}"
 
 
 def _grid(found: Facts) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from pyshard import _native, ome
 from pyshard.cli.bulk_options import add_bulk_options, bulk_options
-from pyshard.cli.common import add_command, printable
+from pyshard.cli.common import add_command, printable, shape_text
 from pyshard.ome import many_pyramids
 from pyshard.ome.summary import count
 
@@ -71,7 +71,7 @@ def _run(arguments: argparse.Namespace) -> int:
                 node.build_pyramid(**recipe, region=arguments.region, **options)
             except IndexError as error:
                 raise ValueError(error) from None
-            shapes = " ".join("x".join(map(str, level.shape)) for level in node.levels)
+            shapes = " ".join(shape_text(level.shape) for level in node.levels)
             result = f"{count(len(node.levels), 'level')}: {shapes}"
         elif arguments.region is not None:
             raise ValueError(f"--region needs one image, and {node.store} is a {node._kind}")

@@ -11,7 +11,7 @@ from pyshard.metadata.documents import Document, field, named
 from pyshard.metadata.model import ArrayMetadata, Codec, Encoding, KeyEncoding, shape_field
 
 _NODE_FIELDS = {"zarr_format", "node_type", "attributes", "consolidated_metadata"}
-_ARRAY_FIELDS = _NODE_FIELDS | {
+ARRAY_FIELDS = _NODE_FIELDS | {
     *("shape", "data_type", "chunk_grid", "chunk_key_encoding", "fill_value", "codecs"),
     *("dimension_names", "storage_transformers"),
 }
@@ -19,7 +19,7 @@ _NUMCODECS_SERIALIZERS = ("numcodecs.pcodec", "numcodecs.zfpy")
 
 
 def check_extensions(document: Document) -> None:
-    known = _ARRAY_FIELDS if document["node_type"] == "array" else _NODE_FIELDS
+    known = ARRAY_FIELDS if document["node_type"] == "array" else _NODE_FIELDS
     for name in sorted(document.keys() - known):
         value = document[name]
         if not isinstance(value, dict) or value.get("must_understand") is not False:

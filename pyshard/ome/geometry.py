@@ -5,10 +5,9 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from pyshard.boxes import Shape, divided_up
 from pyshard.metadata.shapes import as_shape
 from pyshard.ome.multiscales import Axis, Placement, Vector
-
-Shape = tuple[int, ...]
 
 MAX_LEVELS = 64
 SMALL_ENOUGH = 256  # voxels along each axis of the last level, when no count is given
@@ -22,10 +21,6 @@ _METERS = {f"{prefix}meter": 10.0**power for prefix, power in _PREFIXES.items()}
     **{"angstrom": 1e-10, "inch": 0.0254, "foot": 0.3048, "yard": 0.9144, "mile": 1609.344},
     "parsec": 3.0857e16,
 }
-
-
-def reduced(shape: Shape, factors: Shape) -> Shape:
-    return tuple(-(-length // factor) for length, factor in zip(shape, factors, strict=True))
 
 
 def _voxel_sizes(axes: Sequence[Axis], scale: Vector) -> dict[int, float]:
@@ -79,7 +74,7 @@ def plan(
         if not levels and longest <= (1 if len(steps) + 1 < at_least else SMALL_ENOUGH):
             break
         steps.append(step := fixed or _towards_isotropy(shape, sizes))
-        shape, sizes = reduced(shape, step), {dim: sizes[dim] * step[dim] for dim in sizes}
+        shape, sizes = divided_up(shape, step), {dim: sizes[dim] * step[dim] for dim in sizes}
     return steps
 
 

@@ -122,17 +122,10 @@ class Hierarchy:
     def change_attributes(self, path: str, change: Callable[[Document], Document]) -> None:
         """Atomic against other writers. `change` gets what is stored now, and may run again."""
         store, name = self.store._child(path), join(path, self.attributes_key)
-
-        def apply(raw: bytes | None) -> bytes:
-            if self.zarr_format == 3:
-                old = nodes.parse(store, "zarr.json", raw).document
-                new = old | {"attributes": change(old.get("attributes") or {})}
-            else:
-                new = change({} if raw is None else documents.decode(raw, self.where(name)))
-            return documents.encode(new, self.where(name))
-
         with self._locks.setdefault(name, threading.Lock()):  # so that the newest is kept
-            self._raw[name] = nodes.update_bytes(store, self.attributes_key, apply, self.settings)
+            self._raw[name] = nodes.update_attributes(
+                store, self.zarr_format, "group", change, self.settings
+            )
 
     def forget(self, path: str) -> None:
         """For after a node, and all below it, was replaced."""

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from pyshard.bulk.ngff import USUAL_TYPES
 from pyshard.errors import UnsupportedError
 from pyshard.metadata.documents import Document, field
 from pyshard.ome.attributes import member_path, objects
 
 Vector = tuple[float, ...]
-
-USUAL_TYPES = {"t": "time", "c": "channel", "z": "space", "y": "space", "x": "space"}
 
 
 class Axis(NamedTuple):

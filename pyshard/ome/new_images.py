@@ -8,17 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyshard import creation, nodes
+from pyshard import boxes, creation, nodes
 from pyshard.array import Array
+from pyshard.boxes import Shape
 from pyshard.bulk import kernels, unfinished
 from pyshard.bulk.budget import DEFAULT_MEMORY
+from pyshard.bulk.downsampling import document_like
 from pyshard.errors import MetadataError, PyshardError
 from pyshard.metadata import dtypes, shapes
 from pyshard.metadata.documents import Document, plain_attributes
 from pyshard.ome import arguments, geometry, pyramid
 from pyshard.ome import levels as level_arrays
 from pyshard.ome.attributes import own_version, with_ome, with_unfinished
-from pyshard.ome.geometry import Shape
 from pyshard.ome.hierarchy import Hierarchy
 from pyshard.ome.job import Job
 from pyshard.ome.multiscales import Axis, Placement
@@ -166,7 +167,7 @@ def store(
         if pixels.data is not None:
             level_arrays.copy(pixels.data, first, job.memory, progress)
         for name, step in zip(paths[1:], design.steps, strict=True):
-            lower = level_arrays.document_like(first, geometry.reduced(above.shape, step))
+            lower = document_like(first._stored, boxes.divided_up(above.shape, step))
             source, above = above, level_arrays.create(hierarchy, path, name, lower, {})
             if pixels.data is not None:
                 job.downsample(source, above, step, design.method)

@@ -12,7 +12,6 @@ from pyshard import nodes
 from pyshard.metadata.documents import Document, field, plain_attributes
 from pyshard.ome import arguments, attributes, geometry, new_images, pyramid
 from pyshard.ome.multiscales import Axis, Placement
-from pyshard.stores.local import LEFTOVERS
 from pyshard.stores.store import join
 
 if TYPE_CHECKING:
@@ -78,8 +77,7 @@ def write(
     hierarchy, zarr_format = image._hierarchy, image._hierarchy.zarr_format
     if not isinstance(name, str):
         raise TypeError(f"the name of a label image must be a string, not {name!r}")
-    reserved = name in nodes.METADATA_KEYS or name.endswith(LEFTOVERS)
-    if reserved or "/" in name or attributes.member_path(name) != name:
+    if nodes.is_reserved(name) or "/" in name or attributes.member_path(name) != name:
         raise ValueError(f"{name!r} cannot be the name of a label image")
     pixels = new_images.Pixels.of(data)
     if pixels.dtype.kind not in "biu":

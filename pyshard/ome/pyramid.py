@@ -7,13 +7,14 @@ image. The plan and how far it has come are noted in its attributes, for `resume
 from __future__ import annotations
 
 import itertools
-import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pyshard import _native, nodes
+from pyshard import _native, boxes, nodes
 from pyshard._native import METHODS
 from pyshard.array import Array
+from pyshard.boxes import Shape
+from pyshard.bulk.downsampling import document_like
 from pyshard.bulk.kernels import check_method
 from pyshard.errors import ExistsError, MetadataError, UnsupportedError
 from pyshard.metadata.documents import Document, field
@@ -21,7 +22,6 @@ from pyshard.metadata.model import shape_field
 from pyshard.ome import attributes, geometry, multiscales, survey
 from pyshard.ome import levels as level_arrays
 from pyshard.ome.attributes import member_path, objects, ome_part, with_ome, with_unfinished
-from pyshard.ome.geometry import Shape
 from pyshard.ome.job import Job
 from pyshard.ome.multiscales import Placement
 from pyshard.stores.store import join
@@ -270,7 +270,7 @@ def _fill(image: Image, plan: Plan, job: Job) -> None:
         else:
             if _kind(image, path) != "group":
                 hierarchy.delete(join(image._path, path))  # a kill may have left part of it
-            document = level_arrays.document_like(first, geometry.reduced(above.shape, step))
+            document = document_like(first._stored, boxes.divided_up(above.shape, step))
             level = level_arrays.create(hierarchy, image._path, path, document, names)
             _store_levels(image, [], {}, plan._replace(begun=number))
         if number >= plan.begun:
@@ -284,32 +284,10 @@ def _publish(image: Image, plan: Plan) -> None:
     _store_levels(image, lower, method_fields(plan.method), None)
 
 
-def _box(region: Any, shape: Shape) -> list[tuple[int, int]]:
-    """The smallest box around what `array[region]` would select."""
-    parts = list(region) if isinstance(region, tuple | list) else [region]
-    ellipses = [at for at, part in enumerate(parts) if part is ...]
-    spare = len(shape) - len(parts) + len(ellipses)
-    if spare < 0 or len(ellipses) > 1:
-        raise IndexError(f"region {region!r} does not fit {len(shape)} dimensions")
-    at = ellipses[0] if ellipses else len(parts)
-    parts[at : at + 1] = [slice(None)] * spare
-    box = []
-    for part, length in zip(parts, shape, strict=True):
-        if isinstance(part, slice):
-            chosen = range(length)[part]
-            ends = sorted((chosen[0], chosen[-1])) if chosen else (0, -1)
-        elif -length <= (index := operator.index(part)) < length:
-            ends = (index % length,) * 2
-        else:
-            raise IndexError(f"index {index} of region is out of bounds for length {length}")
-        box.append((ends[0], ends[1] + 1))
-    return box
-
-
 def refresh(image: Image, region: Any, method: str | None, job: Job) -> None:
     check_finished(image)
     levels: list[Array] = list(image.levels)
-    box, steps = _box(region, levels[0].shape), existing_steps(image)
+    box, steps = boxes.around(region, levels[0].shape), existing_steps(image)
     if steps is None or len({level.dtype for level in levels}) > 1:
         raise UnsupportedError(
             f"{image._where}: its levels differ in type or are not whole factors apart, so no "
@@ -318,10 +296,8 @@ def refresh(image: Image, region: Any, method: str | None, job: Job) -> None:
     method = method or _usual_method(image)
     check_method(method, levels[0].dtype)
     for (above, level), step in zip(itertools.pairwise(levels), steps, strict=True):
-        if any(start >= stop for start, stop in box):
+        if not boxes.size_of(box):
             return
-        job.downsample(above, level, step, method, region=tuple(slice(*ends) for ends in box))
-        box = [
-            (start // factor, min(-(-stop // factor), length))
-            for (start, stop), factor, length in zip(box, step, level.shape, strict=True)
-        ]
+        region = tuple(slice(axis.start, axis.stop) for axis in box)
+        job.downsample(above, level, step, method, region=region)
+        box = boxes.overlap(boxes.cells_of(box, step), boxes.whole(level.shape))

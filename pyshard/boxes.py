@@ -2,7 +2,9 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 Shape = tuple[int, ...]
 Box = tuple[range, ...]
@@ -10,6 +12,28 @@ Box = tuple[range, ...]
 
 def whole(shape: Shape) -> Box:
     return tuple(map(range, shape))
+
+
+def around(region: Any, shape: Shape) -> Box:
+    """The smallest box around what `array[region]` would select."""
+    parts = list(region) if isinstance(region, tuple | list) else [region]
+    ellipses = [at for at, part in enumerate(parts) if part is ...]
+    spare = len(shape) - len(parts) + len(ellipses)
+    if spare < 0 or len(ellipses) > 1:
+        raise IndexError(f"region {region!r} does not fit {len(shape)} dimensions")
+    at = ellipses[0] if ellipses else len(parts)
+    parts[at : at + 1] = [slice(None)] * spare
+    box = []
+    for part, length in zip(parts, shape, strict=True):
+        if isinstance(part, slice):
+            chosen = range(length)[part]
+            ends = sorted((chosen[0], chosen[-1])) if chosen else (0, -1)
+        elif -length <= (index := operator.index(part)) < length:
+            ends = (index % length,) * 2
+        else:
+            raise IndexError(f"index {index} of region is out of bounds for length {length}")
+        box.append(range(ends[0], ends[1] + 1))
+    return tuple(box)
 
 
 def shape_of(box: Box) -> Shape:
