@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyshard._native import Listed, View
-
-Shape = tuple[int, ...]
+from pyshard.boxes import Shape
 
 
 class Selection(NamedTuple):

@@ -13,13 +13,12 @@ import numpy as np
 
 from pyshard import indexing, nodes, writing
 from pyshard._native import View
+from pyshard.boxes import Shape
 from pyshard.errors import ConflictError, PyshardError
 from pyshard.metadata.documents import Document
 from pyshard.metadata.model import MAX_EXTENT
 from pyshard.nodes import Node
 from pyshard.stored import Position, StoredArray, as_handles, batched
-
-Shape = tuple[int, ...]
 
 MAX_PROBES = 256  # with more objects to look for, a listing is quicker
 

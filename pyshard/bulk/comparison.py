@@ -6,7 +6,7 @@ from pyshard import reading
 from pyshard.boxes import Box
 from pyshard.bulk.budget import Share
 from pyshard.bulk.occupancy import Occupancy
-from pyshard.bulk.runner import Tick
+from pyshard.bulk.tasks import Tick
 from pyshard.bulk.transfer import Buffer, Transfer, same_items, view_of
 from pyshard.errors import CorruptDataError
 

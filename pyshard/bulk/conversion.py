@@ -13,7 +13,8 @@ from pyshard.bulk.comparison import Comparison
 from pyshard.bulk.layout import Wishes
 from pyshard.bulk.occupancy import stored_positions
 from pyshard.bulk.plan import Plan
-from pyshard.bulk.runner import Runner, Task, Tick, Work, joined
+from pyshard.bulk.runner import Runner
+from pyshard.bulk.tasks import Task, Tick, Work, joined
 from pyshard.errors import CorruptDataError, ExistsError
 from pyshard.group import Group
 from pyshard.nodes import Node, Settings

@@ -13,7 +13,7 @@ from pyshard.boxes import Box, Shape
 from pyshard.bulk import output
 from pyshard.bulk.budget import Share
 from pyshard.bulk.occupancy import Index, chunk_grid, read_index, shard_parts
-from pyshard.bulk.runner import Tick
+from pyshard.bulk.tasks import Tick
 from pyshard.bulk.transfer import TILE_BYTES, Transfer, item_bytes
 from pyshard.errors import CorruptDataError
 from pyshard.metadata.generic import MAX_VARIABLE_CHUNK_BYTES, size_limit

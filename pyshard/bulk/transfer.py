@@ -15,7 +15,7 @@ from pyshard.boxes import Box, Shape
 from pyshard.bulk import output
 from pyshard.bulk.budget import Share
 from pyshard.bulk.occupancy import Occupancy, read_index
-from pyshard.bulk.runner import Task, Tick, Work
+from pyshard.bulk.tasks import Task, Tick, Work
 from pyshard.errors import CorruptDataError, MetadataError, StaleMetadataError
 from pyshard.metadata import shapes
 from pyshard.stored import StoredArray

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
-Shape = tuple[int, ...]
+from pyshard.boxes import Shape
 
 CHUNK_BYTES = 256 << 10  # a small read or write stays cheap, and compression is near its best
 SHARD_BYTES = 256 << 20

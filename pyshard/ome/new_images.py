@@ -17,7 +17,7 @@ from pyshard.bulk.downsampling import document_like
 from pyshard.errors import MetadataError, PyshardError
 from pyshard.metadata import dtypes, shapes
 from pyshard.metadata.documents import Document, plain_attributes
-from pyshard.ome import arguments, geometry, pyramid
+from pyshard.ome import arguments, geometry, pyramid, pyramid_plan
 from pyshard.ome import levels as level_arrays
 from pyshard.ome.attributes import own_version, with_ome, with_unfinished
 from pyshard.ome.hierarchy import Hierarchy
@@ -155,7 +155,7 @@ def store(
         "name": design.name,
         "axes": [arguments.axis_json(axis) for axis in design.axes],
         "datasets": pyramid.datasets(paths, design.first, design.steps, design.method),
-        **pyramid.method_fields(design.method),
+        **pyramid_plan.method_fields(design.method),
     }
     ome = plain_attributes({"multiscales": [entry]} | design.others)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from pyshard import nodes
 from pyshard.metadata.documents import Document, field, plain_attributes
-from pyshard.ome import arguments, attributes, geometry, new_images, pyramid
+from pyshard.ome import arguments, attributes, geometry, new_images, pyramid, pyramid_plan
 from pyshard.ome.multiscales import Axis, Placement
 from pyshard.stores.store import join
 
@@ -94,8 +94,8 @@ def write(
     if any(own not in (1, length) for own, length in zip(pixels.shape, shape, strict=True)):
         raise ValueError(f"labels of shape {pixels.shape} do not fit the image's {shape}")
     found = arguments.axes(picked(image.axes), None, len(dims))
-    first = Placement(*map(picked, pyramid.first_placement(image, shared=True)))
-    existing = pyramid.existing_steps(image)
+    first = Placement(*map(picked, pyramid_plan.first_placement(image, shared=True)))
+    existing = pyramid_plan.existing_steps(image)
     if existing is None:
         steps = geometry.plan(pixels.shape, found, first.scale, len(image.levels))
     else:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
+from pyshard.boxes import Shape
 from pyshard.errors import PyshardError
 from pyshard.metadata import documents, dtypes, v2
 from pyshard.metadata.model import shape_field
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from pyshard.ome.image import Image
 
 T = TypeVar("T")
-Shape = tuple[int, ...]
 
 IMAGES_AT_ONCE = 1024  # their parsed metadata is far larger than their rows
 
