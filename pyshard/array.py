@@ -92,6 +92,10 @@ class Array:
 
     def read(self, key: Any = ..., out: np.ndarray | None = None) -> Any:
         """`self[key]`, into `out` if that is given. It needs the result's shape and type."""
+        if out is None and not self._batches:
+            result = reading.read_slices(self._stored, key)
+            if result is not None:
+                return result
         return self._read(indexing.select(key, self.shape), out)
 
     __getitem__ = read
@@ -109,14 +113,10 @@ class Array:
 
     def _read(self, selection: Selection, out: np.ndarray | None = None) -> Any:
         if out is None:
-            stored = self._stored
-            shape, axes, dims, _, scalar = selection
-            result = np.empty(shape, stored.metadata.dtype)
-            files = None if self._batches else stored.files
-            # Making a view would add a tenth to the reading of one small chunk.
-            if result.size and not (files and files.transfer(axes, dims, result)):
+            result = np.empty(selection.shape, self.dtype)
+            if result.size:
                 self._fill([selection.view(result)])
-            return result[()] if scalar else result
+            return result[()] if selection.scalar else result
         result = _checked_out(out, selection, self.dtype)
         if result.size:
             self._fill([selection.view(result)])

@@ -1,6 +1,7 @@
 """Fills views from an array's objects."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,28 @@ def read(stored: StoredArray, views: Sequence[View], pending: Sequence[View] = (
     _read_jobs(stored, stored.layout_for(table), stored.jobs(handles, as_handles(pending, table)))
     for view, found in zip(views, handles, strict=True):
         view.buffer[...] = table.values(found.buffer)
+
+
+def read_slices(stored: StoredArray, key: Any) -> np.ndarray | None:
+    """A shortcut for a plain slice of each dimension, in a folder; None for any other read.
+
+    A selection and a view would add a fifth to the reading of one small chunk.
+    """
+    metadata, files = stored.metadata, stored.files
+    if files is None or type(key) is not tuple or len(key) != len(metadata.shape):
+        return None
+    starts, counts = [], []
+    for part, length in zip(key, metadata.shape):  # noqa: B905
+        if type(part) is not slice:
+            return None
+        start, stop, step = part.indices(length)
+        if step != 1 or stop <= start:
+            return None
+        starts.append(start)
+        counts.append(stop - start)
+    out = np.empty(counts, metadata.dtype)
+    files.transfer(starts, counts, out.strides, out)
+    return out
 
 
 def _read_jobs(stored: StoredArray, layout: Layout, jobs: Iterable[Job]) -> None:

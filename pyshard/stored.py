@@ -91,7 +91,14 @@ class StoredArray:
         """Reads or writes by that shortcut. False, with nothing done, if it does not apply."""
         if len(views) != 1 or not self.files:
             return False
-        return self.files.transfer(views[0].axes, views[0].dims, views[0].buffer, write)
+        view, steps = views[0], views[0].buffer.strides
+        axes = [axis for axis in view.axes if isinstance(axis, range) and axis.step == 1]
+        if len(axes) != len(view.axes):
+            return False
+        starts, counts = [axis.start for axis in axes], list(map(len, axes))
+        strides = [0 if dim is None else steps[dim] for dim in view.dims]
+        self.files.transfer(starts, counts, strides, view.buffer, write)
+        return True
 
     def check_current(self) -> None:
         """For stores other than folders, whose guard libshard checks."""

@@ -19,15 +19,16 @@ static void name_file(const file_grid *self, const int64_t *position, int64_t *o
   }
 }
 
-shard_status file_grid_transfer(const file_grid *self, bool write, const int64_t *box, void *data,
+shard_status file_grid_transfer(const file_grid *self, bool write, const int64_t *starts,
+                                const int64_t *counts, const int64_t *strides, void *data,
                                 shard_error *error) {
   size_t ndim = (size_t)self->ndim, total = 1; /* which is at most the items of the box */
   shard_axis axes[SHARD_MAX_DIMS];
   int64_t first[SHARD_MAX_DIMS], last[SHARD_MAX_DIMS], position[SHARD_MAX_DIMS];
-  for (size_t d = 0; d < ndim; d++, box += 3) {
-    axes[d] = (shard_axis){.start = box[0], .count = box[1], .stride = box[2]};
-    first[d] = position[d] = box[0] / self->object_shape[d];
-    last[d] = (box[0] + box[1] - 1) / self->object_shape[d];
+  for (size_t d = 0; d < ndim; d++) {
+    axes[d] = (shard_axis){.start = starts[d], .count = counts[d], .stride = strides[d]};
+    first[d] = position[d] = starts[d] / self->object_shape[d];
+    last[d] = (starts[d] + counts[d] - 1) / self->object_shape[d];
     total *= (size_t)(last[d] - first[d] + 1);
   }
   shard_view view = {.data = data, .axes = axes};

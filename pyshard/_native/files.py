@@ -8,7 +8,7 @@ import numpy as np
 from pyshard._native._shard import ffi, lib
 from pyshard._native.calls import Options, call
 from pyshard._native.layout import Layout
-from pyshard._native.objects import Listed, pointer_to
+from pyshard._native.objects import pointer_to
 
 
 class FileGrid:
@@ -31,32 +31,27 @@ class FileGrid:
 
     def transfer(
         self,
-        axes: Sequence[range | Listed],
-        dims: Sequence[int | None],
+        starts: Sequence[int],
+        counts: Sequence[int],
+        strides: Sequence[int],
         buffer: np.ndarray,
         write: bool = False,
-    ) -> bool:
-        """Takes the parts of a non-empty view. False, with nothing done, if it is no box."""
-        box: list[int] = []
-        strides = buffer.strides
-        for axis, dim in zip(axes, dims):  # noqa: B905
-            if type(axis) is not range or axis.step != 1:
-                return False
-            box += axis.start, len(axis), 0 if dim is None else strides[dim]
+    ) -> None:
+        """No count is 0."""
         call(
             lib.file_grid_transfer,
             self._c,
             write,
-            box,
+            starts,
+            counts,
+            strides,
             pointer_to(buffer),
-            name=lambda number: self._path(box, number),
+            name=lambda number: self._path(starts, counts, number),
         )
-        return True
 
-    def _path(self, box: list[int], number: int) -> str:
+    def _path(self, starts: Sequence[int], counts: Sequence[int], number: int) -> str:
         position: list[int] = []
-        for dim, length in reversed(list(enumerate(self._shape))):
-            start, count = box[3 * dim : 3 * dim + 2]
+        for start, count, length in reversed(list(zip(starts, counts, self._shape, strict=True))):
             first, last = start // length, (start + count - 1) // length
             number, offset = divmod(number, last - first + 1)
             position.insert(0, first + offset)
