@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-IMAGES_AT_ONCE = 1024  # their parsed metadata is far larger than their rows
+# Parsed metadata is far larger than its row, and if it piles up, the garbage collector runs over
+# the whole heap. So only as many images are in hand as keep all requests busy.
+IMAGES_PER_REQUEST_SLOT = 8
+FEWEST_IMAGES = 64
 
 
 class Row(NamedTuple):
@@ -52,7 +55,10 @@ def _shape_and_type(hierarchy: Hierarchy, path: str) -> tuple[Shape, np.dtype]:
 
 
 def describe(hierarchy: Hierarchy, found: list[tuple[str, Image | PyshardError]]) -> list[Row]:
-    return [row for part in batched(found, IMAGES_AT_ONCE) for row in _rows(hierarchy, part)]
+    at_once = max(
+        IMAGES_PER_REQUEST_SLOT * hierarchy.store._backend.link.concurrency, FEWEST_IMAGES
+    )
+    return [row for part in batched(found, at_once) for row in _rows(hierarchy, part)]
 
 
 def _rows(hierarchy: Hierarchy, found: list[tuple[str, Image | PyshardError]]) -> list[Row]:
