@@ -15,13 +15,18 @@ def number(value):
 def main():
     results = json.loads((ROOT / "build/bench.json").read_text())
     rows = {name: row for name, row in results.items() if "ratio" in row}
-    print("| Work | pyshard, ms | Fastest peer, ms | Ratio | Target |\n|---|---|---|---|---|")
+    print(
+        "| Work | pyshard, ms | Fastest peer, ms | Ratio | All turns | Target |\n"
+        + "|---" * 6
+        + "|"
+    )
     for name, row in rows.items():
         ours = next(ms for library, ms in row["ms"].items() if library.startswith("pyshard"))
         target = f"{row['target']:g}x" if row["target"] else ""
         target += ", **missed**" if row["ratio"] < (row["target"] or 0) else ""
         theirs = f"{number(row['ms'][row['peer']])} {row['peer']}"
-        print(f"| {name} | {number(ours)} | {theirs} | {number(row['ratio'])}x | {target} |")
+        ratios = f"{number(row['ratio'])}x | {' to '.join(map(number, row['range'] or ()))}"
+        print(f"| {name} | {number(ours)} | {theirs} | {ratios} | {target} |")
 
     shown = {name: row["ratio"] for name, row in rows.items() if not name.startswith("scaling")}
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "pyshard", "font.size": 9})

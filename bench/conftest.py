@@ -1,4 +1,8 @@
-"""Collects timings into rows, and prints each row's ratio to the fastest peer of the same run."""
+"""Collects timings into rows, and prints each row's ratio to the fastest peer of the same run.
+
+A virtual machine's speed drifts by more than most targets' margins. So in a test that is marked
+`turns(n)`, the libraries take turns n times, and the row shows the turn with the median ratio.
+"""
 
 import json
 import shutil
@@ -12,7 +16,45 @@ import zarr
 sys.path.append(str(Path(__file__).parent.parent / "tests"))  # for the HTTP server
 
 RESULTS = Path(__file__).parent.parent / "build" / "bench.json"
+CONTENDER = 1.5  # a peer that is this much slower than another sits out the later turns
 _rows = {}
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "turns(n): the libraries take turns n times")
+
+
+def pytest_generate_tests(metafunc):
+    if marker := metafunc.definition.get_closest_marker("turns"):
+        metafunc.fixturenames.append("turn")
+        metafunc.parametrize("turn", range(marker.args[0]))
+
+
+def _parameters(item):
+    return dict(item.callspec.params) if hasattr(item, "callspec") else {}
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Row by row, and within a row turn by turn."""
+    rows = {}
+    for item in items:
+        others = _parameters(item)
+        turn, _ = others.pop("turn", 0), others.pop("library", None)
+        rows.setdefault((item.function, repr(others)), {}).setdefault(turn, []).append(item)
+    items[:] = [item for turns in rows.values() for turn in turns.values() for item in turn]
+
+
+def _ours(times):
+    return next((name for name in times if name.startswith("pyshard")), None)
+
+
+def _peers(times):
+    return {name: ms for name, ms in times.items() if not name.startswith(("pyshard", "("))}
+
+
+def _ratio(times):
+    return min(_peers(times).values()) / times[_ours(times)]
 
 
 @pytest.fixture(scope="session")
@@ -39,20 +81,24 @@ def scratch(tmp_path):
 
 
 @pytest.fixture
-def measure(benchmark):
+def measure(benchmark, request):
     """Times `run` as `library`'s entry in a row, and returns its last result.
 
     Our entry is the one whose name starts with "pyshard". `setup` runs untimed before each round,
     and may return the arguments as `(args, {})`. A library whose name starts with "(" is only
     shown. `measure.note(text)` adds a remark to the entry.
     """
+    turn = _parameters(request.node).get("turn", 0)
 
     def timed(row, library, run, *, target=None, rounds=7, setup=None, mean=False, warmup=1):
+        entry = _rows.setdefault(row, {"target": target, "turns": {}, "notes": {}})
+        peers = _peers(entry["turns"].get(0, {}))
+        if turn and library in peers and peers[library] > CONTENDER * min(peers.values()):
+            pytest.skip("it is not among the fastest peers")
         benchmark.group = row
         result = benchmark.pedantic(run, setup=setup, rounds=rounds, warmup_rounds=warmup)
         seconds = benchmark.stats["mean" if mean else "median"]
-        entry = _rows.setdefault(row, {"target": target, "ms": {}, "notes": {}})
-        entry["ms"][library] = seconds * 1000
+        entry["turns"].setdefault(turn, {})[library] = seconds * 1000
         timed.note = lambda text: entry["notes"].update({library: text})
         return result
 
@@ -60,18 +106,21 @@ def measure(benchmark):
 
 
 def _line(row, entry):
-    times = entry["ms"]
-    ours = next((name for name in times if name.startswith("pyshard")), None)
-    peers = [name for name in times if not name.startswith(("pyshard", "("))]
-    if not ours or not peers:
+    turns = list(entry["turns"].values())
+    times = entry["ms"] = turns[0]
+    turns = sorted((each for each in turns if _ours(each) and _peers(each)), key=_ratio)
+    if not turns:
         return f"{row:<52} " + ", ".join(f"{name} {ms:.4g} ms" for name, ms in times.items())
-    peer = min(peers, key=times.get)
-    entry["peer"], entry["ratio"] = peer, times[peer] / times[ours]
+    times = entry["ms"] = turns[(len(turns) - 1) // 2]
+    ours, peer = _ours(times), min(_peers(times), key=times.get)
+    entry["peer"], entry["ratio"] = peer, _ratio(times)
+    entry["range"] = [_ratio(turns[0]), _ratio(turns[-1])] if len(turns) > 1 else None
+    spread = " (turns: {:.2f} to {:.2f})".format(*entry["range"]) if entry["range"] else ""
     target = entry["target"]
     verdict = "" if not target else f"{target:g}x {'met' if entry['ratio'] >= target else 'MISSED'}"
     return (
         f"{row:<52} {times[ours]:>9.4g} {times[peer]:>9.4g} {peer:<12} "
-        f"{entry['ratio']:>8.2f}x  {verdict}"
+        f"{entry['ratio']:>8.2f}x  {verdict}{spread}"
     )
 
 

@@ -66,6 +66,7 @@ def pyramid_by_pyshard(source, root, method):
 
 @pytest.mark.parametrize(("method", "name"), [("mean", "em"), ("mode", "uint32 labels")])
 @pytest.mark.parametrize("library", ["tensorstore", "pyshard"])
+@pytest.mark.turns(5)
 def test_pyramid(measure, volumes, scratch, library, method, name):
     build = pyramid_by_pyshard if library == "pyshard" else pyramid_by_tensorstore
     root, expected = scratch / "levels", scratch / "expected"
@@ -111,6 +112,7 @@ def copy_by_peer(library, source, target, like):
     ("row", "like", "target"),
     [("pack v2 Blosc into shards", "blosc", 2), ("recompress v2 Blosc to zstd shards", "ramp", 1)],
 )
+@pytest.mark.turns(3)
 def test_convert(measure, unsharded, scratch, library, row, like, target):
     result = scratch / "result"
     if library == "pyshard":
@@ -163,7 +165,11 @@ def tenfold(unsharded, tmp_path_factory):
 def test_peak_memory(measure, unsharded, tenfold, scratch, name, job):
     def peak(source):
         command = [sys.executable, "-c", PEAK.format(job=job), source, scratch / source.name]
-        return int(subprocess.check_output(command)) / 1024
+        peaks = []
+        for _ in range(3):  # now and then, the allocator holds on to a tile of 16 MiB
+            shutil.rmtree(command[-1], ignore_errors=True)
+            peaks.append(int(subprocess.check_output(command)) / 1024)
+        return sorted(peaks)[1]
 
     small = peak(unsharded)
     row = f"peak memory, {name}"

@@ -39,6 +39,7 @@ def write_all(measure, row, name, library, path, reference, target):
 
 @every_library
 @pytest.mark.parametrize(("name", "target"), (READ_ALL | LEVEL).items())
+@pytest.mark.turns(5)
 def test_read_all(measure, stored, name, target, library):
     read_all(measure, f"read all, {name}", name, library, stored(name), target)
 
@@ -48,6 +49,7 @@ def test_read_all(measure, stored, name, target, library):
     ("kind", "target", "rounds"),
     [("chunk", 1.5, 20000), ("100^3 box", 1.3, 800), ("plane", 1, 200)],
 )
+@pytest.mark.turns(5)
 def test_read_part(measure, stored, kind, target, rounds, library):
     array = open_with(library, stored("em"))
     selections = keys.of_kind(kind, workloads.WORKLOADS["em"])
@@ -76,6 +78,7 @@ def test_read_points(measure, stored, count, library):
 
 @every_library
 @pytest.mark.parametrize(("name", "target"), (WRITE_ALL | LEVEL).items())
+@pytest.mark.turns(5)
 def test_write_all(measure, stored, scratch, name, target, library):
     write_all(measure, f"write all, {name}", name, library, scratch / "a", stored(name), target)
 

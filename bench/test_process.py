@@ -32,14 +32,15 @@ print(time.perf_counter() - start)
 """
 
 
-@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("library", ["one thread", "pyshard"])
 @pytest.mark.parametrize("name", ["em", "ramp"])
 @pytest.mark.parametrize("work", ["read", "write"])
-def test_scaling(measure, stored, scratch, work, name, threads):
-    row, entry = f"scaling: {work} all, {name}", "pyshard" if threads == 2 else "one thread"
+@pytest.mark.turns(3)
+def test_scaling(measure, stored, scratch, work, name, library):
+    row, threads = f"scaling: {work} all, {name}", 2 if library == "pyshard" else 1
     data, path = workloads.values(name), scratch / "a"
     if work == "read":
-        found = measure(row, entry, pyshard.open_array(stored(name), threads=threads).read)
+        found = measure(row, library, pyshard.open_array(stored(name), threads=threads).read)
     else:
 
         def new_array():
@@ -47,7 +48,7 @@ def test_scaling(measure, stored, scratch, work, name, threads):
             workloads.create(name, path, filled=False)
             return (pyshard.open_array(path, "r+", threads=threads),), {}
 
-        measure(row, entry, lambda array: array.__setitem__(..., data), setup=new_array)
+        measure(row, library, lambda array: array.__setitem__(..., data), setup=new_array)
         found = pyshard.open_array(path)[...]
     assert (found == data).all()
 

@@ -25,12 +25,13 @@ def image(stored, tmp_path_factory):
     shutil.rmtree(folder)
 
 
-def test_rebuild(measure, image):
-    measure(ROW, "rebuilding", lambda: image.build_pyramid(LEVELS), target=100, rounds=3)
-
-
-def test_refresh(measure, image):
+@pytest.mark.parametrize("library", ["rebuilding", "pyshard"])
+@pytest.mark.turns(5)
+def test_refresh(measure, image, library):
     """A mean over edits at any offset, so that partial chunks and compaction are paid for."""
+    if library == "rebuilding":
+        measure(ROW, library, lambda: image.build_pyramid(LEVELS), target=100, rounds=3)
+        return
     rng, corners = np.random.default_rng(0), []
 
     def edit():

@@ -54,6 +54,7 @@ def overwrite(measure, row, name, kind, library, path, rounds, target, durable=F
         ("em", "40^3 box", 80, 1000, 8),
     ],
 )
+@pytest.mark.turns(3)
 def test_overwrite(measure, stored, scratch, name, kind, target, ours, theirs, library):
     path, rounds = copy_of(stored(name), scratch), ours if library == "pyshard" else theirs
     overwrite(
@@ -62,6 +63,7 @@ def test_overwrite(measure, stored, scratch, name, kind, target, ours, theirs, l
 
 
 @pytest.mark.parametrize("library", ["pyshard", *PEERS])
+@pytest.mark.turns(5)
 def test_first_chunks_of_an_empty_shard(measure, scratch, library):
     path = workloads.create("em", scratch / "a", filled=False)
     array = open_with(library, path, small_writes=True)
