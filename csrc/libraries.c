@@ -62,6 +62,8 @@ static struct {
 enum {
   ZSTD_PARAMETER_LEVEL = 100,
   ZSTD_PARAMETER_CHECKSUM = 201,
+  ZSTD_PARAMETER_SPLITTER = 1017,
+  ZSTD_SPLITTER_OFF = 1,
   ZSTD_RESET_SESSION = 1,
   ZSTD_CONTINUE = 0,
   ZSTD_END = 2,
@@ -196,6 +198,16 @@ static shard_status zstd_result(size_t result, size_t *size, shard_error *error)
   return fail(error, SHARD_CORRUPT, "zstd: %s", zstd.ZSTD_getErrorName(result));
 }
 
+/* Given several blocks at once, zstd 1.5.7 and later search for places to split them, which makes
+ * smooth data up to a fifth slower to compress. The switch is outside the stable ABI, so it is used
+ * only on the versions that are known to have it. */
+static bool turn_off_splitting(void *encoder) {
+  unsigned version = zstd.ZSTD_versionNumber();
+  return version < 10507 ||
+         (version <= 10600 && !zstd.ZSTD_isError(zstd.ZSTD_CCtx_setParameter(
+                                  encoder, ZSTD_PARAMETER_SPLITTER, ZSTD_SPLITTER_OFF)));
+}
+
 static shard_status zstd_compress(int level, bool checksum, bytes src, uint8_t *dst, size_t *size,
                                   shard_error *error) {
   thread_slot *slot = scratch_slot(SLOT_ZSTD_ENCODER);
@@ -206,10 +218,9 @@ static shard_status zstd_compress(int level, bool checksum, bytes src, uint8_t *
   zstd.ZSTD_CCtx_setParameter(slot->object, ZSTD_PARAMETER_CHECKSUM, checksum);
   zstd.ZSTD_CCtx_setPledgedSrcSize(slot->object, src.size);
   zstd_buffer in = {src.data, src.size, 0}, out = {dst, *size, 0};
-  /* Given several blocks at once, zstd 1.5.7 and later search for places to split them, which makes
-   * smooth data up to a fifth slower to compress. As a stream, they take a block at a time. */
   size_t result = 0;
-  if (src.size > ZSTD_BLOCK_BYTES)
+  /* As a stream, it takes a block at a time, at the cost of a copy. */
+  if (src.size > ZSTD_BLOCK_BYTES && !turn_off_splitting(slot->object))
     result = zstd.ZSTD_compressStream2(slot->object, &out, &in, ZSTD_CONTINUE);
   if (!zstd.ZSTD_isError(result))
     result = zstd.ZSTD_compressStream2(slot->object, &out, &in, ZSTD_END);
