@@ -165,11 +165,7 @@ def tenfold(unsharded, tmp_path_factory):
 def test_peak_memory(measure, unsharded, tenfold, scratch, name, job):
     def peak(source):
         command = [sys.executable, "-c", PEAK.format(job=job), source, scratch / source.name]
-        peaks = []
-        for _ in range(3):  # now and then, the allocator holds on to a tile of 16 MiB
-            shutil.rmtree(command[-1], ignore_errors=True)
-            peaks.append(int(subprocess.check_output(command)) / 1024)
-        return sorted(peaks)[1]
+        return int(subprocess.check_output(command)) / 1024
 
     small = peak(unsharded)
     row = f"peak memory, {name}"

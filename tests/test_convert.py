@@ -365,3 +365,14 @@ def test_the_command(tmp_path, tree, data, capsys):
     assert run() == 1
     assert "exists" in capsys.readouterr().err
     assert run("--overwrite") == run("--resume") == 0
+
+
+@pytest.mark.parametrize("memory", ["2MB", "1GB"])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_large_chunks_that_keep_their_shape_are_recompressed(tmp_path, rng, order, memory):
+    data = rng.integers(1, 999, (150, 100, 170)).astype("u2")
+    data[64:128, :64] = 0
+    source = v2_array(tmp_path / "a", data, chunks=(64, 64, 32), order=order)
+    target = tmp_path / "b"
+    pyshard.convert(source, target, shards=128, compressors="zstd", memory=memory, progress=False)
+    assert_peers_read(target, data)

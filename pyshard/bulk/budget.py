@@ -3,7 +3,7 @@
 import operator
 import os
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 DEFAULT_MEMORY = 1 << 30
 _THREAD_BYTES = 4 << 20  # a compressor's state, and runs of small chunks
@@ -35,6 +35,7 @@ class Share(NamedTuple):
 
     buffer_bytes: int
     threads: int | None  # of libshard; None is its default
+    kept: dict[Any, Any]  # from one task of a worker to its next
 
 
 def divide(
@@ -52,5 +53,5 @@ def divide(
     at_once = max(wanted, 8) if is_remote and not threads else wanted
     workers = max(min(at_once, affordable, tasks), 1)
     if threads is None and affordable >= wanted:
-        return workers, Share(third // workers, None)  # libshard's pool adds only idle processors
-    return workers, Share(third // workers, max(min(wanted, affordable) // workers, 1))
+        return workers, Share(third // workers, None, {})  # libshard adds only idle processors
+    return workers, Share(third // workers, max(min(wanted, affordable) // workers, 1), {})

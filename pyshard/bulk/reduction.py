@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pyshard import _native, boxes, reading
+from pyshard._native import View
 from pyshard.boxes import Box, Shape
 from pyshard.bulk import kernels
 from pyshard.bulk.budget import Share, usable_cpus
@@ -102,6 +103,9 @@ class Reduction(Transfer):
         else:  # large chunks: one for each thread
             wanted = max(wanted, min(threads * math.prod(unit), room))
         return boxes.cut(tile, boxes.slab(unit, shape, wanted, order))
+
+    def views(self, tile: Box) -> list[View]:
+        return [view_of(self.values(tile), tile)]
 
     def values(self, tile: Box) -> np.ndarray:
         values = self.tile.shaped(tile)

@@ -54,7 +54,7 @@ class Runner:
         tasks, lock = iter(work.tasks), threading.Lock()
         failures: list[BaseException] = []
 
-        def run_one(task: Task) -> None:
+        def run_one(task: Task, share: budget.Share) -> None:
             left = task.size
 
             def tick(size: int) -> None:
@@ -70,13 +70,14 @@ class Runner:
             tick(left)
 
         def work_through() -> None:
+            own = share._replace(kept={})
             try:
                 while True:
                     with lock:
                         task = next(tasks, None)
                     if task is None:
                         return
-                    run_one(task)
+                    run_one(task, own)
             except BaseException as failure:
                 failures.append(failure)
 

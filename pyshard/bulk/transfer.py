@@ -21,6 +21,7 @@ from pyshard.metadata import shapes
 from pyshard.stored import StoredArray
 
 TILE_BYTES = 16 << 20  # more gains nothing, unless the source's chunks are thicker than that
+LARGE_CHUNK_BYTES = 256 << 10  # copying one takes longer than making a view for it
 VARIABLE_ITEM_BYTES = 256  # a guess, with the Python objects
 
 
@@ -137,7 +138,11 @@ class Transfer:
         """Sets up what one task has for itself."""
         self.share = share
         self.occupancy = Occupancy(self.source)
-        self.tile = Buffer(self.target.metadata.dtype)
+        # The allocator would now and then hold on to a freed tile beside the new one.
+        dtype = self.target.metadata.dtype
+        if dtype not in share.kept:
+            share.kept.clear()
+        self.tile: Buffer = share.kept.setdefault(dtype, Buffer(dtype))
 
     def is_empty(self, box: Box) -> bool:
         return self.skips_empty and self.occupancy.is_empty(self.source_box(box))
@@ -178,7 +183,7 @@ class Transfer:
         with output.new_shard(self.target, position, self.share.buffer_bytes // 2) as packer:
             for tile in self.tiles(box):
                 if not self.is_empty(tile):
-                    packer.encode(self.target.job(position, [view_of(self.values(tile), tile)]))
+                    packer.encode(self.target.job(position, self.views(tile)))
                 tick(self.weight(tile))
 
     def write_into(self, box: Box, tick: Tick) -> None:
@@ -222,6 +227,22 @@ class Transfer:
         most = min(wanted, self.share.buffer_bytes // 2 // item_bytes(target))
         tile = boxes.slab(chunks, shape, most, order, thick)
         return (boxes.overlap(each, box) for each in boxes.cut(aligned, tile, order))
+
+    def views(self, tile: Box) -> list[View]:
+        """The values of a tile. Large chunks that keep their shape are each given memory of their
+        own, so that they are decoded into it and encoded from it without a copy."""
+        source, chunks = self.source, self.target.decoded_shape
+        if (source.decoded_shape, source.metadata.dtype) != (
+            chunks,
+            self.target.metadata.dtype,
+        ) or math.prod(chunks) * item_bytes(source) < LARGE_CHUNK_BYTES:
+            return [view_of(self.values(tile), tile)]
+        room, views = self.tile.shaped(tile).reshape(-1), []
+        for part in boxes.cut(tile, chunks):
+            own, room = room[: boxes.size_of(part)], room[boxes.size_of(part) :]
+            views.append(view_of(own.reshape(boxes.shape_of(part)), part))
+        reading.read(source, views)
+        return views
 
     def values(self, tile: Box) -> np.ndarray:
         values = self.tile.shaped(tile)
