@@ -30,8 +30,15 @@ void copy_prepare(copy_plan *plan, const copy_dim *dims, int ndim, size_t item) 
     memmove(loops + chosen, loops + chosen + 1, (size_t)(merged - chosen) * sizeof *loops);
   }
   plan->loop_count = merged;
-  plan->tile = (tile){rows.count,  rows.dst,    rows.src, columns.count,
-                      columns.dst, columns.src, item,     merged ? loops[merged - 1].dst : 0};
+  plan->tile = (tile){rows.count,
+                      rows.dst,
+                      rows.src,
+                      columns.count,
+                      columns.dst,
+                      columns.src,
+                      item,
+                      merged ? loops[merged - 1].dst : 0,
+                      merged ? loops[merged - 1].src : 0};
 }
 
 static void run_from(const copy_plan *plan, int depth, uint8_t *dst, const uint8_t *src) {

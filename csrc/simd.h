@@ -9,7 +9,7 @@ typedef struct {
   int64_t rows, dst_row, src_row;
   int64_t columns, dst_column, src_column;
   size_t item;
-  int64_t dst_next; /* where the next tile goes, or 0 if this is the only one */
+  int64_t dst_next, src_next; /* the way to the next tile, or 0 if this is the only one */
 } tile;
 
 typedef struct {

@@ -10,11 +10,13 @@
 /* Rows of `size` bytes, where move <= size <= 2 * move, as two moves that may overlap. */
 TARGET INLINE void NAMED(copy_short_rows)(uint8_t *dst, const uint8_t *src, tile t, size_t size,
                                           size_t move) {
+  /* No processor foresees short rows that lie far apart, so the next tile's are prefetched. */
+  bool scatters = llabs(t.dst_row) >= llabs(t.src_row);
   for (int64_t row = 0; row < t.rows; row++, dst += t.dst_row, src += t.src_row) {
-    /* No processor foresees these scattered stores, and each would wait for its cache line. */
+    uintptr_t next =
+        scatters ? (uintptr_t)dst + (uintptr_t)t.dst_next : (uintptr_t)src + (uintptr_t)t.src_next;
     for (size_t at = 0; move >= 32 && at < size + 63; at += 64)
-      __builtin_prefetch((void *)((uintptr_t)dst + (uintptr_t)t.dst_next + MIN(at, size - 1)), 1,
-                         2);
+      __builtin_prefetch((void *)(next + MIN(at, size - 1)), 0, 2);
     memcpy(dst, src, move);
     if (size != move) memcpy(dst + size - move, src + size - move, move);
   }

@@ -44,7 +44,7 @@ static void check_tile(const kernels *k, int64_t item) {
           columns = 1 + (int64_t)random_below(300 / item + 20);
   int64_t sources[][2] = {{columns * item, item}, {item, rows * item}, {0, 0}, {item, 0}};
   int64_t *from = sources[random_below(4)];
-  tile t = {rows, (columns + 1) * item, from[0], columns, item, from[1], (size_t)item, 0};
+  tile t = {rows, (columns + 1) * item, from[0], columns, item, from[1], (size_t)item, 0, 0};
   uint8_t *src AUTO_FREE = random_bytes((size_t)(rows * columns * item), 256);
   uint8_t *dst AUTO_FREE = random_bytes((size_t)(rows * t.dst_row), 1);
   k->copy_tile(dst, src, &t);
