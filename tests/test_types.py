@@ -151,9 +151,8 @@ def test_compressors_come_from_the_wheels_or_else_the_system():
 
 @pytest.mark.skipif(os.uname()[::4] != ("Linux", "x86_64"), reason="only there is it faster")
 @pytest.mark.parametrize(("version", "is_used"), [(None, True), (10408, False), (10507, False)])
-def test_the_systems_zstd_decodes_if_it_is_recent_and_works(
-    tmp_path, monkeypatch, version, is_used
-):
+def test_the_systems_zstd_decodes_if_it_is_recent_and_works(tmp_path, version, is_used):
+    program = ROUND_TRIP
     if version:
         source = f"""
             unsigned ZSTD_versionNumber(void) {{ return {version}; }}
@@ -162,9 +161,11 @@ def test_the_systems_zstd_decodes_if_it_is_recent_and_works(
             long ZSTD_decompressDCtx(void) {{ return -1; }}"""
         command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "libzstd.so.1"]
         subprocess.run(command, input=source, text=True, check=True)
-        monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
-    provider = json.loads(run_without([], ROUND_TRIP).stdout)["zstd"]
-    assert provider.startswith("libzstd.so.1 to decode") == is_used
+        # Not by LD_LIBRARY_PATH, which a conda Python's own search path overrides.
+        file = os.fsencode(command[-1])
+        program = f"import pyshard; pyshard._native.libraries._SYSTEM_ZSTD = {file}{program}"
+    provider = json.loads(run_without([], program).stdout)["zstd"]
+    assert ("libzstd.so.1 to decode" in provider) == is_used
     assert "site-packages" in provider
 
 
