@@ -14,8 +14,7 @@ typedef struct {
   char separator;     /* with this between them */
 } file_grid;
 
-/* Every count is at least 1. In an error, the files
- * are numbered in row-major order. */
+/* Every count is at least 1. In an error, the files are numbered in row-major order. */
 shard_status file_grid_transfer(const file_grid *self, bool write, const int64_t *starts,
                                 const int64_t *counts, const int64_t *strides, void *data,
                                 shard_error *error);

@@ -117,8 +117,7 @@ class Transfer:
         """The most that one of libshard's threads works on at a time."""
 
         def largest(array: StoredArray) -> int:
-            shape = array.decoded_shape
-            return max(math.prod(shape) * item_bytes(array), array.layout.index_size)
+            return max(math.prod(array.decoded_shape) * item_bytes(array), array.layout.index_size)
 
         return max(largest(self.source), largest(self.target))
 
@@ -200,9 +199,7 @@ class Transfer:
     @property
     def source_chunks(self) -> Shape:
         """A chunk of the source, in the target's items."""
-        source = self.source
-        chunks = source.decoded_shape
-        return boxes.divided_up(chunks, self.factors)
+        return boxes.divided_up(self.source.decoded_shape, self.factors)
 
     def tiles(self, box: Box) -> Iterator[Box]:
         """Whole chunks of the target, in the order of its index, and as few as is efficient."""
@@ -232,10 +229,9 @@ class Transfer:
         """The values of a tile. Large chunks that keep their shape are each given memory of their
         own, so that they are decoded into it and encoded from it without a copy."""
         source, chunks = self.source, self.target.decoded_shape
-        if (source.decoded_shape, source.metadata.dtype) != (
-            chunks,
-            self.target.metadata.dtype,
-        ) or math.prod(chunks) * item_bytes(source) < LARGE_CHUNK_BYTES:
+        same_type = source.metadata.dtype == self.target.metadata.dtype
+        is_large = math.prod(chunks) * item_bytes(source) >= LARGE_CHUNK_BYTES
+        if not (same_type and is_large and source.decoded_shape == chunks):
             return [view_of(self.values(tile), tile)]
         room, views = self.tile.shaped(tile).reshape(-1), []
         for part in boxes.cut(tile, chunks):
