@@ -185,6 +185,25 @@ def test_describe_takes_one_request_a_document(large_plate):
 
 
 @VERSIONS
+def test_equal_documents_share_neither_errors_nor_levels(path, version):
+    write_plate(path, 1, 3, fields=1, version=version)
+    key = "zarr.json" if version == "0.5" else ".zarray"
+    for well in ("R0/1", "R0/2"):
+        (path / well / "f0/1" / key).write_text("{}")
+    rows = ome.open(path).describe()
+    assert rows[0].shapes == ((32, 32), (16, 16))
+    assert [f"{row.path}/1/{key}" in row.error for row in rows[1:]] == [True, True]
+
+    write_plate(path / "other", 1, 3, fields=1, version=version)
+    plate = ome.open(path / "other", "r+")
+    plate.images["R0/2/f0"].levels[0].resize((40, 32))
+    write_group(path / "other/R0/1/f0", multiscales(["0", "1"], "zyx"), version)
+    first, resized, of_other_axes = plate.describe()
+    assert (first.shapes[0], resized.shapes[0]) == ((32, 32), (40, 32))
+    assert "R0/1/f0/0: it has 2 dimensions" in of_other_axes.error
+
+
+@VERSIONS
 def test_stale_consolidated_metadata(path, version):
     write_plate(path, 2, 2, version=version)
     pyshard.consolidate_metadata(path)

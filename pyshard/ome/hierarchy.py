@@ -37,6 +37,7 @@ class Hierarchy:
         self.array_key = "zarr.json" if zarr_format == 3 else ".zarray"
         self.trusted_copies: dict[str, consolidated.Entry] = {}
         self._raw: dict[str, bytes | None] = {}
+        self._distinct: dict[bytes, bytes] = {}  # most of a plate's documents are the same
         self._root: Node | None = None  # it alone may be long enough to be worth keeping parsed
         self._arrays: dict[str, Array] = {}
         self._locks: dict[str, threading.Lock] = {}
@@ -48,10 +49,15 @@ class Hierarchy:
         return join(str(self.store), *paths)
 
     def read(self, key: str) -> bytes | None:
-        with contextlib.suppress(KeyError):
-            return self._raw[key]
+        if (known := self._raw.get(key, ...)) is not ...:
+            return known
+        raw = nodes.read_bytes(self.store, key)
         # What another thread has stored meanwhile is at least as new.
-        return self._raw.setdefault(key, nodes.read_bytes(self.store, key))
+        return self._raw.setdefault(key, raw and self._distinct.setdefault(raw, raw))
+
+    def content(self, path: str, key: str) -> bytes | None:
+        """The stored bytes, if they are what `attributes` or `array_document` answers from."""
+        return None if path in self._arrays else self.read(join(path, key))
 
     def exists(self, key: str) -> bool:
         return self.read(key) is not None
@@ -129,6 +135,7 @@ class Hierarchy:
 
     def forget(self, path: str) -> None:
         """For after a node, and all below it, was replaced."""
+        self._distinct.clear()
         for cache in (self._raw, self._arrays):
             for key in list(cache):
                 if not path or key == path or key.startswith(f"{path}/"):
@@ -188,6 +195,9 @@ class Consolidated(Hierarchy):
         if entry and (entry.key == f".z{kind}" or entry.document.get("node_type") == kind):
             return entry
         return None
+
+    def content(self, path: str, key: str) -> bytes | None:
+        return None if path in self.trusted_copies else super().content(path, key)
 
     def attributes(self, path: str) -> Document | None:
         entry = self._copy(path, self.attributes_key, "group")

@@ -8,7 +8,7 @@ from typing import Any
 
 from pyshard.array import Array
 from pyshard.bulk.budget import DEFAULT_MEMORY
-from pyshard.errors import MetadataError, PyshardError
+from pyshard.errors import PyshardError
 from pyshard.metadata import documents
 from pyshard.metadata.documents import Document, field
 from pyshard.ome import attributes, multiscales, new_images, new_labels, pyramid
@@ -49,22 +49,16 @@ class Image(OmeNode[Multiscale]):
     def _level_paths(self) -> list[str]:
         return [join(self._path, path) for path in self._model.paths]
 
-    def _check_level(self, path: str, shape: tuple[int, ...]) -> None:
-        model = self._model
-        if model.names_axes and len(shape) != len(model.axes):
-            raise MetadataError(
-                f"{self._hierarchy.where(path)}: it has {len(shape)} dimensions, and its image "
-                f"has {len(model.axes)} axes"
-            )
-
     @property
     def levels(self) -> Sequence[Array]:
         """Finest first, each opened on first use."""
-        paths = self._level_paths()
+        paths, hierarchy = self._level_paths(), self._hierarchy
 
         def level(number: int) -> Array:
-            array = self._hierarchy.array(paths[number])
-            self._check_level(paths[number], array.shape)
+            array = hierarchy.array(paths[number])
+            multiscales.check_dimensions(
+                array.shape, self._model.ndim, hierarchy.where(paths[number])
+            )
             return array
 
         return LazySequence(len(paths), level)

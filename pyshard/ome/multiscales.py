@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from pyshard.boxes import Shape
 from pyshard.bulk.ngff import USUAL_TYPES
-from pyshard.errors import UnsupportedError
+from pyshard.errors import MetadataError, UnsupportedError
 from pyshard.metadata.documents import Document, field
 from pyshard.ome.attributes import member_path, objects
 
@@ -55,9 +56,10 @@ class Multiscale:
             raise ValueError("'datasets' is empty")
         self.paths = [member_path(dataset.get("path")) for dataset in self.datasets]
         self.has_systems = document.get("coordinateSystems") is not None
-        self.names_axes = not self.has_systems and document.get("axes") is not None
         listed = field(self._first_system() if self.has_systems else document, "axes", list, None)
         self.axes = tuple(map(_axis, "tczyx" if listed is None else listed))
+        # What each level must have, where the file fixes it.
+        self.ndim = None if self.has_systems or listed is None else len(self.axes)
 
     def _first_system(self) -> Document:
         """0.6: the coordinate system that the first level maps into."""
@@ -84,6 +86,13 @@ class Multiscale:
             return own
         shared = objects(self.document, "coordinateTransformations", [])
         return own.then(_chain(shared, len(self.axes)))
+
+
+def check_dimensions(shape: Shape, ndim: int | None, where: str) -> None:
+    if ndim not in (None, len(shape)):
+        raise MetadataError(
+            f"{where}: it has {len(shape)} dimensions, and its image has {ndim} axes"
+        )
 
 
 def parse_all(ome: Document) -> list[Multiscale]:

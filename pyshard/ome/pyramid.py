@@ -70,7 +70,7 @@ def build(
     attributes.check_can_extend(image)
     image._hierarchy.forget(image._path)  # what gets deleted must not follow from old knowledge
     for each in (image, *image.labels.values()):
-        if not each._model.names_axes:
+        if each._model.ndim is None:
             raise MetadataError(f"{each._where}: it names no axes, so none is known to be spatial")
     steps, plan = choose_steps(image, levels, factors), noted_plan(image) if resume else None
     if plan is None:

@@ -14,15 +14,17 @@ from pyshard.errors import PyshardError
 from pyshard.metadata import documents, dtypes, v2
 from pyshard.metadata.model import shape_field
 from pyshard.ome.hierarchy import Hierarchy
+from pyshard.ome.multiscales import check_dimensions
 from pyshard.stored import batched
+from pyshard.stores.store import join
 
 if TYPE_CHECKING:
     from pyshard.ome.image import Image
 
 T = TypeVar("T")
 
-# Parsed metadata is far larger than its row, and if it piles up, the garbage collector runs over
-# the whole heap. So only as many images are in hand as keep all requests busy.
+# Requests in waiting take more memory than their rows. So only as many images are in hand as keep
+# all requests busy.
 IMAGES_PER_REQUEST_SLOT = 8
 FEWEST_IMAGES = 64
 
@@ -34,6 +36,18 @@ class Row(NamedTuple):
     error: str | None = None
 
 
+class Outline(NamedTuple):
+    """As much of an image's metadata as its row needs."""
+
+    paths: tuple[str, ...]
+    ndim: int | None
+
+
+class Level(NamedTuple):
+    shape: Shape
+    dtype: np.dtype
+
+
 def attempt(function: Callable[[], T]) -> T | PyshardError:
     try:
         return function()
@@ -41,7 +55,7 @@ def attempt(function: Callable[[], T]) -> T | PyshardError:
         return error
 
 
-def _shape_and_type(hierarchy: Hierarchy, path: str) -> tuple[Shape, np.dtype]:
+def _level(hierarchy: Hierarchy, path: str) -> Level:
     """Leaves the codecs alone: parsing them would take longer than all the rest."""
     document = hierarchy.array_document(path)
     with documents.located(hierarchy.where(path, hierarchy.array_key)):
@@ -51,37 +65,77 @@ def _shape_and_type(hierarchy: Hierarchy, path: str) -> tuple[Shape, np.dtype]:
             dtype = v2.parse(document).dtype
         else:
             dtype = dtypes.from_v2(documents.field(document, "dtype", str | list))
-        return shape_field(document, "shape", 0), dtype
+        return Level(shape_field(document, "shape", 0), dtype)
+
+
+class _Survey:
+    """Fetches every document, but parses those with the same bytes once."""
+
+    def __init__(self, hierarchy: Hierarchy) -> None:
+        self._hierarchy = hierarchy
+        self._outlines: dict[bytes, Outline] = {}
+        self._levels: dict[bytes, Level] = {}
+
+    def _once(
+        self, known: dict[bytes, T], path: str, key: str, parse: Callable[[], T]
+    ) -> T | PyshardError:
+        """An error names its document, so it is not shared."""
+        try:
+            if (raw := self._hierarchy.content(path, key)) is None:
+                return parse()
+            if (parsed := known.get(raw)) is None:
+                parsed = parse()
+                if self._hierarchy.content(path, key) is raw:  # no thread has changed it
+                    known[raw] = parsed
+            return parsed
+        except PyshardError as error:
+            return error
+
+    def _outline(self, image: Image | PyshardError) -> Outline | PyshardError:
+        if isinstance(image, PyshardError):
+            return image
+
+        def parse() -> Outline:
+            model = copy.copy(image)._model  # a handle would keep all that it has parsed
+            return Outline(tuple(model.paths), model.ndim)
+
+        return self._once(self._outlines, image._path, self._hierarchy.attributes_key, parse)
+
+    def _level(self, path: str) -> Level | PyshardError:
+        hierarchy = self._hierarchy
+        return self._once(self._levels, path, hierarchy.array_key, lambda: _level(hierarchy, path))
+
+    def rows(self, found: list[tuple[str, Image | PyshardError]]) -> list[Row]:
+        hierarchy, images = self._hierarchy, [image for _, image in found]
+        outlines = hierarchy.map(self._outline, images)
+        paths = [
+            [join(raised(image)._path, path) for path in each.paths]
+            if isinstance(each, Outline)
+            else []
+            for image, each in zip(images, outlines, strict=True)
+        ]
+        wanted = dict.fromkeys(path for each in paths for path in each)
+        arrays = dict(zip(wanted, hierarchy.map(self._level, wanted), strict=True))
+
+        def row(name: str, outline: Outline | PyshardError, paths: list[str]) -> Row:
+            try:
+                ndim, levels = raised(outline).ndim, []
+                for path in paths:
+                    levels.append(raised(arrays[path]))
+                    check_dimensions(levels[-1].shape, ndim, hierarchy.where(path))
+            except PyshardError as error:
+                return Row(name, (), None, str(error))
+            return Row(name, tuple(level.shape for level in levels), levels[0].dtype)
+
+        return list(map(row, (name for name, _ in found), outlines, paths))
 
 
 def describe(hierarchy: Hierarchy, found: list[tuple[str, Image | PyshardError]]) -> list[Row]:
     at_once = max(
         IMAGES_PER_REQUEST_SLOT * hierarchy.store._backend.link.concurrency, FEWEST_IMAGES
     )
-    return [row for part in batched(found, at_once) for row in _rows(hierarchy, part)]
-
-
-def _rows(hierarchy: Hierarchy, found: list[tuple[str, Image | PyshardError]]) -> list[Row]:
-    # What is parsed stays with a handle, so copies are used and dropped.
-    found = [(n, each if isinstance(each, PyshardError) else copy.copy(each)) for n, each in found]
-    images = [image for _, image in found if not isinstance(image, PyshardError)]
-    level_paths = hierarchy.map(lambda image: attempt(image._level_paths), images)
-    wanted = dict.fromkeys(path for each in level_paths if isinstance(each, list) for path in each)
-    answers = hierarchy.map(lambda path: attempt(lambda: _shape_and_type(hierarchy, path)), wanted)
-    arrays = dict(zip(wanted, answers, strict=True))
-    paths_of = dict(zip(images, level_paths, strict=True))
-
-    def row(name: str, image: Image | PyshardError) -> Row:
-        try:
-            image, levels = raised(image), []
-            for path in raised(paths_of[image]):
-                levels.append(raised(arrays[path]))
-                image._check_level(path, levels[-1][0])
-        except PyshardError as error:
-            return Row(name, (), None, str(error))
-        return Row(name, tuple(shape for shape, _ in levels), levels[0][1])
-
-    return [row(name, image) for name, image in found]
+    survey = _Survey(hierarchy)
+    return [row for part in batched(found, at_once) for row in survey.rows(part)]
 
 
 def raised(answer: T | PyshardError) -> T:

@@ -23,7 +23,7 @@ def checked_path(path: str) -> str:
 
 
 def join(*paths: str) -> str:
-    return "/".join(path for path in paths if path)
+    return "/".join(filter(None, paths))
 
 
 class Store:
