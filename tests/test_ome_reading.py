@@ -1,6 +1,7 @@
 import json
 import pickle
 import shutil
+import threading
 import zipfile
 
 import numpy as np
@@ -9,7 +10,7 @@ from http_server import serve
 from ome_files import files_in, multiscales, write_group, write_image, write_plate
 
 import pyshard
-from pyshard import ome
+from pyshard import nodes, ome
 
 VERSIONS = pytest.mark.parametrize("version", ["0.4", "0.5"])
 KINDS = {
@@ -145,6 +146,38 @@ def test_requests_for_the_wells_and_a_first_pixel(large_plate):
         assert len(asked(server)) <= 4
         assert plate.wells["R7/9"].images["f1"].levels[0].shape == (48, 40)
         assert not asked(server)
+
+
+def test_an_image_is_fetched_beside_its_well(path, monkeypatch):
+    write_plate(path, 1, 1)
+    both, read_bytes = threading.Barrier(2, timeout=30), nodes.read_bytes
+    with serve(path) as server:
+        plate = ome.open(server.url)
+        monkeypatch.setattr(nodes, "read_bytes", lambda *args: (both.wait(), read_bytes(*args))[1])
+        assert len(plate.images["R0/1/f1"].levels) == 2
+        assert sorted(asked(server)) == ["R0/1/f1/zarr.json", "R0/1/zarr.json", "zarr.json"]
+
+
+@pytest.mark.parametrize("early", [None, {"pyshard_unfinished_ome": {}}])
+def test_an_image_that_is_finished_while_its_well_is_asked(path, monkeypatch, early):
+    write_plate(path, 1, 1)
+    plate, read_bytes = ome.open(path), nodes.read_bytes
+    group = {"zarr_format": 3, "node_type": "group", "attributes": early}
+    earlier = {"R0/1/f0/zarr.json": early and json.dumps(group).encode()}
+    monkeypatch.setattr(
+        nodes, "read_bytes", lambda store, key: earlier.pop(key, read_bytes(store, key))
+    )
+    assert plate.images["R0/1/f0"].levels[0].shape == (32, 32)
+    assert not earlier
+
+
+def test_no_request_leaves_the_well(path):
+    write_plate(path, 1, 1)
+    with serve(path) as server:
+        for name in ("R0/1/../../x", "R0/1//f0", "R0/1/", "R0/1/\ud800", "R0/2/f0"):
+            with pytest.raises(KeyError):
+                ome.open(server.url).images[name]
+        assert set(asked(server)) == {"zarr.json", "R0/1/zarr.json"}
 
 
 def test_a_large_shard_that_compresses_well_comes_with_its_index(path):

@@ -85,6 +85,10 @@ def unfinished(attributes: Document) -> Document | None:
     return field(attributes, _UNFINISHED, dict, None)  # type: ignore[no-any-return]
 
 
+def may_be_unfinished(raw: bytes) -> bool:
+    return _UNFINISHED.encode() in raw
+
+
 def with_unfinished(attributes: Document, note: Document | None) -> Document:
     others = {key: value for key, value in attributes.items() if key != _UNFINISHED}
     return others if note is None else others | {_UNFINISHED: note}

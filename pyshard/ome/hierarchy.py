@@ -15,6 +15,7 @@ from pyshard.errors import MetadataError, NotFoundError, PyshardError
 from pyshard.metadata import documents
 from pyshard.metadata.documents import Document
 from pyshard.nodes import Node, Settings
+from pyshard.ome.attributes import may_be_unfinished
 from pyshard.stored import StoredArray
 from pyshard.stores import Store
 from pyshard.stores.requests import map_requests
@@ -51,9 +52,28 @@ class Hierarchy:
     def read(self, key: str) -> bytes | None:
         if (known := self._raw.get(key, ...)) is not ...:
             return known
-        raw = nodes.read_bytes(self.store, key)
+        return self._keep(key, nodes.read_bytes(self.store, key))
+
+    def _keep(self, key: str, raw: bytes | None) -> bytes | None:
         # What another thread has stored meanwhile is at least as new.
         return self._raw.setdefault(key, raw and self._distinct.setdefault(raw, raw))
+
+    def read_ahead(self, parents: list[str], member: str) -> None:
+        """Fetches groups and, in the same round trip, one that they are expected to list."""
+        *keys, expected = (join(path, self.attributes_key) for path in (*parents, member))
+
+        def fetch(key: str) -> None:
+            if key != expected:
+                self.read(key)
+                return
+            with contextlib.suppress(PyshardError):
+                raw = nodes.read_bytes(self.store, key)
+                # A writer may finish and list it before the parent's answer is made.
+                if raw and not may_be_unfinished(raw):
+                    self._keep(key, raw)
+
+        if expected not in self._raw and not all(key in self._raw for key in keys):
+            self.map(fetch, [*keys, expected])
 
     def content(self, path: str, key: str) -> bytes | None:
         """The stored bytes, if they are what `attributes` or `array_document` answers from."""

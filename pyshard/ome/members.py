@@ -25,14 +25,18 @@ class Members(Mapping[str, N]):
         names: Callable[[], Collection[str]],
         handle: Callable[[str], N],
         has: Callable[[str], bool] | None = None,
+        read_ahead: Callable[[str], None] | None = None,
     ) -> None:
         self._where, self._noun = where, noun
         self._names, self._handle, self._has = names, handle, has
+        self._read_ahead = read_ahead
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and (self._has(name) if self._has else name in self._names())
 
     def __getitem__(self, name: str) -> N:
+        if self._read_ahead and isinstance(name, str):
+            self._read_ahead(name)
         if name not in self:
             raise MissingMemberError(f"{self._where}: it lists no {self._noun} {name!r}")
         member = self._handle(name)

@@ -176,15 +176,24 @@ class Plate(OmeNode[PlateModel]):
             lambda: [path for path, image in self._find_images() if survey.raised(image)],
             lambda path: Image(self._hierarchy, path),
             self._has_image,
+            self._read_ahead,
         )
 
+    def _wells_above(self, path: str) -> list[str]:
+        above = (path[:at] for at, character in enumerate(path) if character == "/")
+        return [well for well in above if well in self._model.wells]
+
     def _has_image(self, path: str) -> bool:
-        wells = self._model.wells
-        return any(
-            path[:at] in wells and path[at + 1 :] in self._well(path[:at])._model
-            for at, character in enumerate(path)
-            if character == "/"
-        )
+        wells = self._wells_above(path)
+        return any(path[len(well) + 1 :] in self._well(well)._model for well in wells)
+
+    def _read_ahead(self, path: str) -> None:
+        try:
+            is_plain = member_path(path) == path
+        except ValueError:
+            return
+        if is_plain:
+            self._hierarchy.read_ahead(self._wells_above(path), path)
 
     def _find_images(self) -> list[tuple[str, Image | PyshardError]]:
         def below(path: str) -> list[tuple[str, Image | PyshardError]]:
