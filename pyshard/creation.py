@@ -101,6 +101,14 @@ def create_array(
     return array
 
 
+def draft_group(
+    store: Store, attributes: Mapping[str, Any] | None, zarr_format: int
+) -> tuple[Node, Document]:
+    _check_choice("zarr_format", zarr_format, 3, 2)
+    document = {"zarr_format": zarr_format} | ({"node_type": "group"} if zarr_format == 3 else {})
+    return _draft(store, "group", document, attributes)
+
+
 def create_group(
     store: Store,
     settings: Settings,
@@ -109,9 +117,7 @@ def create_group(
     zarr_format: int = 3,
     parents: Sequence[Store] = (),
 ) -> Node:
-    _check_choice("zarr_format", zarr_format, 3, 2)
-    document = {"zarr_format": zarr_format} | ({"node_type": "group"} if zarr_format == 3 else {})
-    node, v2_attributes = _draft(store, "group", document, attributes)
+    node, v2_attributes = draft_group(store, attributes, zarr_format)
     ensure_groups(parents, settings, zarr_format)
     nodes.create(node, v2_attributes, overwrite, settings)
     return node

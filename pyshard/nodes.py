@@ -266,3 +266,16 @@ def create(node: Node, v2_attributes: Document, overwrite: bool, settings: Setti
             ),
             settings,
         )
+
+
+def supersede(node: Node, v2_attributes: Document, settings: Settings, spare: str) -> None:
+    """Takes the place of the node that is there, and only then deletes its members, but one."""
+    store, own = node.store, {node.key: node.raw}
+    settings.check_writable(store)
+    if node.zarr_format == 2:
+        own = {".zattrs": documents.encode(v2_attributes, f"{store}/.zattrs")} | own
+    for key, raw in own.items():
+        store._replace(key, raw, settings.durable)
+    names = store._children() - {*own, f"{spare}/"}
+    clear(store, names.intersection(METADATA_KEYS))
+    clear(store, names.difference(METADATA_KEYS))

@@ -10,6 +10,17 @@ import numpy as np
 from pyshard import nodes, ome
 from pyshard.cli import main
 from pyshard.ome import many_pyramids
+from pyshard.stores.local import LocalBackend
+
+
+class Doubled:
+    """A lazy view, of which nobody can tell what it reads."""
+
+    def __init__(self, array):
+        self.shape, self.dtype, self._array = array.shape, array.dtype, array
+
+    def __getitem__(self, key):
+        return self._array[key] * 2
 
 
 def add_to_plate(path, worker, barrier):
@@ -19,6 +30,26 @@ def add_to_plate(path, worker, barrier):
         for well in (f"A/{column}", f"{'BCDE'[worker]}/{column}"):
             plate.create_well(well).write_image(str(worker), np.full((4, 4), worker))
     ome.open(path / "A/1/image", "r+").write_labels(str(worker), np.full((4, 4), worker))
+
+
+def overwrite_and_die(path, version, steps):
+    """Doubles an image in place, and is killed ahead of one of the changes to its folder."""
+    counter = itertools.count()
+
+    def counted(function):
+        def call(*arguments):
+            if next(counter) == steps:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return function(*arguments)
+
+        return call
+
+    os.rename = counted(os.rename)
+    for name in ("replace", "update", "remove"):
+        setattr(LocalBackend, name, counted(getattr(LocalBackend, name)))
+    ome.write_image(
+        path, Doubled(ome.open(path).levels[0]), levels=2, version=version, overwrite=True
+    )
 
 
 def run_and_die(updates, command):

@@ -1,5 +1,7 @@
+import itertools
 import json
 import multiprocessing
+import signal
 import tracemalloc
 import urllib.request
 import warnings
@@ -9,7 +11,7 @@ import numpy as np
 import pytest
 from conftest import unavailable
 from ome_files import files_in, read_attributes
-from ome_workers import add_to_plate
+from ome_workers import Doubled, add_to_plate, overwrite_and_die
 from peers import assert_peers_read
 
 import pyshard
@@ -243,6 +245,65 @@ def test_overwriting(path):
     assert not ome.write_image(path, np.ones((4, 4)), overwrite=True).labels
 
 
+@VERSIONS
+@pytest.mark.parametrize("old_version", ["0.4", "0.5"])
+def test_overwriting_with_a_view_of_the_old_pixels(tmp_path, rng, version, old_version):
+    data, path = rng.integers(1, 99, (40, 30), "u2"), tmp_path / "old/a"
+    ome.write_image(path, data, levels=3, version=old_version).write_labels("ids", data)
+    pyshard.consolidate_metadata(path)
+    view = peer("dask.array").from_array(peer("zarr").open_array(path / "0", mode="r"), 16)
+    options = {"levels": 2, "version": version}
+    image = ome.write_image(path, view + 1, overwrite=True, durable=True, **options)
+    assert np.array_equal(image.levels[0], data + 1)
+    ome.write_image(tmp_path / "a", data + 1, **options)
+    assert files_in(path) == files_in(tmp_path / "a")
+    assert not list(path.glob(".pyshard*"))
+
+
+def test_fields_and_labels_are_overwritten_with_views_of_themselves():
+    well = ome.create_plate(pyshard.MemoryStore(), "A", "1").create_well("A/1")
+    image = well.write_image("0", np.full((8, 8), 3), levels=2)
+    image = well.write_image("0", Doubled(image.levels[0]), levels=2, overwrite=True)
+    labels = image.write_labels("ids", np.full((8, 8), 5))
+    labels = image.write_labels("ids", Doubled(labels.levels[0]), overwrite=True)
+    assert [each.levels[1][3, 3] for each in (image, labels)] == [6, 10]
+    assert image.files(chunks=True) == sorted(key for key, _ in image.store._walk())
+
+
+def test_a_failed_overwrite_keeps_the_old_image(path):
+    ome.write_image(path, np.ones((8, 8), "u1"), levels=2)
+    before = files_in(path), set(path.iterdir())
+    with pytest.raises(RuntimeError, match="on fire"):
+        ome.write_image(
+            path, Generated((128, 128, 128), 2), axes="zyx", memory="1MiB", overwrite=True
+        )
+    assert (files_in(path), set(path.iterdir())) == before
+
+
+@pytest.mark.parametrize(("old_version", "version"), [("0.5", "0.5"), ("0.5", "0.4")])
+def test_a_killed_overwrite_leaves_the_old_pixels_or_the_new(path, old_version, version):
+    context, seen = multiprocessing.get_context("spawn"), set()
+    for steps in itertools.count():
+        ome.write_image(path, np.full((8, 8), 3), levels=2, version=old_version, overwrite=True)
+        assert not list(path.glob(".pyshard*"))
+        process = context.Process(target=overwrite_and_die, args=(path, version, steps))
+        process.start()
+        process.join()
+        try:
+            values = {int(value) for level in ome.open(path).levels for value in level[...].flat}
+        except pyshard.MetadataError as error:
+            assert "unfinished" in str(error)
+            first = next(path.glob(".pyshard-new-*/0"), path / "0")
+            assert (pyshard.open_array(first)[...] == 6).all()
+            seen.add("unfinished")
+        else:
+            assert values in ({3}, {6})
+            seen |= values
+        if process.exitcode != -signal.SIGKILL:
+            break
+    assert (process.exitcode, seen) == (0, {3, "unfinished", 6})
+
+
 def test_labels_that_do_not_fit(path):
     image = ome.create_image(path, (3, 2, 8, 8), "u1", axes="tcyx", levels=2)
     ids = np.ones((3, 8, 8), "u1")
@@ -318,7 +379,9 @@ def test_on_s3(version):
         options = {"access_key_id": "dummy", "secret_access_key": "dummy", "region": "us-east-1"}
         options = {"storage_options": options | {"endpoint": endpoint}}
         plate = ome.create_plate(f"s3://{bucket}/p", "A", "1", version=version, **options)
-        image = plate.create_well("A/1").write_image("0", np.full((9, 8), 3), levels=3)
+        well = plate.create_well("A/1")
+        image = well.write_image("0", np.full((9, 8), 1.5))
+        image = well.write_image("0", Doubled(image.levels[0]), levels=3, overwrite=True)
         image.write_labels("ids", np.ones((9, 8), "u1"))
         image.build_pyramid(2)
         plate = ome.open(f"s3://{bucket}/p", **options)

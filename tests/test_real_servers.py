@@ -11,9 +11,11 @@ import pytest
 import real_servers
 import writers
 import zarr
+from ome_workers import Doubled
 from peers import assert_same
 
 import pyshard
+from pyshard import ome
 from pyshard.cli import main
 
 
@@ -132,6 +134,29 @@ def test_a_reader_beside_four_writers_never_sees_a_mix(url, s3):
     array[:, :8] = 0
     writers.run_together((read_layers, url, s3), *[(write_layers, url, s3, n) for n in range(4)])
     assert len(pyshard.open_array(url, **s3).attrs) == 4
+
+
+def add_fields(url, s3, number):
+    plate = ome.open(url, "r+", **s3)
+    for well in ("A/1", "A/2", f"B/{number}"):
+        plate.create_well(well).write_image(str(number), np.full((4, 4), number))
+
+
+def test_four_writers_on_one_plate_lose_no_entry(url, s3):
+    ome.create_plate(url, "AB", range(4), **s3)
+    writers.run_together(*[(add_fields, url, s3, n) for n in range(4)])
+    found = {name: image.levels[0][0, 0] for name, image in ome.open(url, **s3).images.items()}
+    assert found == {f"{well}/{n}": n for n in range(4) for well in ("A/1", "A/2", f"B/{n}")}
+
+
+@pytest.mark.parametrize("version", ["0.4", "0.5"])
+def test_an_image_is_overwritten_with_a_view_of_itself(url, s3, rng, version):
+    data = rng.integers(1, 99, (40, 30), "u2")
+    options = {"path": "ü a+b", "chunks": (16, 16), "version": version, **s3}
+    image = ome.write_image(url, data, levels=3, **options)
+    image = ome.write_image(url, Doubled(image.levels[0]), levels=2, overwrite=True, **options)
+    assert_same(zarr.open_array(theirs(url, s3), path="ü a+b/0", mode="r")[...], data * 2)
+    assert image.files(chunks=True) == sorted(key for key, _ in image.store._walk())
 
 
 def test_the_zarr_pipeline_writes_to_an_object_store(url, s3):

@@ -1,8 +1,7 @@
-"""Writing a new image. Its OME metadata is stored last, so no reader sees part of one."""
+"""A new image: from a user's arguments to its levels and its OME metadata."""
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,12 +13,12 @@ from pyshard.boxes import Shape
 from pyshard.bulk import kernels, unfinished
 from pyshard.bulk.budget import DEFAULT_MEMORY
 from pyshard.bulk.downsampling import document_like
-from pyshard.errors import MetadataError, PyshardError
+from pyshard.errors import MetadataError
 from pyshard.metadata import dtypes, shapes
 from pyshard.metadata.documents import Document, plain_attributes
-from pyshard.ome import arguments, geometry, pyramid, pyramid_plan
+from pyshard.ome import arguments, geometry, publishing, pyramid, pyramid_plan
 from pyshard.ome import levels as level_arrays
-from pyshard.ome.attributes import own_version, with_ome, with_unfinished
+from pyshard.ome.attributes import own_version
 from pyshard.ome.hierarchy import Hierarchy
 from pyshard.ome.job import Job
 from pyshard.ome.multiscales import Axis, Placement
@@ -134,7 +133,7 @@ def store(
     progress: bool = False,
     client: Any = None,
 ) -> None:
-    """Checks every argument before anything is stored. After an exception nothing is left."""
+    """Checks every argument before anything is stored."""
     zarr_format, target = hierarchy.zarr_format, hierarchy.store._child(path)
     job = Job.checked(target, memory, progress, client)
     kernels.check_method(design.method, pixels.dtype)
@@ -159,22 +158,17 @@ def store(
     }
     ome = plain_attributes({"multiscales": [entry]} | design.others)
 
-    if parent is not None:
-        hierarchy.ensure_group(parent)
-    hierarchy.create_group(path, with_unfinished(own, {"job": "image"}), overwrite)
-    try:
-        first = above = level_arrays.create(hierarchy, path, paths[0], document, {})
+    def write_levels(image: str) -> list[str]:
+        first = above = level_arrays.create(hierarchy, image, paths[0], document, {})
         if pixels.data is not None:
             level_arrays.copy(pixels.data, first, job.memory, progress)
         for name, step in zip(paths[1:], design.steps, strict=True):
             lower = document_like(first._stored, boxes.divided_up(above.shape, step))
-            source, above = above, level_arrays.create(hierarchy, path, name, lower, {})
+            source, above = above, level_arrays.create(hierarchy, image, name, lower, {})
             if pixels.data is not None:
                 job.downsample(source, above, step, design.method)
-        hierarchy.change_attributes(
-            path, lambda old: with_ome(with_unfinished(old, None), zarr_format, ome)
-        )
-    except BaseException:
-        with contextlib.suppress(PyshardError):
-            hierarchy.delete(path)
-        raise
+        return paths
+
+    if parent is not None:
+        hierarchy.ensure_group(parent)
+    publishing.publish(hierarchy, path, own, ome, write_levels, overwrite, job.memory)

@@ -103,6 +103,11 @@ class Backend(abc.ABC):
         """Likewise for what may not fit in memory, where the store has room elsewhere."""
         self.replace(key, b"".join(parts), durable)
 
+    def copy(self, source: str, target: str, durable: bool) -> None:
+        if (blob := self.get(source, None, None, None)) is None:
+            raise StoreError(f"{self.name}/{source}: not found when copying")
+        self.replace(target, blob.data, durable)
+
     def upload(self, key: str, path: str, buffer_bytes: int) -> None:
         """Sends a file, if `uploads_in_parts`. The object appears only when all has arrived."""
         raise NotImplementedError

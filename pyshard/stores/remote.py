@@ -224,6 +224,14 @@ class RemoteBackend(Backend):
             local.save(path, parts)
             self.upload(key, path, 0)
 
+    def copy(self, source: str, target: str, durable: bool) -> None:
+        def send() -> bool:
+            self._obstore.copy(self._store, source, target)
+            return True
+
+        if self._request(source, send, "write_requests") is None:
+            raise StoreError(f"{self.name}/{source}: not found when copying")
+
     def upload(self, key: str, path: str, buffer_bytes: int) -> None:
         size = os.path.getsize(path)
         part = max(PART_BYTES, -(-size // MAX_PARTS))
