@@ -61,14 +61,42 @@ def test_every_shape(measure, plate, library, read):
     measure.note(f"{(server.totals()[0] - before) // 4} requests")
 
 
-@pytest.mark.parametrize("rows", [16, 160])
-def test_growth(measure, scratch, rows):
+@pytest.fixture(scope="module")
+def two_sizes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plates")
+    for rows in (16, 160):
+        write_plate(folder / str(rows), rows, 24, shapes=SHAPES)
+    with serve_in_process(folder, delay=0.02, bandwidth=100e6) as server:
+        yield {"slow link": server.url, "folder": folder}
+    shutil.rmtree(folder)
+
+
+@pytest.mark.turns(5)
+@pytest.mark.parametrize(("library", "rows"), [("pyshard", 160), ("384, 10 times", 16)])
+@pytest.mark.parametrize("place", ["slow link", "folder"])
+def test_growth(measure, two_sizes, place, library, rows):
     """Ten times the wells must take no more than ten times the time and memory."""
-    write_plate(scratch, rows, 24, shapes=SHAPES)
-    name = f"({rows * 24} wells)"
-    found = measure("describe a local plate", name, lambda: with_pyshard(scratch), rounds=3)
-    assert len(found) == rows * 48
-    tracemalloc.start()
-    with_pyshard(scratch)
-    measure.note(f"peak {tracemalloc.get_traced_memory()[1] / 1e6:.1f} MB")
-    tracemalloc.stop()
+    store = f"{two_sizes[place]}/{rows}"
+
+    def run():
+        return sum(len(with_pyshard(store)) for _ in range(160 // rows))
+
+    with_pyshard(f"{two_sizes[place]}/16")
+    row = f"every shape of 3,840 wells, {place}"
+    assert measure(row, library, run, target=1, rounds=1, warmup=0) == 160 * 48
+
+
+@pytest.mark.parametrize("place", ["slow link", "folder"])
+def test_growth_of_memory(measure, two_sizes, place):
+    def peak(rows):
+        tracemalloc.start()
+        try:
+            with_pyshard(f"{two_sizes[place]}/{rows}")
+            return tracemalloc.get_traced_memory()[1] / 1e6
+        finally:
+            tracemalloc.stop()
+
+    row = f"memory for every shape, {place}"
+    small, large = measure(row, "(traced)", lambda: (peak(16), peak(160)), rounds=1, warmup=0)
+    measure.note(f"{small:.1f} MB for 384 wells, {large:.1f} MB for 3,840")
+    assert large <= 10 * small

@@ -61,7 +61,7 @@ class Collection(OmeNode[None]):
             lambda name: Image(self._hierarchy, join(self._path, name)),
         )
 
-    def _find_images(self) -> list[tuple[str, Image | PyshardError]]:
+    def _find_images(self) -> survey.Found:
         found = survey.attempt(lambda: list(self.images.items()))
         return [("OME", found)] if isinstance(found, PyshardError) else list(found)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from pyshard import api, consolidated, creation, nodes
@@ -16,13 +16,16 @@ from pyshard.metadata import documents
 from pyshard.metadata.documents import Document
 from pyshard.nodes import Node, Settings
 from pyshard.ome.attributes import may_be_unfinished
-from pyshard.stored import StoredArray
+from pyshard.stored import StoredArray, batched
 from pyshard.stores import Store
 from pyshard.stores.requests import map_requests
 from pyshard.stores.store import join
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+BATCH_PER_REQUEST_SLOT = 8
+SMALLEST_BATCH = 64
 
 
 class Hierarchy:
@@ -144,6 +147,11 @@ class Hierarchy:
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return map_requests(self.store, function, items)
+
+    def batches(self, items: Iterable[T]) -> Iterator[list[T]]:
+        """As few at a time as keep all requests busy, so that a plate is never in hand whole."""
+        concurrency = self.store._backend.link.concurrency
+        return batched(items, max(BATCH_PER_REQUEST_SLOT * concurrency, SMALLEST_BATCH))
 
     def change_attributes(self, path: str, change: Callable[[Document], Document]) -> None:
         """Atomic against other writers. `change` gets what is stored now, and may run again."""

@@ -8,10 +8,9 @@ from typing import Any
 
 from pyshard.array import Array
 from pyshard.bulk.budget import DEFAULT_MEMORY
-from pyshard.errors import PyshardError
 from pyshard.metadata import documents
 from pyshard.metadata.documents import Document, field
-from pyshard.ome import attributes, multiscales, new_images, new_labels, pyramid
+from pyshard.ome import attributes, multiscales, new_images, new_labels, pyramid, survey
 from pyshard.ome.job import Job
 from pyshard.ome.members import LazySequence, Members
 from pyshard.ome.multiscales import Axis, Channel, Multiscale, Placement, Vector
@@ -105,7 +104,7 @@ class Image(OmeNode[Multiscale]):
         """Whether `build_pyramid` is running or was interrupted. It lists one level until done."""
         return self._unfinished is not None
 
-    def _find_images(self) -> list[tuple[str, Image | PyshardError]]:
+    def _find_images(self) -> survey.Found:
         return [("", self)]
 
     def write_labels(

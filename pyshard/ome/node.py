@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
-from pyshard.errors import NotFoundError, PyshardError
+from pyshard.errors import NotFoundError
 from pyshard.metadata import documents
 from pyshard.metadata.documents import Document
 from pyshard.ome import attributes, inventory, ome_xml, survey
@@ -17,7 +17,7 @@ from pyshard.ome.hierarchy import Consolidated, Hierarchy
 from pyshard.stores import Store
 
 if TYPE_CHECKING:
-    from pyshard.ome.image import Image
+    pass
 
 Model = TypeVar("Model")
 
@@ -36,7 +36,7 @@ class OmeNode(abc.ABC, Generic[Model]):
         """Raises ValueError for what is malformed."""
 
     @abc.abstractmethod
-    def _find_images(self) -> list[tuple[str, Image | PyshardError]]:
+    def _find_images(self) -> survey.Found:
         """Each image by its path from here, and in their place whatever could not list its own."""
 
     def _groups(self) -> list[str]:

@@ -94,7 +94,7 @@ class Well(OmeNode[dict[str, Any]]):
         """The id of each image's acquisition."""
         return dict(self._model)
 
-    def _find_images(self) -> list[tuple[str, Image | PyshardError]]:
+    def _find_images(self) -> survey.Found:
         return list(self.images.items())
 
     def _inherited_version(self) -> str | None:
@@ -195,14 +195,16 @@ class Plate(OmeNode[PlateModel]):
         if is_plain:
             self._hierarchy.read_ahead(self._wells_above(path), path)
 
-    def _find_images(self) -> list[tuple[str, Image | PyshardError]]:
-        def below(path: str) -> list[tuple[str, Image | PyshardError]]:
+    def _find_images(self) -> survey.Found:
+        def below(path: str) -> survey.Found:
             try:
                 return [(image._path, image) for image in self._well(path).images.values()]
             except PyshardError as error:
                 return [(path, error)]
 
-        return [pair for found in self._hierarchy.map(below, self._model.wells) for pair in found]
+        for wells in self._hierarchy.batches(self._model.wells):
+            for found in self._hierarchy.map(below, wells):
+                yield from found
 
     def _groups(self) -> list[str]:
         wells = self._model.wells

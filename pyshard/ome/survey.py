@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,18 +15,13 @@ from pyshard.metadata import documents, dtypes, v2
 from pyshard.metadata.model import shape_field
 from pyshard.ome.hierarchy import Hierarchy
 from pyshard.ome.multiscales import check_dimensions
-from pyshard.stored import batched
 from pyshard.stores.store import join
 
 if TYPE_CHECKING:
     from pyshard.ome.image import Image
 
 T = TypeVar("T")
-
-# Requests in waiting take more memory than their rows. So only as many images are in hand as keep
-# all requests busy.
-IMAGES_PER_REQUEST_SLOT = 8
-FEWEST_IMAGES = 64
+Found = Iterable[tuple[str, "Image | PyshardError"]]
 
 
 class Row(NamedTuple):
@@ -130,12 +125,9 @@ class _Survey:
         return list(map(row, (name for name, _ in found), outlines, paths))
 
 
-def describe(hierarchy: Hierarchy, found: list[tuple[str, Image | PyshardError]]) -> list[Row]:
-    at_once = max(
-        IMAGES_PER_REQUEST_SLOT * hierarchy.store._backend.link.concurrency, FEWEST_IMAGES
-    )
+def describe(hierarchy: Hierarchy, found: Found) -> list[Row]:
     survey = _Survey(hierarchy)
-    return [row for part in batched(found, at_once) for row in survey.rows(part)]
+    return [row for part in hierarchy.batches(found) for row in survey.rows(part)]
 
 
 def raised(answer: T | PyshardError) -> T:
