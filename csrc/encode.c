@@ -156,5 +156,7 @@ static void prefetch_old(const cell_plan *plan, const source *old) {
 shard_status encode_cells(const cell_plan *plan, assembler *out, shard_error *error) {
   prefetch_old(plan, out->old);
   encode_job job = {plan, out->old, plan_group_size(plan, out->out->call)};
-  return assemble_in_order(out, divide_up(plan->count, job.group_size), encode_group, &job, error);
+  size_t per_thread = out->shard->inner->raw_size > 2 * MIB ? 2 : 4;
+  return assemble_in_order(out, divide_up(plan->count, job.group_size), per_thread, encode_group,
+                           &job, error);
 }

@@ -16,6 +16,7 @@ typedef struct {
   parked_run *parked; /* by task, modulo the window */
   buffer *unused;     /* a stack, so that the warmest is used next */
   size_t unused_count, delivered;
+  size_t begun_by_caller; /* buffers */
   bool delivering, failed;
 } line;
 
@@ -54,7 +55,10 @@ static shard_status make_run(void *argument, size_t task, shard_error *error) {
   while (!self->failed && task >= self->delivered + self->window)
     pthread_cond_wait(&self->advanced, &self->mutex);
   bool abandoned = self->failed; /* the task that failed reports it */
-  if (!abandoned && self->unused_count) own->run.data = self->unused[--self->unused_count];
+  if (!abandoned && self->unused_count)
+    own->run.data = self->unused[--self->unused_count];
+  else if (pthread_equal(pthread_self(), self->out->out->call->caller))
+    self->begun_by_caller++;
   pthread_mutex_unlock(&self->mutex);
   if (abandoned) return SHARD_OK;
 
@@ -72,10 +76,9 @@ static shard_status make_run(void *argument, size_t task, shard_error *error) {
   return status;
 }
 
-shard_status assemble_in_order(assembler *out, size_t tasks, run_maker make, void *argument,
-                               shard_error *error) {
+shard_status assemble_in_order(assembler *out, size_t tasks, size_t per_thread, run_maker make,
+                               void *argument, shard_error *error) {
   call *in = out->out->call;
-  size_t per_thread = out->shard->inner->raw_size > 2 * MIB ? 2 : 4;
   size_t window = MAX(MIN(per_thread * (size_t)in->threads, tasks), 1);
   parked_run *parked AUTO_FREE = calloc(window, sizeof *parked);
   buffer *unused AUTO_FREE = calloc(window, sizeof *unused);
@@ -90,7 +93,12 @@ shard_status assemble_in_order(assembler *out, size_t tasks, run_maker make, voi
                .unused = unused};
   shard_status status = parallel_for(in, tasks, make_run, &self, error);
   for (size_t i = 0; i < window; i++) buffer_release(&parked[i].run.data);
-  for (size_t i = 0; i < self.unused_count; i++) buffer_release(&unused[i]);
+  /* Helpers never draw on this thread's spares, so keeping their buffers would only pile up. */
+  for (size_t i = 0; i < self.unused_count; i++)
+    if (i < self.begun_by_caller)
+      buffer_release(&unused[i]);
+    else
+      free(unused[i].data);
   pthread_mutex_destroy(&self.mutex);
   pthread_cond_destroy(&self.advanced);
   return status;

@@ -14,7 +14,8 @@ typedef struct {
 
 typedef shard_status (*run_maker)(void *argument, size_t task, chunk_run *run, shard_error *error);
 
-shard_status assemble_in_order(assembler *out, size_t tasks, run_maker make, void *argument,
-                               shard_error *error);
+/* Holds at most `per_thread` runs for each thread. */
+shard_status assemble_in_order(assembler *out, size_t tasks, size_t per_thread, run_maker make,
+                               void *argument, shard_error *error);
 
 #endif

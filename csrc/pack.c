@@ -4,6 +4,7 @@
 #include "publish.h"
 
 #define RUN_BYTES (512 * KIB) /* decoded; small chunks share a write */
+#define LOADED_PER_THREAD 2   /* runs; loading outpaces the one writer, so more would only wait */
 #define BLOSC_HEADER 16
 
 struct shard_packer {
@@ -153,7 +154,8 @@ static shard_status copy_pieces(shard_packer *self, const shard_piece *pieces, s
   bool has_files = false;
   for (size_t i = 0; i < count; i++) has_files |= pieces[i].path != NULL;
   if (has_files)
-    TRY(assemble_in_order(&self->shard, divide_up(count, run_length), load_run, &job, error));
+    TRY(assemble_in_order(&self->shard, divide_up(count, run_length), LOADED_PER_THREAD, load_run,
+                          &job, error));
   else
     TRY(put_from_memory(self, pieces, count, error));
   self->usable = true;
