@@ -1,9 +1,10 @@
 /* Preloaded into a writer, to log its system calls and to make the FAULT_AT-th one fail. Only calls
- * made while FAULT_LOG is set count. FAULT is an errno, or "short". */
+ * made while FAULT_LOG is set count. FAULT is an errno, "short" or "kill". */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,6 +26,7 @@ static int step(const char *name, int fd) {
   dprintf(atoi(log), "%s%s ", name, is_directory ? "(directory)" : "");
   if (++count != atoi(getenv("FAULT_AT"))) return 0;
   if (strcmp(fault, "short") == 0) return 1;
+  if (strcmp(fault, "kill") == 0) raise(SIGKILL);
   errno = atoi(fault);
   return -1;
 }

@@ -20,8 +20,10 @@ SWEEP = """
 import json, os, sys, tempfile, numpy, pyshard
 path, strategy, scenario, *faults = sys.argv[1:]
 old = numpy.random.default_rng(0).integers(1, 256, (16, 16384), "u1")
-layout = {"chunks": (1, 16384), "shards": None if scenario == "new files" else old.shape}
-key = {"partial": numpy.s_[3:5, 9:], "new files": numpy.s_[:8]}.get(scenario, ...)
+layout = {"chunks": (1, 16384), "shards": old.shape}
+if scenario == "new files":  # a folder's first is made under its lock, and the others without
+    layout = {"chunks": (1, 4096), "shards": None}
+key = {"partial": numpy.s_[3:5, 9:], "new files": numpy.s_[:2]}.get(scenario, ...)
 value, rounds = 0 if scenario == "delete" else 7, 0
 for fault in faults:
     for at in range(1, 999):
@@ -40,7 +42,13 @@ for fault in faults:
             os.environ.update(FAULT=fault, FAULT_AT=str(at), FAULT_ROUND=str(rounds))
             os.environ["FAULT_LOG"], error = str(log.fileno()), None
             try:
-                array[key] = value
+                if fault != "kill":
+                    array[key] = value
+                elif not (child := os.fork()):
+                    array[key] = value
+                    os._exit(0)
+                elif status := os.waitpid(child, 0)[1]:
+                    error = f"status {status}"
             except pyshard.StoreError as failure:
                 error = str(failure)
             del os.environ["FAULT_LOG"]
@@ -48,7 +56,8 @@ for fault in faults:
             calls = log.read().split()
         now = array[...]
         state = "new" if (now == after).all() else "old" if (now == before).all() else "torn"
-        if scenario == "new files" and ((now == after).all(1) | (now == before).all(1)).all():
+        is_new, is_old = ((now == each).reshape(-1, 4096).all(1) for each in (after, before))
+        if scenario == "new files" and (is_new | is_old).all():
             state = "new" if state == "new" else "old"
         leftovers = [n for _, _, names in os.walk(path) for n in names if n.endswith("__tmp")]
         print(json.dumps([fault, at, calls, error, state, leftovers]))
@@ -95,6 +104,22 @@ def test_a_shard_is_old_or_new_whichever_step_fails(place, sweep, scenario):
             assert state == "old", step
         assert not leftovers, step
     assert {"old", "new"} == {state for *_, state, _ in runs}
+
+
+@pytest.mark.parametrize("place", ["rewrite"], indirect=True)
+def test_new_files_are_whole_or_absent_after_a_kill_at_any_step(place, sweep):
+    *killed, (_, _, calls, error, state, _) = sweep(place, "new files", "kill")
+    assert (error, state) == (None, "new")
+    assert len(killed) == len(calls) and "linkat" in calls
+    assert all(error == "status 9" and state != "torn" for *_, error, state, _ in killed)
+
+
+@pytest.mark.parametrize("place", ["rewrite"], indirect=True)
+def test_new_files_are_linked_through_proc_on_old_kernels(place, sweep):
+    runs = sweep(place, "new files", errno.ENOENT)
+    _, at, calls, error, state, _ = next(run for run in runs[:-1] if run[2][run[1] - 1] == "linkat")
+    assert (calls[at], error, state) == ("linkat", None, "new")
+    assert calls.count("rename") == runs[-1][2].count("rename")  # no file took the slow way
 
 
 def test_durable_writes_sync_the_data_before_the_name(place, sweep):
