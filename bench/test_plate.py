@@ -82,7 +82,7 @@ def test_growth(measure, two_sizes, place, library, rows):
         return sum(len(with_pyshard(store)) for _ in range(160 // rows))
 
     with_pyshard(f"{two_sizes[place]}/16")
-    row = f"every shape of 3,840 wells, {place}"
+    row = f"scaling: every shape of 3,840 wells, {place}"
     assert measure(row, library, run, target=1, rounds=1, warmup=0) == 160 * 48
 
 
