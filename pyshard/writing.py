@@ -13,7 +13,7 @@ from pyshard.metadata.generic import ItemTable
 from pyshard.stored import StoredArray, as_handles, batched
 from pyshard.stores import ANY, Version
 from pyshard.stores.backend import until_no_conflict
-from pyshard.stores.requests import map_requests
+from pyshard.stores.requests import map_writes
 
 MAX_BYTES_IN_FLIGHT = 512 << 20  # of decoded objects; but always at least one
 
@@ -87,7 +87,7 @@ def _upload_all(
         stored.check_current()
     except StaleMetadataError:
         return list(jobs)
-    stale = map_requests(stored.store, upload, jobs, stored.object_bytes, MAX_BYTES_IN_FLIGHT)
+    stale = map_writes(stored.store, upload, jobs, stored.object_bytes, MAX_BYTES_IN_FLIGHT)
     return [job for job in stale if job]
 
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
@@ -275,3 +276,45 @@ def test_after_a_fork_it_works_or_gives_advice(server, data):
 
     assert child("unused") == f"{data[0, 0]}\n"
     assert "spawn" in child("used")
+
+
+INTERRUPTED = """
+import signal, sys, pyshard
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    pyshard.open_array(sys.argv[1])[...]
+except KeyboardInterrupt:
+    sys.exit(42)
+"""
+
+
+@pytest.mark.parametrize("hanging", ["zarr.json", "c/"])
+def test_ctrl_c_ends_a_request_that_hangs(path, data, hanging):
+    arrived, ended = threading.Event(), threading.Event()
+
+    def hang(request):
+        if request.path.startswith(hanging):
+            arrived.set()
+            ended.wait(60)
+
+    with (
+        serve(path, hook=hang) as server,
+        subprocess.Popen([sys.executable, "-c", INTERRUPTED, server.url]) as process,
+    ):
+        try:
+            assert arrived.wait(60)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(15) == 42
+        finally:
+            process.kill()
+            ended.set()
+
+
+def test_metadata_can_be_read_at_exit(path, data):
+    program = (
+        "import atexit, sys, obstore, pyshard; "
+        "atexit.register(lambda: print(pyshard.open_array(sys.argv[1]).shape))"
+    )
+    with serve(path) as server:
+        output = subprocess.check_output([sys.executable, "-c", program, server.url], text=True)
+    assert output.strip() == str(data.shape)

@@ -2,6 +2,9 @@
 
 import os
 import pickle
+import signal
+import threading
+import time
 import traceback
 import uuid
 
@@ -157,6 +160,30 @@ def test_an_image_is_overwritten_with_a_view_of_itself(url, s3, rng, version):
     image = ome.write_image(url, Doubled(image.levels[0]), levels=2, overwrite=True, **options)
     assert_same(zarr.open_array(theirs(url, s3), path="ü a+b/0", mode="r")[...], data * 2)
     assert image.files(chunks=True) == sorted(key for key, _ in image.store._walk())
+
+
+def test_an_interrupted_upload_cannot_land_on_a_later_write(url, s3, monkeypatch):
+    array = pyshard.create_array(url, data=[1, 1], chunks=(1,), shards=(2,), **s3)
+    backend, landed = array.store._backend, threading.Event()
+    put = backend.put
+
+    def interrupted_and_slow(*arguments):
+        monkeypatch.undo()
+        signal.raise_signal(signal.SIGINT)  # on this thread, which does not wake the main one
+        time.sleep(0.5)
+        put(*arguments)
+        landed.set()
+
+    monkeypatch.setattr(backend, "put", interrupted_and_slow)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            array[:] = 2
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    array[0] = 3
+    assert landed.wait(30)
+    assert array[:].tolist() == [3, 2]
 
 
 def test_the_zarr_pipeline_writes_to_an_object_store(url, s3):

@@ -20,7 +20,7 @@ from pyshard.group import Group
 from pyshard.nodes import Node, Settings
 from pyshard.stored import StoredArray
 from pyshard.stores import MemoryStore, Store
-from pyshard.stores.requests import map_requests
+from pyshard.stores.requests import map_requests, map_writes
 
 
 class _OtherFiles(NamedTuple):
@@ -68,7 +68,7 @@ def _write(plan: Plan, is_resumed: bool, settings: Settings, runner: Runner) -> 
     other = _OtherFiles(plan.source, plan.target, settings.durable)
     runner.run("convert", joined([*parts, _file_work(plan, other.copy)]))
     members = [node for path, node in reversed(plan.nodes.items()) if path]
-    map_requests(
+    map_writes(
         plan.target,
         lambda node: node.store._replace(node.key, node.raw, settings.durable),
         members,

@@ -4,7 +4,7 @@ import os
 
 from pyshard.errors import NotFoundError
 from pyshard.stores.local import named_errors
-from pyshard.stores.requests import map_requests
+from pyshard.stores.requests import map_writes
 from pyshard.stores.store import Store
 
 
@@ -20,7 +20,7 @@ def move(source: Store, target: Store, durable: bool, max_bytes: int) -> None:
     backend, sizes = source._backend, dict(source._walk())
     if not sizes:
         raise NotFoundError(f"{source}: it no longer exists")
-    map_requests(
+    map_writes(
         source,
         lambda key: backend.copy(source._prefix + key, target._prefix + key, durable),
         sizes,

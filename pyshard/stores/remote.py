@@ -12,6 +12,7 @@ from pyshard.errors import ConflictError, PyshardError, StoreError, UnsupportedE
 from pyshard.stores import local, remote_options
 from pyshard.stores.backend import ANY, Backend, Blob, Span, Version, resolve_span
 from pyshard.stores.redaction import public_url, redact, secrets_in
+from pyshard.stores.requests import interruptibly
 
 PART_BYTES = 8 << 20  # S3 takes no part under 5 MiB,
 MAX_PARTS = 10_000  # and no more than this many
@@ -115,7 +116,8 @@ class RemoteBackend(Backend):
                 time.sleep(random.uniform(0.5, 1) * min(0.05 * 2**attempt, 5))
             self.stats._add(**{counter: 1})
             try:
-                return send()
+                # A write is waited for: it must not land after what its caller does next.
+                return interruptibly(send) if counter == "read_requests" else send()
             except (PyshardError, _RangeRefusedError):
                 raise
             except FileNotFoundError as error:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
 import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from pyshard.stores.store import Store
 
 IDLE_SECONDS = 10
+POLL_SECONDS = 0.1
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -62,6 +65,33 @@ class Answer(NamedTuple):
         return self.value
 
 
+def _send(request: Request, answers: queue.SimpleQueue[Answer]) -> None:
+    try:
+        answers.put(Answer(request, request.send(), None))
+    except Exception as error:
+        answers.put(Answer(request, None, error))
+    except BaseException as error:  # Ctrl-C, or a panic in a library
+        answers.put(Answer(request, None, RuntimeError(type(error).__name__)))
+        raise
+
+
+def _wait(answers: queue.SimpleQueue[Answer]) -> Answer:
+    """Wakes now and then, since a signal that another thread receives does not end the wait."""
+    while True:
+        with contextlib.suppress(queue.Empty):
+            return answers.get(timeout=POLL_SECONDS)
+
+
+def interruptibly(send: Callable[[], T]) -> T:
+    """Ctrl-C is noticed only by the main thread, and not while a library blocks it."""
+    main = threading.main_thread()
+    if threading.current_thread() is not main or not main.is_alive():  # none can start at exit
+        return send()
+    answers: queue.SimpleQueue[Answer] = queue.SimpleQueue()
+    _threads.run(lambda: _send(Request(send), answers))
+    return cast(T, _wait(answers).result())
+
+
 class Requests:
     """Yields answers in batches, on the caller's thread. Those in `follow_ups` are sent ahead of
     the `initial` ones, which are drawn only as there is room."""
@@ -73,15 +103,6 @@ class Requests:
         self._max_bytes = max_bytes
         self._answers: queue.SimpleQueue[Answer] = queue.SimpleQueue()
         self._count = self._bytes = 0
-
-    def _send(self, request: Request) -> None:
-        try:
-            self._answers.put(Answer(request, request.send(), None))
-        except Exception as error:
-            self._answers.put(Answer(request, None, error))
-        except BaseException as error:  # Ctrl-C, or a panic in a library
-            self._answers.put(Answer(request, None, RuntimeError(type(error).__name__)))
-            raise
 
     def send_more(self) -> None:
         inline = self._concurrency == 1  # answers still gather, to be decoded together
@@ -96,16 +117,16 @@ class Requests:
             self._count += 1
             self._bytes += request.size
             if inline:
-                self._send(request)
+                _send(request, self._answers)
             else:
-                _threads.run(lambda request=request: self._send(request))  # type: ignore[misc]
+                _threads.run(functools.partial(_send, request, self._answers))
 
     def __iter__(self) -> Iterator[list[Answer]]:
         while True:
             self.send_more()
             if not self._count:
                 return
-            batch = [self._answers.get()]
+            batch = [_wait(self._answers)]
             while not self._answers.empty():
                 batch.append(self._answers.get())
             self._count -= len(batch)
@@ -136,3 +157,34 @@ def map_requests(
         if any(answer.error for answer in batch):
             requests.stop()
     return [answer.result() for answer in sorted(answers, key=lambda each: each.request.tag)]
+
+
+def map_writes(
+    store: Store, function: Callable[[T], R], items: Iterable[T], size: int = 0, max_bytes: int = 0
+) -> list[R]:
+    """Like `map_requests`, but a first Ctrl-C waits for the calls that have begun. Otherwise one
+    could land on top of what the program writes next."""
+    if store._backend.link.concurrency == 1:
+        return list(map(function, items))
+    changed, running, ended = threading.Condition(), 0, False
+
+    def counted(item: T) -> R:
+        nonlocal running
+        with changed:
+            if ended:
+                raise InterruptedError
+            running += 1
+        try:
+            return function(item)
+        finally:
+            with changed:
+                running -= 1
+                changed.notify()
+
+    try:
+        return map_requests(store, counted, items, size, max_bytes)
+    finally:
+        with changed:
+            ended = True
+            while running:
+                changed.wait(POLL_SECONDS)
