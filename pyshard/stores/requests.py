@@ -29,9 +29,9 @@ class _Threads:
         self._idle = threading.Semaphore(0)
 
     def run(self, task: Callable[[], None]) -> None:
-        self._tasks.put(task)
         if not self._idle.acquire(blocking=False):
             threading.Thread(target=self._work, name="pyshard-request", daemon=True).start()
+        self._tasks.put(task)  # last, so that Ctrl-C cannot leave a task without a thread
 
     def _work(self) -> None:
         while True:
