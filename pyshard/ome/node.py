@@ -7,7 +7,7 @@ import contextlib
 import copy
 import functools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from pyshard.errors import NotFoundError
 from pyshard.metadata import documents
@@ -15,9 +15,6 @@ from pyshard.metadata.documents import Document
 from pyshard.ome import attributes, inventory, ome_xml, survey
 from pyshard.ome.hierarchy import Consolidated, Hierarchy
 from pyshard.stores import Store
-
-if TYPE_CHECKING:
-    pass
 
 Model = TypeVar("Model")
 
