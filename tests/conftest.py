@@ -1,6 +1,7 @@
 import contextlib
 import functools
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -34,6 +35,14 @@ def path(tmp_path):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def ctrl_c():
+    """A background job ignores SIGINT, and so do its children. A handler ends that for both."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture(scope="session")

@@ -112,6 +112,7 @@ def test_kills_in_the_middle_of_writing(tmp_path):
     assert files_of(target) == files_of(tmp_path / "whole")
 
 
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_stops_the_command(tmp_path, source):
     with stalling(source) as (url, held, _):
         arguments = [sys.executable, "-m", "pyshard", "convert", url, str(tmp_path / "b")]

@@ -151,9 +151,8 @@ LONG_CALLS = {
     "read": "huge.read(out=as_strided(numpy.zeros(1 << 20, 'u1'), huge.shape, (0, 1)))",
 }
 INTERRUPTED = """
-import signal, sys, numpy, pyshard
+import sys, numpy, pyshard
 from numpy.lib.stride_tricks import as_strided
-signal.signal(signal.SIGINT, signal.default_int_handler)
 array, slow, huge = (pyshard.open_array(sys.argv[1], "r+", path=n) for n in ("a", "slow", "huge"))
 try:
     print(flush=True)
@@ -164,6 +163,7 @@ except KeyboardInterrupt:
 
 
 @pytest.mark.parametrize("call", LONG_CALLS)
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_ends_a_long_call_and_leaves_the_shards_valid(path, call):
     root = pyshard.create_group(path)
     array, data = writers.create_stamped(path / "a")

@@ -279,8 +279,7 @@ def test_after_a_fork_it_works_or_gives_advice(server, data):
 
 
 INTERRUPTED = """
-import signal, sys, pyshard
-signal.signal(signal.SIGINT, signal.default_int_handler)
+import sys, pyshard
 try:
     pyshard.open_array(sys.argv[1])[...]
 except KeyboardInterrupt:
@@ -289,6 +288,7 @@ except KeyboardInterrupt:
 
 
 @pytest.mark.parametrize("hanging", ["zarr.json", "c/"])
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_ends_a_request_that_hangs(path, data, hanging):
     arrived, ended = threading.Event(), threading.Event()
 

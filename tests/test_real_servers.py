@@ -162,6 +162,7 @@ def test_an_image_is_overwritten_with_a_view_of_itself(url, s3, rng, version):
     assert image.files(chunks=True) == sorted(key for key, _ in image.store._walk())
 
 
+@pytest.mark.usefixtures("ctrl_c")
 def test_an_interrupted_upload_cannot_land_on_a_later_write(url, s3, monkeypatch):
     array = pyshard.create_array(url, data=[1, 1], chunks=(1,), shards=(2,), **s3)
     backend, landed = array.store._backend, threading.Event()
@@ -175,12 +176,8 @@ def test_an_interrupted_upload_cannot_land_on_a_later_write(url, s3, monkeypatch
         landed.set()
 
     monkeypatch.setattr(backend, "put", interrupted_and_slow)
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            array[:] = 2
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with pytest.raises(KeyboardInterrupt):
+        array[:] = 2
     array[0] = 3
     assert landed.wait(30)
     assert array[:].tolist() == [3, 2]
