@@ -183,6 +183,29 @@ def test_an_interrupted_upload_cannot_land_on_a_later_write(url, s3, monkeypatch
     assert array[:].tolist() == [3, 2]
 
 
+@pytest.mark.usefixtures("ctrl_c")
+@pytest.mark.parametrize("interrupted", ["A/zarr.json", "A/1/zarr.json"])
+def test_no_well_is_written_after_ctrl_c_has_returned(url, s3, monkeypatch, interrupted):
+    plate = ome.create_plate(url, "A", "1", **s3)
+    backend, landed = plate.store._backend, threading.Event()
+    put = backend.put
+
+    def slow(key, *arguments):
+        if not key.endswith(interrupted):
+            put(key, *arguments)
+            return
+        monkeypatch.undo()
+        signal.raise_signal(signal.SIGINT)
+        time.sleep(0.5)
+        put(key, *arguments)
+        landed.set()
+
+    monkeypatch.setattr(backend, "put", slow)
+    with pytest.raises(KeyboardInterrupt):
+        plate.create_well("A/1")
+    assert landed.is_set()
+
+
 def test_the_zarr_pipeline_writes_to_an_object_store(url, s3):
     _, data = writers.create_stamped(url, **s3)
     with zarr.config.set({"codec_pipeline.path": "pyshard.zarr_pipeline.Pipeline"}):

@@ -14,6 +14,7 @@ from pyshard.errors import ExistsError
 from pyshard.metadata.documents import Document, field, plain_attributes
 from pyshard.ome import attributes
 from pyshard.ome.attributes import member_path, objects, ome_part, own_version, with_ome
+from pyshard.stores.requests import map_writes
 
 if TYPE_CHECKING:
     from pyshard.ome.plate import Plate, Well
@@ -114,8 +115,9 @@ def add_wells(plate: Plate, paths: Sequence[str]) -> None:
         wells += [entry for path, entry in entries.items() if path not in known]
         return with_ome(old, zarr_format, {"plate": document | {"wells": wells}})
 
-    hierarchy.map(hierarchy.ensure_group, {path.partition("/")[0] for path in entries})
-    hierarchy.map(create, entries)
+    rows = {path.partition("/")[0] for path in entries}
+    map_writes(hierarchy.store, hierarchy.ensure_group, rows)
+    map_writes(hierarchy.store, create, entries)
     if not entries.keys() <= plate._model.wells.keys():
         plate._change(listed)
 
