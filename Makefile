@@ -6,12 +6,12 @@ PYTHON ?= python3
 CFLAGS ?= -O3 -g
 OBJCOPY ?= objcopy
 
-VERSION := $(shell sed -n 's/^.define VERSION "\(.*\)"/\1/p' csrc/base.c)
+VERSION := $(shell sed -n 's/^.define VERSION "\(.*\)"/\1/p' csrc/base/base.c)
 ABI := 0
 FLAGS = -std=c11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -Wall -Wextra -pthread -fPIC \
 	-fvisibility=hidden -Icsrc $(CPPFLAGS) $(CFLAGS)
-SOURCES := $(wildcard csrc/*.c)
-HEADERS := $(wildcard csrc/*.h)
+SOURCES := $(wildcard csrc/*/*.c)
+HEADERS := $(wildcard csrc/*.h csrc/*/*.h)
 OBJECTS := $(SOURCES:csrc/%.c=$(BUILD)/%.o)
 LIBS := -pthread -ldl
 
@@ -32,7 +32,7 @@ endif
 all: $(BUILD)/$(SHARED) $(BUILD)/libshard.a $(BUILD)/libshard.pc
 
 $(BUILD)/%.o: csrc/%.c $(HEADERS)
-	@mkdir -p $(BUILD)
+	@mkdir -p $(@D)
 	$(CC) $(FLAGS) -c $< -o $@
 
 $(BUILD)/$(SHARED): $(OBJECTS)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from setuptools import setup
 
-version = re.search(r'#define VERSION "(.*)"', Path("csrc/base.c").read_text())
+version = re.search(r'#define VERSION "(.*)"', Path("csrc/base/base.c").read_text())
 assert version
 
 setup(

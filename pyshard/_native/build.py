@@ -30,8 +30,8 @@ builder.cdef("".join(declarations(header.read_text()) for header in HEADERS) + O
 builder.set_source(
     "pyshard._native._shard",
     '#include <dlfcn.h>\n#include "file_grid.h"',
-    sources=sorted(str(file) for folder in FOLDERS for file in folder.glob("*.c")),
-    depends=sorted(str(file) for folder in FOLDERS for file in folder.glob("*.h")),
+    sources=sorted(str(file) for folder in FOLDERS for file in folder.rglob("*.c")),
+    depends=sorted(str(file) for folder in FOLDERS for file in folder.rglob("*.h")),
     include_dirs=list(map(str, FOLDERS)),
     define_macros=[("_GNU_SOURCE", "1"), ("_FILE_OFFSET_BITS", "64")],
     extra_compile_args=["-std=c11", "-O3", "-g1", "-pthread", "-fvisibility=hidden"],

@@ -1,6 +1,6 @@
 #include "file_grid.h"
 
-#include "base.h"
+#include "base/base.h"
 
 enum { FILES_PER_CALL = 2048, MAX_DIGITS = 19 };
 

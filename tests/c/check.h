@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "base.h"
+#include "base/base.h"
 
 #define CHECK(condition)                                                      \
   do {                                                                        \

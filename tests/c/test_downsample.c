@@ -1,8 +1,8 @@
 /* Every variant of the downsampling kernels, against plain arithmetic and the portable variant. */
 #include <math.h>
 
+#include "base/simd.h"
 #include "check.h"
-#include "simd.h"
 
 __extension__ typedef __int128 wide;
 

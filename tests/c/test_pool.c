@@ -2,8 +2,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/pool.h"
 #include "check.h"
-#include "pool.h"
 
 typedef struct {
   call *call;

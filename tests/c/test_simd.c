@@ -1,6 +1,6 @@
 /* Every variant that the processor has, against definitions written out here. */
+#include "base/simd.h"
 #include "check.h"
-#include "simd.h"
 
 static void check_crc32c(const kernels *k) {
   CHECK(~k->crc32c(~0u, (const uint8_t *)"123456789", 9) == 0xE3069283); /* the standard's check */

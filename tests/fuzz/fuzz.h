@@ -2,7 +2,7 @@
 #ifndef SHARD_FUZZ_H
 #define SHARD_FUZZ_H
 
-#include "libraries.h"
+#include "codec/libraries.h"
 
 #define REQUIRE(condition) ((condition) ? (void)0 : __builtin_trap())
 

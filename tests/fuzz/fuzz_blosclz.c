@@ -1,4 +1,4 @@
-#include "blosc.h"
+#include "codec/blosc.h"
 #include "fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -1,5 +1,5 @@
 /* Lists of codecs: crc32c, LZ4's header, gzip's members, and the limits between them. */
-#include "codecs.h"
+#include "codec/codecs.h"
 #include "fuzz.h"
 
 static shard_status decode(const codec_chain *chain, bytes stored, const uint8_t *expected) {

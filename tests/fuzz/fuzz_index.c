@@ -1,5 +1,5 @@
+#include "base/simd.h"
 #include "fuzz.h"
-#include "simd.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   bytes input = {data, size};

@@ -1,0 +1,262 @@
+#include "base/pool.h"
+
+#include <sched.h>
+#include <signal.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/scratch.h"
+
+enum { MAX_THREADS = 256, POLL_NS = 20 * 1000 * 1000, LINGER_NS = 200 * 1000 };
+#define STACK_BYTES (4 * MIB)
+
+typedef struct job {
+  call *call;
+  task_function run;
+  void *argument;
+  size_t count;
+  atomic_size_t next;
+  struct job *parent; /* the job whose task started this one */
+  /* Guarded by the pool's mutex. */
+  struct job *later;
+  int guests;
+  shard_status status;
+  shard_error *error;
+} job;
+
+static struct {
+  pthread_mutex_t mutex;
+  pthread_cond_t work, progress;
+  job *jobs; /* oldest first, so that threads take whole objects before they share one */
+  int workers;
+  int running; /* callers and workers inside jobs */
+} pool = {.mutex = PTHREAD_MUTEX_INITIALIZER,
+          .work = PTHREAD_COND_INITIALIZER,
+          .progress = PTHREAD_COND_INITIALIZER};
+
+static atomic_uint events; /* counts jobs that were posted or left */
+static atomic_int known_cpus;
+static _Thread_local job *current_job;
+
+/* The child of a fork has none of the threads, and starts its own when it needs them. */
+static void reset_in_child(void) {
+  pthread_mutex_init(&pool.mutex, NULL);
+  pthread_cond_init(&pool.work, NULL);
+  pthread_cond_init(&pool.progress, NULL);
+  pool.jobs = NULL;
+  pool.workers = pool.running = 0;
+  known_cpus = 0;
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+  pthread_atfork(NULL, NULL, reset_in_child);
+}
+
+static int cpu_count(void) {
+  int cpus = known_cpus;
+  if (cpus) return cpus;
+  cpus = (int)sysconf(_SC_NPROCESSORS_ONLN);
+#ifdef __linux__
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cpus = CPU_COUNT(&allowed);
+#endif
+  cpus = MAX(cpus, 1);
+  known_cpus = cpus;
+  return cpus;
+}
+
+static uint64_t monotonic_ns(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+void call_begin(call *self, const shard_options *options) {
+  *self = (call){.caller = pthread_self()};
+  if (options) self->options = *options;
+  self->threads = MIN(self->options.threads > 0 ? self->options.threads : cpu_count(), MAX_THREADS);
+  if (self->options.cancelled) self->next_poll = monotonic_ns() + POLL_NS;
+}
+
+void call_end(call *self) {
+  (void)self;
+  scratch_trim();
+}
+
+shard_status call_poll(call *self, shard_error *error) {
+  if (self->options.cancelled && !self->cancelled && pthread_equal(self->caller, pthread_self()) &&
+      monotonic_ns() >= self->next_poll) {
+    self->cancelled = self->options.cancelled(self->options.user);
+    self->next_poll = monotonic_ns() + POLL_NS;
+  }
+  return self->cancelled ? fail(error, SHARD_CANCELLED, "cancelled") : SHARD_OK;
+}
+
+static void run_tasks(job *self) {
+  job *outer = current_job;
+  current_job = self;
+  shard_error error;
+  /* Poll before claiming: a claimed task must run, because later ones may wait for it. */
+  shard_status status;
+  while ((status = call_poll(self->call, &error)) == SHARD_OK) {
+    size_t task = self->next++;
+    if (task >= self->count || (status = self->run(self->argument, task, &error))) break;
+  }
+  current_job = outer;
+  if (status == SHARD_OK) return;
+  pthread_mutex_lock(&pool.mutex);
+  self->next = self->count;
+  if (self->status == SHARD_OK) {
+    self->status = status;
+    if (self->error) *self->error = error;
+  }
+  pthread_mutex_unlock(&pool.mutex);
+}
+
+/* Waking a sleeping processor takes as long as a task, so look for news briefly before sleeping.
+ * Entered and left with the mutex held. Returns whether there is any. */
+static bool linger(void) {
+  unsigned seen = events;
+  pthread_mutex_unlock(&pool.mutex);
+  for (uint64_t end = monotonic_ns() + LINGER_NS; events == seen && monotonic_ns() < end;)
+    sched_yield();
+  pthread_mutex_lock(&pool.mutex);
+  return events != seen;
+}
+
+/* Entered and left with the mutex held. */
+static void help(job *other) {
+  other->guests++;
+  pthread_mutex_unlock(&pool.mutex);
+  run_tasks(other);
+  pthread_mutex_lock(&pool.mutex);
+  if (--other->guests) return;
+  events++;
+  pthread_cond_broadcast(&pool.progress);
+}
+
+static bool has_tasks(const job *self) { return self->next < self->count; }
+
+/* Callers count as running too, so many of them at once get no extra threads. */
+static job *job_for_worker(void) {
+  for (job *each = pool.jobs; each; each = each->later)
+    if (has_tasks(each) && each->call->helpers + 1 < each->call->threads &&
+        pool.running < MAX(cpu_count(), each->call->threads))
+      return each;
+  return NULL;
+}
+
+static void *worker_main(void *unused) {
+  pthread_mutex_lock(&pool.mutex);
+  for (;;) {
+    job *found = job_for_worker();
+    if (!found && pool.running < cpu_count()) {
+      linger();
+      found = job_for_worker();
+    }
+    if (!found) {
+      scratch_trim();
+      pthread_cond_wait(&pool.work, &pool.mutex);
+      continue;
+    }
+    pool.running++;
+    found->call->helpers++;
+    help(found);
+    found->call->helpers--;
+    pool.running--;
+  }
+  return unused;
+}
+
+bool start_thread(void *(*run)(void *), void *argument) {
+  sigset_t all, previous;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &previous); /* signals belong to the program's threads */
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+  pthread_attr_setstacksize(&attributes, STACK_BYTES);
+  pthread_t thread;
+  bool started = pthread_create(&thread, &attributes, run, argument) == 0;
+  pthread_attr_destroy(&attributes);
+  pthread_sigmask(SIG_SETMASK, &previous, NULL);
+  return started;
+}
+
+/* If a thread cannot be started, the work is done by fewer. */
+static void start_workers(int wanted) {
+  while (pool.workers < wanted && start_thread(worker_main, NULL)) pool.workers++;
+}
+
+/* A waiting thread may hold a file's lock, so it helps only with work that its own job started. */
+static job *descendant_with_tasks(const job *self) {
+  for (job *each = pool.jobs; each; each = each->later)
+    for (const job *up = each->parent; up && has_tasks(each); up = up->parent)
+      if (up == self) return each;
+  return NULL;
+}
+
+static void wait_for_guests(job *self) {
+  while (self->guests) {
+    job *descendant = descendant_with_tasks(self);
+    if (descendant) {
+      help(descendant);
+      continue;
+    }
+    pthread_mutex_unlock(&pool.mutex);
+    call_poll(self->call, NULL);
+    pthread_mutex_lock(&pool.mutex);
+    if (!self->guests || linger()) continue;
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_nsec += POLL_NS;
+    deadline.tv_sec += deadline.tv_nsec / 1000000000;
+    deadline.tv_nsec %= 1000000000;
+    pthread_cond_timedwait(&pool.progress, &pool.mutex, &deadline);
+  }
+}
+
+shard_status parallel_for(call *self, size_t count, task_function run, void *argument,
+                          shard_error *error) {
+  if (count <= 1 || self->threads == 1) {
+    for (size_t task = 0; task < count; task++) {
+      TRY(call_poll(self, error));
+      TRY(run(argument, task, error));
+    }
+    return SHARD_OK;
+  }
+  job own = {.call = self,
+             .run = run,
+             .argument = argument,
+             .count = count,
+             .parent = current_job,
+             .error = error};
+  int wanted = (int)MIN(count, (size_t)self->threads) - 1;
+
+  pthread_mutex_lock(&pool.mutex);
+  start_workers(own.parent ? self->threads - 1 : wanted);
+  job **link = &pool.jobs;
+  while (*link) link = &(*link)->later;
+  *link = &own;
+  events++;
+  pool.running += !own.parent;
+  pthread_mutex_unlock(&pool.mutex);
+  for (int i = 0; i < wanted; i++) pthread_cond_signal(&pool.work);
+  if (own.parent) pthread_cond_broadcast(&pool.progress);
+
+  run_tasks(&own);
+
+  pthread_mutex_lock(&pool.mutex);
+  wait_for_guests(&own);
+  for (link = &pool.jobs; *link != &own;) link = &(*link)->later;
+  *link = own.later;
+  pool.running -= !own.parent;
+  if (job_for_worker()) pthread_cond_signal(&pool.work);
+  pthread_mutex_unlock(&pool.mutex);
+  return own.status;
+}
+
+size_t spread_task(const call *self, size_t task, size_t count) {
+  size_t lanes = (size_t)self->threads, length = count / lanes;
+  return task < length * lanes ? task % lanes * length + task / lanes : task;
+}

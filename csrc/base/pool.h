@@ -1,0 +1,48 @@
+/* The state of one public call, and the process's one thread pool. */
+#ifndef SHARD_POOL_H
+#define SHARD_POOL_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "base/base.h"
+
+typedef struct {
+  shard_options options;
+  int threads;
+  int helpers; /* pool threads now working for this call; guarded by the pool's mutex */
+  pthread_t caller;
+  uint64_t next_poll;
+  atomic_bool cancelled;
+} call;
+
+void call_begin(call *self, const shard_options *options);
+void call_end(call *self);
+#define CALL(name, options)   \
+  call name SCOPED(call_end); \
+  call_begin(&name, options)
+
+/* SHARD_CANCELLED once the caller has asked to stop. Cheap, and safe on any thread. */
+shard_status call_poll(call *self, shard_error *error);
+
+#define COUNT(call, counter, amount)                                                   \
+  do {                                                                                 \
+    if ((call)->options.stats)                                                         \
+      __atomic_fetch_add(&(call)->options.stats->counter, (amount), __ATOMIC_RELAXED); \
+  } while (0)
+
+typedef shard_status (*task_function)(void *argument, size_t task, shard_error *error);
+
+/* Runs tasks 0 to count - 1 on this thread and on idle pool threads, starting them in order. After
+ * a failure no more are started. A task may call parallel_for itself. */
+shard_status parallel_for(call *self, size_t count, task_function run, void *argument,
+                          shard_error *error);
+
+/* Starts a detached thread that takes no signals. */
+bool start_thread(void *(*run)(void *), void *argument);
+
+/* A permutation of the tasks that keeps threads far apart. Neighbouring tasks fill the same pages
+ * of a new buffer, and threads that fault on one huge page together each clear a copy of it. */
+size_t spread_task(const call *self, size_t task, size_t count);
+
+#endif

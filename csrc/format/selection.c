@@ -1,0 +1,314 @@
+#include "format/selection.h"
+
+/* Coordinates stay below this, so that sums of two cannot overflow. */
+#define MAX_COORD ((int64_t)1 << 62)
+
+static bool axis_is_valid(const shard_axis *axis, const shard_view *view) {
+  if (view->points) return axis->count == view->axes[0].count && (axis->coords || !axis->count);
+  if (axis->coords) {
+    for (int64_t i = 0; i < axis->count; i++)
+      if (axis->coords[i] < (i ? axis->coords[i - 1] : 0) || axis->coords[i] > MAX_COORD)
+        return false;
+    return true;
+  }
+  return axis->start >= 0 && axis->start <= MAX_COORD && axis->step >= 0 && !axis->positions &&
+         axis->count - 1 <= (MAX_COORD - axis->start) / MAX(axis->step, 1);
+}
+
+static shard_status check_view(const shard_view *view, int ndim, shard_error *error) {
+  if (!view->data || (ndim && !view->axes) || (view->points && !ndim))
+    return fail(error, SHARD_INVALID, "a view needs data and axes");
+  for (int d = 0; d < ndim; d++)
+    if (view->axes[d].count < 0 || !axis_is_valid(&view->axes[d], view))
+      return fail(error, SHARD_INVALID, "axis %d of a view is negative, unsorted or too large", d);
+  return SHARD_OK;
+}
+
+static shard_status check_object(const shard_layout *layout, const shard_object *object,
+                                 const shard_object *previous, shard_error *error) {
+  if ((object->view_count && !object->views) || object->pending_count > object->view_count)
+    return fail(error, SHARD_INVALID, "views are missing");
+  if (object->path && (object->data || object->index))
+    return fail(error, SHARD_INVALID, "an object has a path or bytes, not both");
+  if (object->index && (!layout_is_indexed(layout) || (object->size && !object->data)))
+    return fail(error, SHARD_INVALID, "reading in parts needs bytes, and a layout with an index");
+  for (int d = 0; d < layout->ndim; d++) {
+    int64_t origin = object->origin ? object->origin[d] : 0;
+    if (origin < 0 || origin >= MAX_COORD || layout->shape[d] > MAX_COORD)
+      return fail(error, SHARD_INVALID, "the origin is negative or too large");
+  }
+  if (previous && previous->views == object->views && previous->view_count == object->view_count)
+    return SHARD_OK;
+  for (size_t i = 0; i < object->view_count; i++)
+    TRY(check_view(&object->views[i], layout->ndim, error));
+  return SHARD_OK;
+}
+
+shard_status objects_check(const shard_layout *layout, const shard_object *objects, size_t count,
+                           shard_error *error) {
+  if (!layout || (count && !objects))
+    return fail(error, SHARD_INVALID, "a layout and objects are needed");
+  for (size_t i = 0; i < count; i++)
+    TRY(in_object(check_object(layout, &objects[i], i ? &objects[i - 1] : NULL, error), error, i));
+  return SHARD_OK;
+}
+
+span axis_clip(const shard_axis *axis, int64_t start, int64_t length) {
+  int64_t edges[2] = {start, start + length};
+  for (int side = 0; side < 2; side++) { /* each becomes the number of items below it */
+    int64_t low = 0, high = axis->count;
+    if (!axis->coords) {
+      low = MAX(edges[side] - axis->start, 0);
+      if (axis->step > 1) low = (int64_t)divide_up((uint64_t)low, (uint64_t)axis->step);
+      low = high = MIN(low, high);
+    }
+    while (low < high) {
+      int64_t middle = low + (high - low) / 2;
+      if (axis->coords[middle] < edges[side])
+        low = middle + 1;
+      else
+        high = middle;
+    }
+    edges[side] = low;
+  }
+  return (span){edges[0], edges[1] - edges[0]};
+}
+
+static span clip(const shard_view *view, const box *in, int dim) {
+  return axis_clip(&view->axes[dim], in->origin[dim], in->layout->shape[dim]);
+}
+
+int64_t part_point(const part *self, size_t i, const box *in) {
+  int64_t point = self->points ? self->points[i] : (int64_t)i;
+  for (int d = 0; d < in->layout->ndim; d++) {
+    int64_t coord = self->view->axes[d].coords[point];
+    if (coord < in->origin[d] || coord - in->origin[d] >= in->layout->shape[d]) return -1;
+  }
+  return point;
+}
+
+static bool part_touches(const part *self, const box *in) {
+  if (self->view->points) {
+    for (size_t i = 0; i < self->point_count; i++)
+      if (part_point(self, i, in) >= 0) return true;
+    return false;
+  }
+  for (int d = 0; d < in->layout->ndim; d++)
+    if (clip(self->view, in, d).count == 0) return false;
+  return true;
+}
+
+shard_status box_of_object(box *self, const shard_layout *layout, const shard_object *object,
+                           buffer *storage, shard_error *error) {
+  TRY(buffer_reserve(storage, object->view_count * sizeof(part), error));
+  part *parts = (part *)storage->data;
+  self->layout = layout;
+  self->parts = parts;
+  self->part_count = 0;
+  for (int d = 0; d < layout->ndim; d++) self->origin[d] = object->origin ? object->origin[d] : 0;
+  for (size_t i = 0; i < object->view_count; i++) {
+    const shard_view *view = &object->views[i];
+    part each = {view, NULL, view->points ? (size_t)view->axes[0].count : 0,
+                 i < object->pending_count};
+    if (part_touches(&each, self)) parts[self->part_count++] = each;
+  }
+  return SHARD_OK;
+}
+
+static bool axis_covers(const shard_axis *axis, int64_t start, int64_t length) {
+  span inside = axis_clip(axis, start, length);
+  int64_t distinct = inside.count;
+  for (int64_t i = 1; axis->coords && i < inside.count; i++)
+    distinct -= axis->coords[inside.first + i] == axis->coords[inside.first + i - 1];
+  return distinct == length;
+}
+
+bool box_is_covered(const box *self, const int64_t *bounds) {
+  for (size_t i = 0; i < self->part_count; i++) {
+    const shard_view *view = self->parts[i].view;
+    bool covers = !view->points;
+    for (int d = 0; covers && d < self->layout->ndim; d++) {
+      int64_t length = self->layout->shape[d];
+      if (bounds) length = MIN(length, bounds[d] - self->origin[d]);
+      covers = length > 0 && axis_covers(&view->axes[d], self->origin[d], length);
+    }
+    if (covers) return true;
+  }
+  return false;
+}
+
+bool box_is_inside(const box *self, const int64_t *bounds) {
+  for (int d = 0; bounds && d < self->layout->ndim; d++)
+    if (self->layout->shape[d] > bounds[d] - self->origin[d]) return false;
+  return true;
+}
+
+bool box_writes_only_fill(const box *self) {
+  for (size_t i = 0; i < self->part_count; i++) {
+    const shard_view *view = self->parts[i].view;
+    for (int d = 0; d < self->layout->ndim; d++)
+      if (view->axes[d].stride != 0) return false;
+    if (memcmp(view->data, self->layout->fill, self->layout->item_size)) return false;
+  }
+  return !self->layout->store_fill;
+}
+
+uint8_t *box_contiguous_data(const box *self) {
+  const shard_view *view = self->parts[0].view;
+  if (self->part_count != 1 || view->points) return NULL;
+  uint8_t *data = view->data;
+  for (int d = 0; d < self->layout->ndim; d++) {
+    span inside = clip(view, self, d);
+    if (view->axes[d].coords || inside.count != self->layout->shape[d]) return NULL;
+    if (inside.count > 1 && view->axes[d].stride != self->layout->strides[d]) return NULL;
+    data += inside.first * view->axes[d].stride;
+  }
+  return data;
+}
+
+static int64_t offset_in_chunk(const box *in, int dim, const shard_axis *axis, int64_t i) {
+  return (axis_coord(axis, i) - in->origin[dim]) * in->layout->strides[dim];
+}
+
+static int64_t offset_of_point(const box *in, const shard_view *view, int64_t point) {
+  int64_t offset = 0;
+  for (int d = 0; d < in->layout->ndim; d++)
+    offset += offset_in_chunk(in, d, &view->axes[d], point);
+  return offset;
+}
+
+shard_range box_needed_bytes(const box *self) {
+  int64_t low = INT64_MAX, high = 0;
+  for (const part *each = self->parts; each < self->parts + self->part_count; each++) {
+    if (each->pending) return (shard_range){0, self->layout->raw_size};
+    const shard_view *view = each->view;
+    for (size_t i = 0; i < each->point_count; i++) {
+      int64_t point = part_point(each, i, self);
+      if (point < 0) continue;
+      int64_t offset = offset_of_point(self, view, point);
+      low = MIN(low, offset);
+      high = MAX(high, offset);
+    }
+    if (view->points) continue;
+    int64_t first = 0, last = 0;
+    for (int d = 0; d < self->layout->ndim; d++) {
+      span inside = clip(view, self, d);
+      first += offset_in_chunk(self, d, &view->axes[d], inside.first);
+      last += offset_in_chunk(self, d, &view->axes[d], inside.first + inside.count - 1);
+    }
+    low = MIN(low, first);
+    high = MAX(high, last);
+  }
+  return (shard_range){(uint64_t)low, (uint64_t)(high - low) + self->layout->item_size};
+}
+
+/* One transfer: the listed axes are walked here, and the regular ones are one strided copy. */
+typedef struct {
+  const box *in;
+  const shard_view *view;
+  chunk_memory chunk;
+  direction way;
+  int listed_count;
+  int listed[SHARD_MAX_DIMS];
+  span spans[SHARD_MAX_DIMS];
+  copy_plan regular;
+} transfer;
+
+static uint8_t *chunk_address(chunk_memory chunk, int64_t offset) {
+  return chunk.constant ? chunk.data : chunk.data + (offset - (int64_t)chunk.start);
+}
+
+static int64_t offset_in_view(const shard_axis *axis, int64_t i) {
+  return (axis->positions ? axis->positions[i] : i) * axis->stride;
+}
+
+INLINE void move_item(uint8_t *in_view, uint8_t *in_chunk, size_t size, direction way) {
+  uint8_t *dst = way == TO_VIEW ? in_view : in_chunk, *src = way == TO_VIEW ? in_chunk : in_view;
+  switch (size) {
+    case 1: memcpy(dst, src, 1); break;
+    case 2: memcpy(dst, src, 2); break;
+    case 4: memcpy(dst, src, 4); break;
+    case 8: memcpy(dst, src, 8); break;
+    default: memcpy(dst, src, size);
+  }
+}
+
+static void walk_listed(const transfer *self, int depth, uint8_t *in_view, int64_t in_chunk) {
+  int dim = self->listed[depth];
+  const shard_axis *axis = &self->view->axes[dim];
+  bool single = self->regular.tile.columns == 1;
+  for (int64_t i = self->spans[dim].first, end = i + self->spans[dim].count; i < end; i++) {
+    uint8_t *view = in_view + offset_in_view(axis, i);
+    int64_t offset = in_chunk + offset_in_chunk(self->in, dim, axis, i);
+    if (depth + 1 < self->listed_count)
+      walk_listed(self, depth + 1, view, offset);
+    else if (single)
+      move_item(view, chunk_address(self->chunk, offset), self->regular.tile.item, self->way);
+    else if (self->way == TO_VIEW)
+      copy_run(&self->regular, view, chunk_address(self->chunk, offset));
+    else
+      copy_run(&self->regular, chunk_address(self->chunk, offset), view);
+  }
+}
+
+static void transfer_points(const part *self, const box *in, chunk_memory chunk, direction way) {
+  for (size_t i = 0; i < self->point_count; i++) {
+    int64_t point = part_point(self, i, in);
+    if (point < 0) continue;
+    move_item((uint8_t *)self->view->data + offset_in_view(&self->view->axes[0], point),
+              chunk_address(chunk, chunk.constant ? 0 : offset_of_point(in, self->view, point)),
+              in->layout->item_size, way);
+  }
+}
+
+void part_transfer(const part *self, const box *in, chunk_memory chunk, direction way,
+                   copy_queue *queue) {
+  if (self->view->points) {
+    transfer_points(self, in, chunk, way);
+    return;
+  }
+  transfer move;
+  move.in = in, move.view = self->view, move.chunk = chunk, move.way = way, move.listed_count = 0;
+  copy_dim dims[SHARD_MAX_DIMS];
+  int ndim = 0;
+  uint8_t *in_view = self->view->data;
+  int64_t in_chunk = 0;
+  for (int d = 0; d < in->layout->ndim; d++) {
+    const shard_axis *axis = &self->view->axes[d];
+    span inside = move.spans[d] = clip(self->view, in, d);
+    if (axis->coords) {
+      move.listed[move.listed_count++] = d;
+      continue;
+    }
+    in_view += inside.first * axis->stride;
+    in_chunk += offset_in_chunk(in, d, axis, inside.first);
+    if (inside.count == 1) continue;
+    int64_t stride = chunk.constant ? 0 : in->layout->strides[d] * MAX(axis->step, 1);
+    dims[ndim++] = way == TO_VIEW ? (copy_dim){inside.count, axis->stride, stride}
+                                  : (copy_dim){inside.count, stride, axis->stride};
+  }
+
+  size_t item = in->layout->item_size;
+  if (move.listed_count) {
+    copy_prepare(&move.regular, dims, ndim, item);
+    walk_listed(&move, 0, in_view, in_chunk);
+    return;
+  }
+  uint8_t *dst = way == TO_VIEW ? in_view : chunk_address(chunk, in_chunk);
+  uint8_t *src = way == TO_VIEW ? chunk_address(chunk, in_chunk) : in_view;
+  if (queue) {
+    copy_enqueue(queue, dims, ndim, item, dst, src);
+  } else {
+    copy_prepare(&move.regular, dims, ndim, item);
+    copy_run(&move.regular, dst, src);
+  }
+}
+
+void chunk_fill(const shard_layout *chunk, uint8_t *data) {
+  int64_t item = (int64_t)chunk->item_size;
+  simd->copy_tile(data, chunk->fill,
+                  &(tile){.rows = 1,
+                          .columns = (int64_t)chunk->raw_size / item,
+                          .dst_column = item,
+                          .item = chunk->item_size});
+}

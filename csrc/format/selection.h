@@ -1,0 +1,75 @@
+/* Which items of a view lie in a box, and moving them between the view's buffer and a chunk. */
+#ifndef SHARD_SELECTION_H
+#define SHARD_SELECTION_H
+
+#include "base/copy.h"
+#include "format/layout.h"
+
+/* A view, or some of its points. */
+typedef struct {
+  const shard_view *view;
+  const int64_t *points; /* NULL: all of them */
+  size_t point_count;
+  bool pending;
+} part;
+
+/* A chunk or a shard, its place in the array, and the parts to apply to it in order. */
+typedef struct {
+  const shard_layout *layout;
+  int64_t origin[SHARD_MAX_DIMS];
+  const part *parts;
+  size_t part_count;
+} box;
+
+/* Checks the arguments that reads and writes share. */
+shard_status objects_check(const shard_layout *layout, const shard_object *objects, size_t count,
+                           shard_error *error);
+
+/* The box of a whole object. Its parts live in `storage`. */
+shard_status box_of_object(box *self, const shard_layout *layout, const shard_object *object,
+                           buffer *storage, shard_error *error);
+
+/* The items `first` to `first + count - 1` of an axis. */
+typedef struct {
+  int64_t first, count;
+} span;
+
+static inline int64_t axis_coord(const shard_axis *axis, int64_t i) {
+  return axis->coords ? axis->coords[i] : axis->start + i * MAX(axis->step, 1);
+}
+
+/* The items whose coordinates lie in [start, start + length). */
+span axis_clip(const shard_axis *axis, int64_t start, int64_t length);
+
+/* The number in its view of a part's point `i`, or -1 if it lies outside the box. */
+int64_t part_point(const part *self, size_t i, const box *in);
+
+/* Whether one part selects every item of the box that lies within `bounds` (which may be NULL). */
+bool box_is_covered(const box *self, const int64_t *bounds);
+/* Whether all of the box lies within `bounds`. */
+bool box_is_inside(const box *self, const int64_t *bounds);
+/* Whether every part is one broadcast item, the fill value, and that is not to be stored. */
+bool box_writes_only_fill(const box *self);
+
+/* The address of a chunk within its only part's buffer, if it lies there as it is stored. */
+uint8_t *box_contiguous_data(const box *self);
+/* The smallest range of a decoded chunk that holds all selected items. */
+shard_range box_needed_bytes(const box *self);
+
+/* A decoded chunk in memory, of which only the bytes from `start` on need exist. */
+typedef struct {
+  uint8_t *data;
+  uint64_t start;
+  bool constant; /* `data` is one item, which stands for all */
+} chunk_memory;
+
+typedef enum { TO_VIEW, TO_CHUNK } direction;
+
+/* With a queue, the copy may be left for copy_flush. */
+void part_transfer(const part *self, const box *in, chunk_memory chunk, direction way,
+                   copy_queue *queue);
+
+/* Sets all of a chunk to the fill value. */
+void chunk_fill(const shard_layout *chunk, uint8_t *data);
+
+#endif

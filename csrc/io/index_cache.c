@@ -1,0 +1,87 @@
+/* No descriptor is cached: each read opens its file, which also makes NFS revalidate it, and finds
+ * the index by that descriptor's device, inode, size and times. */
+#include <time.h>
+
+#include "io/source.h"
+
+enum { SLOT_BITS = 13, SLOTS = 1 << SLOT_BITS };
+#define BUDGET (32 * MIB)
+
+typedef struct {
+  uint64_t device, inode, size, format;
+  int64_t modified, changed;
+} version;
+
+typedef struct {
+  version version;
+  shared_index *index;
+  size_t size;
+} slot;
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static slot slots[SLOTS];
+static size_t used, next_victim;
+
+static void lock(void) { pthread_mutex_lock(&mutex); }
+static void unlock(void) { pthread_mutex_unlock(&mutex); }
+
+__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(lock, unlock, unlock); }
+
+static version version_of(const struct stat *file, const shard_layout *shard) {
+  uint64_t format = shard->index_size << 2 | shard->index_at_start << 1 | shard->index_big_endian;
+  return (version){(uint64_t)file->st_dev,     file->st_ino,
+                   (uint64_t)file->st_size,    format,
+                   nanoseconds(file->st_mtim), nanoseconds(file->st_ctim)};
+}
+
+static slot *slot_of(version key) {
+  return &slots[(key.inode ^ key.device << 40) * 0x9E3779B97F4A7C15 >> (64 - SLOT_BITS)];
+}
+
+shared_index *cache_find(const struct stat *file, const shard_layout *shard) {
+  version key = version_of(file, shard);
+  slot *found = slot_of(key);
+  lock();
+  shared_index *index = memcmp(&found->version, &key, sizeof key) ? NULL : found->index;
+  if (index) index->references++;
+  unlock();
+  return index;
+}
+
+/* File times come from a clock that ticks. A file changed during this tick could change again and
+ * keep its times. That needs the two to be equal, since a later write sets both. */
+static bool may_change_unseen(version key) {
+  struct timespec now;
+  clock_gettime(CLOCK_REALTIME, &now);
+  int64_t tick = key.changed % 1000000000 ? 10000000 : 2000000000;
+  return key.modified == key.changed && nanoseconds(now) - key.changed <= tick;
+}
+
+static void evict(slot *victim) {
+  index_release(victim->index);
+  used -= victim->size;
+  *victim = (slot){0};
+}
+
+void cache_insert(const struct stat *file, const shard_layout *shard, shared_index *index) {
+  version key = version_of(file, shard);
+  if (shard->index_size > BUDGET || may_change_unseen(key)) return;
+  slot *target = slot_of(key);
+  lock();
+  evict(target);
+  while (used + shard->index_size > BUDGET) evict(&slots[next_victim++ % SLOTS]);
+  index->references++;
+  *target = (slot){key, index, shard->index_size};
+  used += shard->index_size;
+  unlock();
+}
+
+void cache_insert_copy(const struct stat *file, const shard_layout *shard,
+                       const shard_range *entries) {
+  shared_index *index = malloc(sizeof *index + shard->index_size);
+  if (!index) return;
+  atomic_init(&index->references, 1);
+  memcpy(index->entries, entries, shard->cell_count * sizeof *entries);
+  cache_insert(file, shard, index);
+  index_release(index);
+}

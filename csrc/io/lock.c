@@ -1,0 +1,235 @@
+/* tensorstore's locking protocol, so that both can write one array at once:
+ *
+ * 1. Open PATH.__lock, creating it if need be, and take an open-file-description lock on it.
+ * 2. Its last holder may have unlinked or renamed it. Start again unless the name still leads to
+ * it.
+ * 3. Only now look at PATH, and publish.
+ * 4. Unlink the lock file, and then release the lock.
+ *
+ * tensorstore writes into the lock file, without truncating it, and renames it. So we leave it
+ * empty, and write PATH.__tmp, which the lock also guards. Waiting is by polling, so that any
+ * thread's wait can be cancelled. */
+#include "io/lock.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/file.h>
+#ifdef __linux__
+#include <sys/syscall.h>
+#endif
+#include <time.h>
+#include <unistd.h>
+
+#include "io/source.h"
+
+enum { FIRST_PAUSE_NS = 20000, LONGEST_PAUSE_NS = 2000000 };
+
+/* A forked child shares its parent's locks, and would keep them alive if the parent died. */
+static pthread_mutex_t held_mutex = PTHREAD_MUTEX_INITIALIZER;
+static shard_lock *held;
+
+static void before_fork(void) { pthread_mutex_lock(&held_mutex); }
+static void after_fork(void) { pthread_mutex_unlock(&held_mutex); }
+
+static void drop_locks_in_child(void) {
+  for (shard_lock *each = held; each; each = each->next) {
+    close(each->fd);
+    each->fd = -1;
+  }
+  held = NULL;
+  after_fork();
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+  pthread_atfork(before_fork, after_fork, drop_locks_in_child);
+}
+
+/* Returns 0 or an errno. */
+static int set_lock(int fd, bool locked) {
+#ifdef F_OFD_SETLK
+  struct flock whole = {.l_type = locked ? F_WRLCK : F_UNLCK, .l_whence = SEEK_SET};
+  if (fcntl(fd, F_OFD_SETLK, &whole) == 0) return 0;
+  if (errno != EINVAL && errno != ENOTSUP) return errno;
+#endif
+  return flock(fd, locked ? LOCK_EX | LOCK_NB : LOCK_UN) ? errno : 0;
+}
+
+static void close_lock_file(shard_lock *self) {
+  if (self->fd < 0) return;
+  set_lock(self->fd, false);
+  pthread_mutex_lock(&held_mutex);
+  *(self->previous ? &self->previous->next : &held) = self->next;
+  if (self->next) self->next->previous = self->previous;
+  pthread_mutex_unlock(&held_mutex);
+  close(self->fd);
+  self->fd = -1;
+}
+
+static void give_up(shard_lock *self) {
+  if (self->fd >= 0) unlink(self->lock_path);
+  close_lock_file(self);
+}
+
+shard_status sync_file(int fd, shard_error *error) {
+#ifdef F_FULLFSYNC
+  if (fcntl(fd, F_FULLFSYNC) == 0) return SHARD_OK;
+#endif
+  while (fsync(fd))
+    if (errno != EINTR) return fail_os(error, errno, "sync it");
+  return SHARD_OK;
+}
+
+bool path_is_missing(const char *path) {
+  struct stat unused;
+  return lstat(path, &unused) && errno == ENOENT;
+}
+
+char *parent_of(const char *path) {
+  const char *slash = strrchr(path, '/');
+  return slash ? strndup(path, (size_t)MAX(slash - path, 1)) : strdup(".");
+}
+
+shard_status sync_parent(const char *path, shard_error *error) {
+  char *parent AUTO_FREE = parent_of(path);
+  if (!parent) return fail_memory(error);
+  int fd;
+  while ((fd = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
+    if (errno != EINTR) return fail_os(error, errno, "open its directory");
+  shard_status status = sync_file(fd, error);
+  close(fd);
+  return status;
+}
+
+static shard_status make_parent(const char *path, bool durable, shard_error *error) {
+  char *parent AUTO_FREE = parent_of(path);
+  if (!parent) return fail_memory(error);
+  int failed = mkdir(parent, 0777);
+  if (failed && errno == ENOENT && strcmp(parent, path)) {
+    TRY(make_parent(parent, durable, error));
+    failed = mkdir(parent, 0777);
+  }
+  if (failed && errno != EEXIST) return fail_os(error, errno, "make its directory");
+  return durable ? sync_parent(parent, error) : SHARD_OK;
+}
+
+shard_status check_guard(const call *in, shard_error *error) {
+  const shard_options *options = &in->options;
+  if (!options->guard_path) return SHARD_OK;
+  CALL(uncounted, NULL);
+  SOURCE(file, &uncounted);
+  SCRATCH(spare);
+  TRY(in_context(source_open_file(&file, options->guard_path, error), error, "metadata"));
+  if (file.present && file.size == options->guard_size) {
+    bytes found;
+    TRY(source_read(&file, (shard_range){0, file.size}, &spare, &found, error));
+    if (!found.size || memcmp(found.data, options->guard, found.size) == 0) return SHARD_OK;
+  }
+  return fail(error, SHARD_STALE, "the array's metadata has changed");
+}
+
+static shard_status open_lock_file(shard_lock *self, const call *in, shard_error *error) {
+  int flags = O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
+  for (bool made_parent = false; (self->fd = open(self->lock_path, flags, 0666)) < 0;) {
+    if (errno == EINTR) continue;
+    if (errno != ENOENT || made_parent) return fail_os(error, errno, "create its lock file");
+    TRY(check_guard(in, error)); /* so as not to bring back the folders of a deleted array */
+    TRY(make_parent(self->path, in->options.durable, error));
+    made_parent = true;
+  }
+  pthread_mutex_lock(&held_mutex);
+  self->previous = NULL;
+  if ((self->next = held)) held->previous = self;
+  held = self;
+  pthread_mutex_unlock(&held_mutex);
+  return SHARD_OK;
+}
+
+static shard_status wait_for_lock(shard_lock *self, call *in, shard_error *error) {
+  for (long pause = FIRST_PAUSE_NS;; pause = MIN(pause + pause / 4, LONGEST_PAUSE_NS)) {
+    if (self->fd < 0) TRY(open_lock_file(self, in, error));
+    int refusal = set_lock(self->fd, true);
+    if (refusal == 0) {
+      struct stat locked, named;
+      if (fstat(self->fd, &locked)) return fail_os(error, errno, "examine its lock file");
+      int missing = lstat(self->lock_path, &named);
+      if (missing && errno != ENOENT) return fail_os(error, errno, "examine its lock file");
+      if (!missing && locked.st_dev == named.st_dev && locked.st_ino == named.st_ino)
+        return SHARD_OK;
+      close_lock_file(self);
+    } else if (refusal == EAGAIN || refusal == EACCES || refusal == EINTR) {
+      nanosleep(&(struct timespec){.tv_nsec = pause}, NULL);
+    } else {
+      return fail_os(error, refusal, "lock it, and writing unlocked could lose data");
+    }
+    TRY(call_poll(in, error));
+  }
+}
+
+static shard_status set_paths(shard_lock *self, const char *path, shard_error *error) {
+  size_t room = strlen(path) + sizeof LOCK_SUFFIX;
+  if (!(self->path = allocate(3, room))) return fail_memory(error);
+  self->lock_path = self->path + room;
+  self->temporary_path = self->lock_path + room;
+  strcpy(self->path, path);
+  snprintf(self->lock_path, room, "%s" LOCK_SUFFIX, path);
+  snprintf(self->temporary_path, room, "%s.__tmp", path);
+  return SHARD_OK;
+}
+
+/* Renaming a held lock file to a free name gives up one lock and takes another, at a fraction of
+ * the cost of a new inode. Those who wait for the old name find it gone, as after an unlink. */
+static bool rename_if_free(const char *from, const char *to) {
+#ifdef SYS_renameat2
+  enum { NO_REPLACE = 1 };
+  return syscall(SYS_renameat2, AT_FDCWD, from, AT_FDCWD, to, NO_REPLACE) == 0;
+#else
+  (void)from, (void)to;
+  return false;
+#endif
+}
+
+static shard_status take_lock(shard_lock *self, call *in, const char *path, shard_error *error) {
+  shard_lock named = {0};
+  TRY(set_paths(&named, path, error));
+  if (self->fd >= 0 && !rename_if_free(self->lock_path, named.lock_path)) give_up(self);
+  free(self->path);
+  self->path = named.path;
+  self->lock_path = named.lock_path;
+  self->temporary_path = named.temporary_path;
+  if (self->fd < 0) {
+    shard_status status = wait_for_lock(self, in, error);
+    if (status != SHARD_OK) close_lock_file(self);
+    TRY(status);
+    unlink(self->temporary_path); /* a dead writer's */
+  }
+  return check_guard(in, error);
+}
+
+shard_status lock_acquire(call *in, const char *path, shard_lock **lock, shard_error *error) {
+  if (!*lock) {
+    if (!(*lock = malloc(sizeof **lock))) return fail_memory(error);
+    **lock = (shard_lock){.fd = -1};
+  }
+  shard_status status = take_lock(*lock, in, path, error);
+  if (status != SHARD_OK) {
+    shard_lock_release(*lock);
+    *lock = NULL;
+  }
+  return status;
+}
+
+shard_status shard_lock_acquire(const char *path, const shard_options *options, shard_lock **lock,
+                                shard_error *error) {
+  if (!path || !lock) return fail(error, SHARD_INVALID, "a path and a result are needed");
+  CALL(self, options);
+  *lock = NULL;
+  return lock_acquire(&self, path, lock, error);
+}
+
+void shard_lock_release(shard_lock *lock) {
+  if (!lock) return;
+  give_up(lock);
+  free(lock->path);
+  free(lock);
+}

@@ -1,0 +1,28 @@
+#ifndef SHARD_LOCK_H
+#define SHARD_LOCK_H
+
+#include "base/pool.h"
+
+#define LOCK_SUFFIX ".__lock"
+
+struct shard_lock {
+  int fd;
+  char *path, *lock_path, *temporary_path; /* one allocation */
+  struct shard_lock *previous, *next;
+};
+
+/* If `*lock` holds another file's lock, that is given up. On failure `*lock` is NULL. */
+shard_status lock_acquire(call *in, const char *path, shard_lock **lock, shard_error *error);
+
+/* SHARD_STALE unless the call's guard holds. */
+shard_status check_guard(const call *in, shard_error *error);
+
+bool path_is_missing(const char *path);
+/* To be freed. NULL if there is no memory. */
+char *parent_of(const char *path);
+
+/* Makes a file's contents, or the directory entry of `path`, survive a power cut. */
+shard_status sync_file(int fd, shard_error *error);
+shard_status sync_parent(const char *path, shard_error *error);
+
+#endif

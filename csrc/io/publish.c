@@ -1,0 +1,160 @@
+/* Replacement by rename, which is atomic on every POSIX file system. */
+#include "io/publish.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <time.h>
+#include <unistd.h>
+
+static void discard_temporary(target *self) {
+  if (self->out.fd < 0) return;
+  close(self->out.fd);
+  self->out.fd = -1;
+  unlink(self->lock->temporary_path);
+}
+
+static atomic_int closers;
+
+static void *close_and_exit(void *fd) {
+  close((int)(intptr_t)fd);
+  closers--;
+  return NULL;
+}
+
+/* The last close of a replaced file frees its blocks. After many appends, that takes longer than
+ * the rewrite did, and nobody needs to wait for it. */
+static void close_in_background(source *old) {
+  enum { MAX_CLOSERS = 2 };
+  if (old->fd < 0 || old->size < 256 * KIB) return;
+  if (closers++ < MAX_CLOSERS && start_thread(close_and_exit, (void *)(intptr_t)old->fd))
+    old->fd = -1;
+  else
+    closers--;
+}
+
+void target_close(target *self) {
+  discard_temporary(self);
+  if (self->owns_lock) shard_lock_release(self->lock);
+  shard_outcome outcome = self->result->outcome;
+  if (outcome == SHARD_REWRITTEN || outcome == SHARD_CLONED) close_in_background(&self->old);
+  source_close(&self->old);
+  buffer_release(&self->memory);
+}
+
+shard_status target_open(target *self, const shard_object *object, shard_error *error) {
+  self->owns_lock = !self->relay;
+  if (object->path) {
+    TRY(lock_acquire(self->old.call, object->path, self->relay ? self->relay : &self->lock, error));
+    if (self->relay) self->lock = *self->relay;
+  }
+  return source_open(&self->old, object, error);
+}
+
+/* A rename would replace a read-only file without complaint, as would anything that root does. */
+shard_status check_writable(const target *self, shard_error *error) {
+  if (!self->lock || !self->old.present) return SHARD_OK;
+  mode_t mode = self->old.stat.st_mode;
+  if (self->old.stat.st_uid == geteuid() && mode & S_IWUSR) return SHARD_OK;
+  if (mode & 0222 && faccessat(AT_FDCWD, self->lock->path, W_OK, AT_EACCESS) == 0) return SHARD_OK;
+  return fail_os(error, EACCES, "write to a read-only file");
+}
+
+/* tensorstore knows a version of a file by its device, inode and mtime. Inodes are reused, and an
+ * append keeps its own, so the mtime has to rise, however coarsely it is stored. */
+bool advance_mtime(int fd, int64_t shown, struct stat *stored) {
+  for (int64_t step = 1; step < 10000000000 && shown < INT64_MAX - step; step *= 2) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    int64_t wanted = MAX(nanoseconds(now), shown + step);
+    struct timespec times[2] = {{.tv_nsec = UTIME_OMIT},
+                                {wanted / 1000000000, wanted % 1000000000}};
+    if (futimens(fd, times) || fstat(fd, stored)) return false;
+    if (nanoseconds(stored->st_mtim) > shown) return true;
+  }
+  return false;
+}
+
+/* Only root can keep the owner, and only a member the group; the rest is the best that can be. */
+static void keep_ownership(int fd, const struct stat *old) {
+  if (old->st_uid == geteuid() && old->st_gid == getegid()) return;
+  if (fchown(fd, old->st_uid, old->st_gid) && fchown(fd, (uid_t)-1, old->st_gid)) return;
+}
+
+shard_status target_begin(target *self, shard_error *error) {
+  discard_temporary(self);
+  self->out = (sink){.call = self->old.call, .fd = -1, .memory = self->lock ? NULL : &self->memory};
+  if (!self->lock) return SHARD_OK;
+  TRY(check_writable(self, error));
+  /* ext4 and btrfs flush a file that replaces another in any case. Better alongside the work. */
+  self->out.write_back = self->old.present || self->old.call->options.durable;
+  mode_t mode = self->old.present ? self->old.stat.st_mode & 0777 : 0666;
+  int flags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
+  while ((self->out.fd = open(self->lock->temporary_path, flags, mode)) < 0)
+    if (errno != EINTR && (errno != EEXIST || unlink(self->lock->temporary_path)))
+      return fail_os(error, errno, "create its temporary file");
+  if (self->old.present) {
+    keep_ownership(self->out.fd, &self->old.stat);
+    fchmod(self->out.fd, mode); /* undoes the umask, where modes exist */
+  }
+  return SHARD_OK;
+}
+
+static shard_status rename_temporary(target *self, shard_error *error) {
+  /* Some file systems refuse to set times. The new inode is then enough. */
+  int64_t shown = self->old.present ? nanoseconds(self->old.stat.st_mtim) : 0;
+  advance_mtime(self->out.fd, shown, &self->published);
+  if (self->old.call->options.durable) TRY(sync_file(self->out.fd, error));
+  int fd = self->out.fd;
+  self->out.fd = -1;
+  /* NFS reports a full disk only on closing. */
+  if (close(fd) == 0 && rename(self->lock->temporary_path, self->lock->path) == 0) return SHARD_OK;
+  int cause = errno;
+  unlink(self->lock->temporary_path);
+  return fail_os(error, cause, "replace it");
+}
+
+static shard_status finish(target *self, shard_outcome outcome, shard_error *error) {
+  self->result->outcome = outcome;
+  if (!self->lock || !self->old.call->options.durable) return SHARD_OK;
+  return sync_parent(self->lock->path, error);
+}
+
+shard_status target_commit(target *self, shard_error *error) {
+  TRY(sink_flush(&self->out, error));
+  self->result->size = self->out.size;
+  if (self->lock) {
+    TRY(rename_temporary(self, error));
+  } else {
+    self->result->data = self->memory.data;
+    self->memory = (buffer){0};
+  }
+  return finish(self, SHARD_REWRITTEN, error);
+}
+
+shard_status target_delete(target *self, shard_error *error) {
+  /* A caller that knew the write covers an object in memory may have left its bytes out. */
+  if (!self->lock) return finish(self, SHARD_DELETED, error);
+  if (!self->old.present) return finish(self, SHARD_UNCHANGED, error);
+  TRY(check_writable(self, error));
+  if (unlink(self->lock->path) && errno != ENOENT) return fail_os(error, errno, "delete it");
+  return finish(self, SHARD_DELETED, error);
+}
+
+shard_status target_replace(target *self, bytes data, shard_error *error) {
+  if (!data.data) return target_delete(self, error);
+  TRY(target_begin(self, error));
+  TRY(sink_write(&self->out, data, error));
+  return target_commit(self, error);
+}
+
+shard_status shard_lock_replace(shard_lock *lock, const void *data, size_t size,
+                                const shard_options *options, shard_error *error) {
+  if (!lock || lock->fd < 0) return fail(error, SHARD_INVALID, "this process holds no such lock");
+  CALL(self, options);
+  shard_result result = {0};
+  TARGET(file, &self, &result);
+  file.lock = lock;
+  TRY(source_open_file(&file.old, lock->path, error));
+  return target_replace(&file, (bytes){data, size}, error);
+}

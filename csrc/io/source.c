@@ -1,0 +1,106 @@
+#include "io/source.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#define MAX_TRANSFER (256 * MIB) /* macOS refuses 2 GiB, and a call can be cancelled in between */
+
+void index_release(shared_index *index) {
+  if (index && --index->references == 0) free(index);
+}
+
+void source_close(source *self) {
+  if (self->fd >= 0) close(self->fd);
+  index_release(self->index);
+  *self = (source){.call = self->call, .fd = -1};
+}
+
+shard_status source_open_file(source *self, const char *path, shard_error *error) {
+  do self->fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO must not block */
+  while (self->fd < 0 && errno == EINTR);
+  if (self->fd < 0) {
+    if (errno != ENOENT) return fail_os(error, errno, "open it");
+    /* A link to nowhere is data that has not been fetched, not an empty chunk. */
+    if (lstat(path, &self->stat) == 0 && S_ISLNK(self->stat.st_mode))
+      return fail_os(error, ENOENT, "follow its symbolic link");
+    return SHARD_OK;
+  }
+  if (fstat(self->fd, &self->stat)) return fail_os(error, errno, "examine it");
+  if (!S_ISREG(self->stat.st_mode)) return fail(error, SHARD_CORRUPT, "not a regular file");
+  self->present = true;
+  self->size = (uint64_t)self->stat.st_size;
+  return SHARD_OK;
+}
+
+void source_wrap(source *self, bytes data) {
+  self->present = data.data != NULL;
+  self->data = data.data;
+  self->size = data.size;
+}
+
+shard_status source_open(source *self, const shard_object *object, shard_error *error) {
+  if (object->path) return source_open_file(self, object->path, error);
+  source_wrap(self, (bytes){object->data, object->size});
+  if (object->index) {
+    self->present = self->partial = true;
+    self->entries = object->index;
+    self->offset = object->offset;
+  }
+  return SHARD_OK;
+}
+
+shard_status source_read_into(const source *self, shard_range range, uint8_t *dst,
+                              shard_error *error) {
+  if (self->fd < 0) {
+    memcpy(dst, self->data + (range.offset - self->offset), range.size);
+    return SHARD_OK;
+  }
+  COUNT(self->call, read_requests, 1);
+  COUNT(self->call, bytes_read, range.size);
+  for (uint64_t done = 0; done < range.size;) {
+    if (done) TRY(call_poll(self->call, error));
+    ssize_t got = pread(self->fd, dst + done, MIN(range.size - done, MAX_TRANSFER),
+                        (off_t)(range.offset + done));
+    if (got < 0 && errno != EINTR) return fail_os(error, errno, "read it");
+    if (got == 0) return fail(error, SHARD_CORRUPT, "truncated while it was being read");
+    if (got > 0) done += (uint64_t)got;
+  }
+  return SHARD_OK;
+}
+
+shard_status source_read(const source *self, shard_range range, buffer *spare, bytes *result,
+                         shard_error *error) {
+  if (self->fd < 0) {
+    *result = (bytes){self->data + (range.offset - self->offset), range.size};
+    return SHARD_OK;
+  }
+  spare->size = 0;
+  TRY(buffer_reserve(spare, range.size, error));
+  *result = (bytes){spare->data, range.size};
+  return source_read_into(self, range, spare->data, error);
+}
+
+void source_prefetch(const source *self, shard_range range) {
+#ifdef POSIX_FADV_WILLNEED
+  posix_fadvise(self->fd, (off_t)range.offset, (off_t)range.size, POSIX_FADV_WILLNEED);
+#else
+  (void)self, (void)range;
+#endif
+}
+
+shard_status source_load_index(source *self, const shard_layout *shard, shard_error *error) {
+  if (!self->present || self->entries) return SHARD_OK;
+  if (self->fd < 0 || !(self->index = cache_find(&self->stat, shard))) {
+    shard_range where = {.size = shard->index_size};
+    TRY(index_locate(shard, self->size, &where.offset, error));
+    if (!(self->index = malloc(sizeof *self->index + shard->index_size))) return fail_memory(error);
+    atomic_init(&self->index->references, 1);
+    uint8_t *encoded = (uint8_t *)self->index->entries;
+    TRY(source_read_into(self, where, encoded, error));
+    TRY(index_decode(shard, encoded, self->size, self->index->entries, error));
+    if (self->fd >= 0) cache_insert(&self->stat, shard, self->index);
+  }
+  self->entries = self->index->entries;
+  return SHARD_OK;
+}

@@ -1,0 +1,65 @@
+/* The stored bytes of one object, in a file or in memory, and its index. */
+#ifndef SHARD_SOURCE_H
+#define SHARD_SOURCE_H
+
+#include <sys/stat.h>
+
+#include "base/pool.h"
+#include "format/index.h"
+
+#ifdef __APPLE__
+#define st_mtim st_mtimespec
+#define st_ctim st_ctimespec
+#endif
+
+static inline int64_t nanoseconds(struct timespec time) {
+  return (int64_t)((uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec);
+}
+
+/* Shared and immutable. */
+typedef struct {
+  atomic_int references;
+  shard_range entries[];
+} shared_index;
+
+void index_release(shared_index *index);
+
+typedef struct {
+  call *call;
+  bool present;
+  int fd; /* -1 if in memory */
+  struct stat stat;
+  const uint8_t *data;
+  uint64_t offset, size; /* of `data` within the object; all of a file */
+  bool partial;          /* `data` is only a window */
+  const shard_range *entries;
+  shared_index *index; /* owns `entries`, unless the caller gave them */
+} source;
+
+void source_close(source *self);
+#define SOURCE(name, in) source name SCOPED(source_close) = {.call = (in), .fd = -1}
+
+/* A missing file is no failure: it leaves `present` false. */
+shard_status source_open_file(source *self, const char *path, shard_error *error);
+shard_status source_open(source *self, const shard_object *object, shard_error *error);
+void source_wrap(source *self, bytes data);
+
+shard_status source_read_into(const source *self, shard_range range, uint8_t *dst,
+                              shard_error *error);
+/* Points `result` at the bytes, which are read into the start of `spare` if need be. */
+shard_status source_read(const source *self, shard_range range, buffer *spare, bytes *result,
+                         shard_error *error);
+
+/* Starts reading a range of a file into the page cache, without waiting. */
+void source_prefetch(const source *self, shard_range range);
+
+/* Sets `entries`, if the source is present. */
+shard_status source_load_index(source *self, const shard_layout *shard, shard_error *error);
+
+/* The process's cache of indexes, by the identity and times of their files. */
+shared_index *cache_find(const struct stat *file, const shard_layout *shard);
+void cache_insert(const struct stat *file, const shard_layout *shard, shared_index *index);
+void cache_insert_copy(const struct stat *file, const shard_layout *shard,
+                       const shard_range *entries);
+
+#endif

@@ -1,0 +1,246 @@
+/* The planner: for each object, whether to append to it, rewrite it, delete it or leave it. */
+#include "io/create.h"
+#include "io/publish.h"
+#include "ops/encode.h"
+
+#define MAX_STAGED (128 * MIB)   /* an append is one write, so it must fit in memory */
+#define CHEAP_REWRITE (64 * KIB) /* copying this much costs no more than a direct write */
+#define FREE_DEAD_BYTES MIB
+
+typedef struct {
+  uint64_t kept, added, index; /* live bytes */
+  uint64_t size_if_appended;
+} shard_sizes;
+
+static bool is_worth_appending(shard_sizes sizes) {
+  uint64_t live = sizes.kept + sizes.added + sizes.index;
+  return sizes.kept > MAX(sizes.added, CHEAP_REWRITE) &&
+         sizes.size_if_appended <= live + MAX(live, FREE_DEAD_BYTES);
+}
+
+/* Whether an append could come of it, judged before anything is encoded. */
+static bool may_append(const target *file, const cell_plan *plan) {
+  const shard_layout *shard = plan->shard->layout;
+  if (!file->lock || !file->old.entries || file->old.call->options.rewrite ||
+      shard->index_at_start || plan->count > MAX_STAGED / shard->inner->raw_size)
+    return false;
+  uint64_t replaced = 0;
+  for (size_t i = 0; i < plan->count; i++) {
+    shard_range entry = file->old.entries[plan->visits[i].cell];
+    replaced += is_absent(entry) ? 0 : entry.size;
+  }
+  return replaced <= file->old.size / 2;
+}
+
+static shard_status finish_rewrite(target *file, assembler *shard, shard_error *error) {
+  TRY(assemble_finish(shard, error));
+  return shard->has_chunks ? target_commit(file, error) : target_delete(file, error);
+}
+
+/* Streams the kept chunks and those of the plan, if there is one, into a replacement. */
+static shard_status rewrite(target *file, const shard_layout *layout, const cell_plan *plan,
+                            shard_error *error) {
+  ASSEMBLER(shard);
+  TRY(target_begin(file, error));
+  TRY(assemble_begin(&shard, layout, &file->old, &file->out, 0, error));
+  if (plan) TRY(encode_cells(plan, &shard, error));
+  return finish_rewrite(file, &shard, error);
+}
+
+static shard_status append_or_rewrite(target *file, const cell_plan *plan, shard_error *error) {
+  const shard_layout *layout = plan->shard->layout;
+  size_t alignment = target_tail_alignment(file);
+  SCRATCH(tail);
+  TRY(buffer_reserve(&tail, layout->index_size + layout->inner->raw_size / 2, error));
+  sink memory = {.call = file->old.call, .memory = &tail};
+  ASSEMBLER(shard);
+  uint64_t tail_offset = align_up(file->old.size, alignment);
+  TRY(assemble_begin(&shard, layout, &file->old, &memory, tail_offset, error));
+  TRY(encode_cells(plan, &shard, error));
+  const shard_range *entries = assembler_entries(&shard);
+  if (!tail.size && !memcmp(entries, file->old.entries, layout->cell_count * sizeof *entries)) {
+    file->result->outcome = SHARD_UNCHANGED;
+    return SHARD_OK;
+  }
+
+  size_t added = tail.size, padded = align_up(added + layout->index_size, alignment);
+  uint8_t *staged = tail.data;
+  if (is_worth_appending((shard_sizes){index_chunk_bytes(layout, entries) - added, added,
+                                       layout->index_size, tail_offset + padded})) {
+    TRY(buffer_reserve(&tail, padded - added + DIRECT_ALIGNMENT, error));
+    staged = memmove(align_pointer(tail.data, DIRECT_ALIGNMENT), tail.data, added);
+    memset(staged + added, 0, padded - added - layout->index_size);
+    shard_index_encode(layout, entries, staged + padded - layout->index_size);
+    TRY(target_append(file, (bytes){staged, padded}, error));
+    if (file->result->outcome == SHARD_APPENDED) /* a direct write leaves no cached pages */
+      cache_insert_copy(&file->published, layout, entries);
+    if (file->result->outcome != SHARD_NOT_DONE) return SHARD_OK;
+  }
+  TRY(target_begin(file, error));
+  TRY(assemble_restart(&shard, (bytes){staged, added}, &file->out, error));
+  return finish_rewrite(file, &shard, error);
+}
+
+static bool is_missing(const shard_object *object) {
+  return object->path && path_is_missing(object->path);
+}
+
+static shard_status write_object(target *file, const shard_layout *layout,
+                                 const shard_object *object, shard_error *error) {
+  const int64_t *bounds = file->old.call->options.array_shape;
+  box whole;
+  SCRATCH(parts);
+  TRY(box_of_object(&whole, layout, object, &parts, error));
+  bool only_fill = box_writes_only_fill(&whole);
+  if (!whole.part_count || (only_fill && is_missing(object))) {
+    file->result->outcome = SHARD_UNCHANGED;
+    return SHARD_OK;
+  }
+  TRY(target_open(file, object, error));
+  if (only_fill && (!file->old.present || box_is_covered(&whole, bounds)))
+    return target_delete(file, error);
+  if (!layout_is_indexed(layout)) {
+    SCRATCH(encoded);
+    TRY(encode_whole(&whole, &file->old, &encoded, error));
+    return target_replace(file, encoded.size ? buffer_bytes(&encoded) : (bytes){0}, error);
+  }
+  CELL_PLAN(plan);
+  TRY(plan_cells(&plan, &whole, error));
+  if (!plan_covers(&plan, bounds)) TRY(source_load_index(&file->old, layout, error));
+  if (may_append(file, &plan)) return append_or_rewrite(file, &plan, error);
+  return rewrite(file, layout, &plan, error);
+}
+
+static shard_status compact_object(target *file, const shard_layout *layout,
+                                   const shard_object *object, shard_error *error) {
+  if (layout_is_indexed(layout) && !is_missing(object)) {
+    TRY(target_open(file, object, error));
+    TRY(source_load_index(&file->old, layout, error));
+    if (file->old.present &&
+        file->old.size > index_chunk_bytes(layout, file->old.entries) + layout->index_size)
+      return rewrite(file, layout, NULL, error);
+  }
+  file->result->outcome = SHARD_UNCHANGED;
+  return SHARD_OK;
+}
+
+typedef shard_status (*updater)(target *, const shard_layout *, const shard_object *,
+                                shard_error *);
+
+typedef struct {
+  call *call;
+  updater update;
+  const shard_layout *layout;
+  const shard_object *objects;
+  size_t count;
+  shard_result *results;
+  size_t per_task; /* small files pass one lock along */
+  creation *made;  /* one for each object, if the shortcut is worth trying */
+} update_job;
+
+static void release_lock(shard_lock **lock) { shard_lock_release(*lock); }
+
+static shard_status update_one(const update_job *job, size_t i, shard_lock **relay,
+                               shard_error *error) {
+  TARGET(file, job->call, &job->results[i]);
+  file.relay = relay;
+  return in_object(job->update(&file, job->layout, &job->objects[i], error), error, i);
+}
+
+static shard_status try_creating(const update_job *job, size_t i, shard_error *error) {
+  const shard_object *object = &job->objects[i];
+  box whole;
+  SCRATCH(parts);
+  TRY(box_of_object(&whole, job->layout, object, &parts, error));
+  if (!whole.part_count || box_writes_only_fill(&whole)) return SHARD_OK;
+  int fd SCOPED(close_descriptor) = create_begin(object->path);
+  if (fd < 0) return SHARD_OK;
+  SOURCE(absent, job->call);
+  SCRATCH(encoded);
+  TRY(encode_whole(&whole, &absent, &encoded, error));
+  if (encoded.size)
+    return create_commit(job->call, fd, object->path, buffer_bytes(&encoded), &job->made[i], error);
+  if (is_missing(object)) job->results[i].outcome = SHARD_UNCHANGED;
+  return SHARD_OK;
+}
+
+static shard_status update_run(void *argument, size_t task, shard_error *error) {
+  const update_job *job = argument;
+  size_t first = spread_task(job->call, task, divide_up(job->count, job->per_task)) * job->per_task;
+  shard_lock *relay SCOPED(release_lock) = NULL;
+  bool follows_new = false; /* then this file is likely new too, and link() will tell */
+  for (size_t i = first; i < MIN(first + job->per_task, job->count); i++) {
+    if (job->made && job->objects[i].path && (follows_new || is_missing(&job->objects[i]))) {
+      TRY(in_object(try_creating(job, i, error), error, i));
+      if ((follows_new = job->made[i].size) || job->results[i].outcome) continue;
+    }
+    TRY(update_one(job, i, &relay, error));
+  }
+  return SHARD_OK;
+}
+
+/* False for a file that was created, and then perhaps replaced by a writer who never saw it. */
+static bool confirm(const update_job *job, size_t i) {
+  if (!job->made[i].size || job->results[i].outcome) return true;
+  if (!creation_stands(&job->made[i], job->objects[i].path)) return false;
+  job->results[i] = (shard_result){.outcome = SHARD_REWRITTEN, .size = job->made[i].size};
+  return true;
+}
+
+static shard_status confirm_run(void *argument, size_t task, shard_error *error) {
+  const update_job *job = argument;
+  for (size_t i = task * job->per_task; i < MIN((task + 1) * job->per_task, job->count); i++)
+    if (!confirm(job, i)) TRY(update_one(job, i, NULL, error));
+  return SHARD_OK;
+}
+
+static shard_status update_all(update_job job, const shard_options *options, shard_error *error) {
+  if (job.results) memset(job.results, 0, job.count * sizeof *job.results);
+  TRY(objects_check(job.layout, job.objects, job.count, error));
+  for (const shard_object *each = job.objects; each < job.objects + job.count; each++)
+    if (each->index || each->pending_count || (!each->path && !job.results))
+      return fail(error, SHARD_INVALID, "a write needs whole objects, and results without paths");
+  CALL(self, options);
+  job.call = &self;
+  size_t share = job.count / (4 * (size_t)self.threads);
+  job.per_task = MAX(MIN(MIN(share, 2 * MIB / job.layout->raw_size), 64), 1);
+  shard_result *unreported AUTO_FREE =
+      job.results ? NULL : calloc(job.count + 1, sizeof *unreported);
+  if (!job.results && !(job.results = unreported)) return fail_memory(error);
+  bool has_shortcut =
+      job.update == write_object && job.per_task > 1 && !job.layout->inner && !self.options.durable;
+  creation *made AUTO_FREE = job.made = has_shortcut ? calloc(job.count, sizeof *made) : NULL;
+  size_t tasks = divide_up(job.count, job.per_task);
+  shard_status status = parallel_for(&self, tasks, update_run, &job, error);
+  if (made && status == SHARD_OK) status = parallel_for(&self, tasks, confirm_run, &job, error);
+  for (size_t i = 0; made && status != SHARD_OK && i < job.count; i++) confirm(&job, i);
+  return status;
+}
+
+shard_status shard_write(const shard_layout *layout, const shard_object *objects, size_t count,
+                         const shard_options *options, shard_result *results, shard_error *error) {
+  return update_all((update_job){NULL, write_object, layout, objects, count, results, 1, NULL},
+                    options, error);
+}
+
+shard_status shard_compact(const shard_layout *layout, const shard_object *objects, size_t count,
+                           const shard_options *options, shard_result *results,
+                           shard_error *error) {
+  return update_all((update_job){NULL, compact_object, layout, objects, count, results, 1, NULL},
+                    options, error);
+}
+
+shard_status shard_write_covers(const shard_layout *layout, const shard_object *object,
+                                const shard_options *options, bool *covers, shard_error *error) {
+  TRY(objects_check(layout, object, 1, error));
+  const int64_t *bounds = options ? options->array_shape : NULL;
+  box whole;
+  SCRATCH(parts);
+  TRY(box_of_object(&whole, layout, object, &parts, error));
+  *covers = box_is_covered(&whole, bounds);
+  if (*covers || !layout_is_indexed(layout)) return SHARD_OK;
+  CELL_PLAN(plan);
+  TRY(plan_cells(&plan, &whole, error));
+  *covers = plan_covers(&plan, bounds);
+  return SHARD_OK;
+}

@@ -1,9 +1,0 @@
-#ifndef SHARD_VERIFY_H
-#define SHARD_VERIFY_H
-
-#include "source.h"
-
-/* Decodes every chunk of a shard whose index is loaded, and fails on the first bad one. */
-shard_status verify_chunks(const source *from, const shard_layout *shard, shard_error *error);
-
-#endif
