@@ -7,8 +7,8 @@
  * Conventions
  * - A function that can fail returns a shard_status and, if `error` is not NULL, describes the
  *   failure there. Nothing aborts or prints. Malformed stored bytes give SHARD_CORRUPT.
- * - Zero-initialise every struct: zero is the default of each field, and later releases may add
- *   fields at the end.
+ * - Zero-initialise every struct: zero is the default of each field. No struct grows in a later
+ *   release.
  * - Pointers are borrowed for the duration of the call, unless the declaration says otherwise.
  * - Every function may be called from several threads at once, and in the child of a fork.
  */
@@ -190,7 +190,7 @@ size_t shard_index_size(const shard_layout *layout);
 shard_status shard_index_decode(const shard_layout *layout, const void *data, size_t size,
                                 uint64_t shard_size, shard_range *entries, shard_error *error);
 
-/* Writes shard_index_size bytes. */
+/* Writes shard_index_size bytes, which may be none. */
 void shard_index_encode(const shard_layout *layout, const shard_range *entries, void *data);
 
 /* Sorts and merges ranges in place, and returns how many remain. Empty and absent ones are
@@ -251,7 +251,9 @@ typedef struct shard_stats {
 
 /* NULL means all defaults. */
 typedef struct shard_options {
-  int threads; /* at most this many, the caller's included; 0: the CPUs that the process may use */
+  /* At most this many, the caller's included. 0: the CPUs that the process may run on, within the
+   * CPU quota of its container. */
+  int threads;
   shard_stats *stats;
   /* Polled on the calling thread about every 20 ms, also while waiting for a lock. */
   bool (*cancelled)(void *user);
@@ -260,7 +262,9 @@ typedef struct shard_options {
   /* The array's shape. A write that covers all of an object within it does not read the old one.
    * NULL: all of every object is in bounds. */
   const int64_t *array_shape;
-  bool durable; /* sync data and directories before returning */
+  /* Sync data and directories before returning. Without this, a file is synced only if it replaces
+   * another and carries some of its data along. */
+  bool durable;
   bool rewrite; /* always replace files by rename; never append */
   /* Under each object's lock, check that this file (the array's metadata) has exactly these bytes,
    * so that a writer who missed a resize cannot drop what was appended since. */
@@ -302,7 +306,8 @@ void shard_free(void *data);
  * in part are decoded, and untouched ones are not. Chunks of only the fill value are not stored.
  *
  * A file is locked, updated atomically and unlocked: whenever the process fails or dies, it is the
- * old one or the new one. Missing directories are made. Several objects are not updated atomically
+ * old one or the new one. It keeps its mode, ACL and extended attributes. Missing directories are
+ * made. Several objects are not updated atomically
  * together. `results` has `count` entries, and may be NULL if every object has a path. */
 shard_status shard_write(const shard_layout *layout, const shard_object *objects, size_t count,
                          const shard_options *options, shard_result *results, shard_error *error);

@@ -66,6 +66,12 @@ static inline void store64(uint8_t *at, uint64_t value) { memcpy(at, &value, siz
 static inline uint64_t divide_up(uint64_t a, uint64_t b) { return a / b + (a % b != 0); }
 static inline uint64_t align_up(uint64_t a, uint64_t b) { return divide_up(a, b) * b; }
 
+/* One step of a hash. */
+static inline uint64_t mix(uint64_t hash, uint64_t value) {
+  hash = (hash ^ value) * 0x9E3779B97F4A7C15;
+  return hash ^ hash >> 32;
+}
+
 /* Like malloc(count * size), but checks the product and never returns NULL for success. */
 static inline void *allocate(size_t count, size_t size) {
   size_t total;

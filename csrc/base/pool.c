@@ -3,7 +3,6 @@
 #include <sched.h>
 #include <signal.h>
 #include <time.h>
-#include <unistd.h>
 
 #include "base/scratch.h"
 
@@ -35,7 +34,6 @@ static struct {
           .progress = PTHREAD_COND_INITIALIZER};
 
 static atomic_uint events; /* counts jobs that were posted or left */
-static atomic_int known_cpus;
 static _Thread_local job *current_job;
 
 /* The child of a fork has none of the threads, and starts its own when it needs them. */
@@ -45,37 +43,48 @@ static void reset_in_child(void) {
   pthread_cond_init(&pool.progress, NULL);
   pool.jobs = NULL;
   pool.workers = pool.running = 0;
-  known_cpus = 0;
 }
 
 __attribute__((constructor)) static void watch_forks(void) {
   pthread_atfork(NULL, NULL, reset_in_child);
 }
 
-static int cpu_count(void) {
-  int cpus = known_cpus;
-  if (cpus) return cpus;
-  cpus = (int)sysconf(_SC_NPROCESSORS_ONLN);
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cpus = CPU_COUNT(&allowed);
-#endif
-  cpus = MAX(cpus, 1);
-  known_cpus = cpus;
-  return cpus;
-}
-
-static uint64_t monotonic_ns(void) {
+uint64_t monotonic_ns(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
+static _Thread_local uint64_t calls_of_thread;
+
+/* Unlike a pthread_t, it is never used again. */
+static uint64_t thread_serial(void) {
+  static atomic_uint_fast64_t threads;
+  static _Thread_local uint64_t serial;
+  if (!serial) serial = ++threads;
+  return serial;
+}
+
 void call_begin(call *self, const shard_options *options) {
   *self = (call){.caller = pthread_self()};
+  self->id = (call_id){thread_serial(), ++calls_of_thread};
   if (options) self->options = *options;
-  self->threads = MIN(self->options.threads > 0 ? self->options.threads : cpu_count(), MAX_THREADS);
+  self->threads =
+      MIN(self->options.threads > 0 ? self->options.threads : shard_usable_cpus(), MAX_THREADS);
   if (self->options.cancelled) self->next_poll = monotonic_ns() + POLL_NS;
+}
+
+/* No file has this size, so it can say that shard_options.guard is a context. */
+#define IS_CONTEXT SIZE_MAX
+
+void shard_context_attach(shard_context *context, shard_options *options) {
+  options->guard_path = NULL;
+  options->guard = context;
+  options->guard_size = IS_CONTEXT;
+}
+
+shard_context *context_of(const call *in) {
+  return in->options.guard_size == IS_CONTEXT ? (shard_context *)in->options.guard : NULL;
 }
 
 void call_end(call *self) {
@@ -141,7 +150,7 @@ static bool has_tasks(const job *self) { return self->next < self->count; }
 static job *job_for_worker(void) {
   for (job *each = pool.jobs; each; each = each->later)
     if (has_tasks(each) && each->call->helpers + 1 < each->call->threads &&
-        pool.running < MAX(cpu_count(), each->call->threads))
+        pool.running < MAX(shard_usable_cpus(), each->call->threads))
       return each;
   return NULL;
 }
@@ -150,7 +159,7 @@ static void *worker_main(void *unused) {
   pthread_mutex_lock(&pool.mutex);
   for (;;) {
     job *found = job_for_worker();
-    if (!found && pool.running < cpu_count()) {
+    if (!found && pool.running < shard_usable_cpus()) {
       linger();
       found = job_for_worker();
     }

@@ -6,14 +6,21 @@
 #include <stdatomic.h>
 
 #include "base/base.h"
+#include "extension.h"
+
+typedef struct {
+  uint64_t thread, number;
+} call_id;
 
 typedef struct {
   shard_options options;
+  call_id id;
   int threads;
   int helpers; /* pool threads now working for this call; guarded by the pool's mutex */
   pthread_t caller;
   uint64_t next_poll;
   atomic_bool cancelled;
+  atomic_bool met_unchecked; /* a read must check its guard before it returns */
 } call;
 
 void call_begin(call *self, const shard_options *options);
@@ -21,6 +28,11 @@ void call_end(call *self);
 #define CALL(name, options)   \
   call name SCOPED(call_end); \
   call_begin(&name, options)
+
+/* NULL if the caller gave none. */
+shard_context *context_of(const call *in);
+
+uint64_t monotonic_ns(void);
 
 /* SHARD_CANCELLED once the caller has asked to stop. Cheap, and safe on any thread. */
 shard_status call_poll(call *self, shard_error *error);

@@ -142,6 +142,7 @@ shard_status shard_library_bind(shard_library library, const shard_function *fun
                                 const char *provider, shard_error *error) {
   if (!is_library(library) || !functions || !provider)
     return fail(error, SHARD_INVALID, "a known library, its functions and a label are needed");
+  if (bound[library]) return SHARD_OK;
   const library_info *info = &libraries[library];
   for (int i = 0; info->symbols[i]; i++)
     if (!functions[i])

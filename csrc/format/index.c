@@ -3,11 +3,11 @@
 #include "base/simd.h"
 
 size_t shard_index_count(const shard_layout *layout) {
-  return layout_is_indexed(layout) ? layout->cell_count : 0;
+  return layout && layout_is_indexed(layout) ? layout->cell_count : 0;
 }
 
 size_t shard_index_size(const shard_layout *layout) {
-  return layout_is_indexed(layout) ? layout->index_size : 0;
+  return layout && layout_is_indexed(layout) ? layout->index_size : 0;
 }
 
 shard_status index_locate(const shard_layout *shard, uint64_t shard_size, uint64_t *offset,
@@ -68,10 +68,14 @@ shard_status shard_index_decode(const shard_layout *layout, const void *data, si
   return index_decode(layout, data, shard_size, entries, error);
 }
 
-void shard_index_encode(const shard_layout *layout, const shard_range *entries, void *data) {
+void index_encode(const shard_layout *layout, const shard_range *entries, void *data) {
   size_t size = layout->cell_count * sizeof(shard_range);
   copy_entries(layout, data, entries);
   if (layout->index_checksum) store32((uint8_t *)data + size, crc32c(data, size));
+}
+
+void shard_index_encode(const shard_layout *layout, const shard_range *entries, void *data) {
+  if (shard_index_size(layout)) index_encode(layout, entries, data);
 }
 
 uint64_t index_chunk_bytes(const shard_layout *shard, const shard_range *entries) {

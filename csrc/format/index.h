@@ -17,6 +17,9 @@ shard_status index_locate(const shard_layout *shard, uint64_t shard_size, uint64
 shard_status index_decode(const shard_layout *shard, const uint8_t *data, uint64_t shard_size,
                           shard_range *entries, shard_error *error);
 
+/* As shard_index_encode, likewise. */
+void index_encode(const shard_layout *layout, const shard_range *entries, void *data);
+
 /* The stored bytes of all chunks. */
 uint64_t index_chunk_bytes(const shard_layout *shard, const shard_range *entries);
 

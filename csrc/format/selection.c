@@ -53,6 +53,20 @@ shard_status objects_check(const shard_layout *layout, const shard_object *objec
   return SHARD_OK;
 }
 
+shard_status whole_objects_check(const shard_layout *layout, const shard_object *objects,
+                                 size_t count, shard_error *error) {
+  if (!layout || (count && !objects))
+    return fail(error, SHARD_INVALID, "a layout and objects are needed");
+  for (size_t i = 0; i < count; i++) {
+    shard_object bare = objects[i];
+    bare.view_count = bare.pending_count = 0;
+    shard_status status = bare.index ? fail(error, SHARD_INVALID, "a whole object is needed")
+                                     : check_object(layout, &bare, NULL, error);
+    TRY(in_object(status, error, i));
+  }
+  return SHARD_OK;
+}
+
 span axis_clip(const shard_axis *axis, int64_t start, int64_t length) {
   int64_t edges[2] = {start, start + length};
   for (int side = 0; side < 2; side++) { /* each becomes the number of items below it */

@@ -25,6 +25,10 @@ typedef struct {
 shard_status objects_check(const shard_layout *layout, const shard_object *objects, size_t count,
                            shard_error *error);
 
+/* The same for the functions that ignore views, and cannot work on a part of an object. */
+shard_status whole_objects_check(const shard_layout *layout, const shard_object *objects,
+                                 size_t count, shard_error *error);
+
 /* The box of a whole object. Its parts live in `storage`. */
 shard_status box_of_object(box *self, const shard_layout *layout, const shard_object *object,
                            buffer *storage, shard_error *error);

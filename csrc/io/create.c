@@ -13,6 +13,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#include "io/guard.h"
 #include "io/publish.h"
 
 bool creation_stands(const creation *made, const char *path) {
@@ -42,7 +43,7 @@ shard_status create_commit(call *in, int fd, const char *path, bytes data, creat
   sink out = {.call = in, .fd = fd};
   TRY(sink_write(&out, data, error));
   TRY(sink_flush(&out, error));
-  TRY(check_guard(in, error));
+  TRY(guard_write(in, error));
   struct stat own;
   /* Once closed, the inode may be reused. Whole seconds would not tell the two files apart. */
   if (advance_mtime(fd, 0, &own) && own.st_mtim.tv_nsec && give_name(fd, path))

@@ -50,11 +50,11 @@ shared_index *cache_find(const struct stat *file, const shard_layout *shard) {
 
 /* File times come from a clock that ticks. A file changed during this tick could change again and
  * keep its times. That needs the two to be equal, since a later write sets both. */
-static bool may_change_unseen(version key) {
+bool may_change_unseen(const struct stat *file) {
   struct timespec now;
   clock_gettime(CLOCK_REALTIME, &now);
-  int64_t tick = key.changed % 1000000000 ? 10000000 : 2000000000;
-  return key.modified == key.changed && nanoseconds(now) - key.changed <= tick;
+  int64_t changed = nanoseconds(file->st_ctim), tick = changed % 1000000000 ? 10000000 : 2000000000;
+  return nanoseconds(file->st_mtim) == changed && nanoseconds(now) - changed <= tick;
 }
 
 static void evict(slot *victim) {
@@ -65,7 +65,7 @@ static void evict(slot *victim) {
 
 void cache_insert(const struct stat *file, const shard_layout *shard, shared_index *index) {
   version key = version_of(file, shard);
-  if (shard->index_size > BUDGET || may_change_unseen(key)) return;
+  if (shard->index_size > BUDGET || may_change_unseen(file)) return;
   slot *target = slot_of(key);
   lock();
   evict(target);
@@ -78,9 +78,8 @@ void cache_insert(const struct stat *file, const shard_layout *shard, shared_ind
 
 void cache_insert_copy(const struct stat *file, const shard_layout *shard,
                        const shard_range *entries) {
-  shared_index *index = malloc(sizeof *index + shard->index_size);
+  shared_index *index = index_allocate(shard);
   if (!index) return;
-  atomic_init(&index->references, 1);
   memcpy(index->entries, entries, shard->cell_count * sizeof *entries);
   cache_insert(file, shard, index);
   index_release(index);

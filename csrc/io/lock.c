@@ -21,7 +21,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "io/source.h"
+#include "io/guard.h"
 
 enum { FIRST_PAUSE_NS = 20000, LONGEST_PAUSE_NS = 2000000 };
 
@@ -113,35 +113,55 @@ static shard_status make_parent(const char *path, bool durable, shard_error *err
   return durable ? sync_parent(parent, error) : SHARD_OK;
 }
 
-shard_status check_guard(const call *in, shard_error *error) {
-  const shard_options *options = &in->options;
-  if (!options->guard_path) return SHARD_OK;
-  CALL(uncounted, NULL);
-  SOURCE(file, &uncounted);
-  SCRATCH(spare);
-  TRY(in_context(source_open_file(&file, options->guard_path, error), error, "metadata"));
-  if (file.present && file.size == options->guard_size) {
-    bytes found;
-    TRY(source_read(&file, (shard_range){0, file.size}, &spare, &found, error));
-    if (!found.size || memcmp(found.data, options->guard, found.size) == 0) return SHARD_OK;
-  }
-  return fail(error, SHARD_STALE, "the array's metadata has changed");
-}
-
 static shard_status open_lock_file(shard_lock *self, const call *in, shard_error *error) {
   int flags = O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
   for (bool made_parent = false; (self->fd = open(self->lock_path, flags, 0666)) < 0;) {
     if (errno == EINTR) continue;
     if (errno != ENOENT || made_parent) return fail_os(error, errno, "create its lock file");
-    TRY(check_guard(in, error)); /* so as not to bring back the folders of a deleted array */
+    TRY(guard_write(in, error)); /* so as not to bring back the folders of a deleted array */
     TRY(make_parent(self->path, in->options.durable, error));
     made_parent = true;
   }
   pthread_mutex_lock(&held_mutex);
   self->previous = NULL;
+  self->holder = (call_id){0};
   if ((self->next = held)) held->previous = self;
   held = self;
   pthread_mutex_unlock(&held_mutex);
+  return SHARD_OK;
+}
+
+static atomic_bool refuses_deadlocks;
+
+void shard_refuse_deadlocks(void) { refuses_deadlocks = true; }
+
+static void note_holder(shard_lock *self, const call *in, const struct stat *file) {
+  pthread_mutex_lock(&held_mutex);
+  self->holder = in->id, self->device = file->st_dev, self->inode = file->st_ino;
+  pthread_mutex_unlock(&held_mutex);
+}
+
+/* The other call cannot go on before this one returns. */
+static bool is_held_by_own_thread(const shard_lock *self, const call *in) {
+  struct stat file;
+  if (!refuses_deadlocks || fstat(self->fd, &file)) return false;
+  bool found = false;
+  pthread_mutex_lock(&held_mutex);
+  for (const shard_lock *each = held; each; each = each->next)
+    found |= each->holder.thread == in->id.thread && each->holder.number != in->id.number &&
+             each->device == file.st_dev && each->inode == file.st_ino;
+  pthread_mutex_unlock(&held_mutex);
+  return found;
+}
+
+static shard_status check_worth_waiting(const shard_lock *self, const call *in,
+                                        shard_error *error) {
+  if (self->deadline && monotonic_ns() > self->deadline)
+    return fail_os(error, EBUSY, "lock it in time");
+  if (is_held_by_own_thread(self, in))
+    return fail_os(error, EDEADLK,
+                   "lock it, since this thread is in the middle of writing it (a signal handler "
+                   "should set a flag, or write to another array)");
   return SHARD_OK;
 }
 
@@ -154,10 +174,13 @@ static shard_status wait_for_lock(shard_lock *self, call *in, shard_error *error
       if (fstat(self->fd, &locked)) return fail_os(error, errno, "examine its lock file");
       int missing = lstat(self->lock_path, &named);
       if (missing && errno != ENOENT) return fail_os(error, errno, "examine its lock file");
-      if (!missing && locked.st_dev == named.st_dev && locked.st_ino == named.st_ino)
+      if (!missing && locked.st_dev == named.st_dev && locked.st_ino == named.st_ino) {
+        note_holder(self, in, &locked);
         return SHARD_OK;
+      }
       close_lock_file(self);
     } else if (refusal == EAGAIN || refusal == EACCES || refusal == EINTR) {
+      TRY(check_worth_waiting(self, in, error));
       nanosleep(&(struct timespec){.tv_nsec = pause}, NULL);
     } else {
       return fail_os(error, refusal, "lock it, and writing unlocked could lose data");
@@ -203,7 +226,7 @@ static shard_status take_lock(shard_lock *self, call *in, const char *path, shar
     TRY(status);
     unlink(self->temporary_path); /* a dead writer's */
   }
-  return check_guard(in, error);
+  return guard_write(in, error);
 }
 
 shard_status lock_acquire(call *in, const char *path, shard_lock **lock, shard_error *error) {
@@ -225,6 +248,18 @@ shard_status shard_lock_acquire(const char *path, const shard_options *options, 
   CALL(self, options);
   *lock = NULL;
   return lock_acquire(&self, path, lock, error);
+}
+
+shard_status shard_lock_try(const char *path, double seconds, const shard_options *options,
+                            shard_lock **lock, shard_error *error) {
+  CALL(self, options);
+  if (!(*lock = malloc(sizeof **lock))) return fail_memory(error);
+  **lock = (shard_lock){.fd = -1, .deadline = monotonic_ns() + (uint64_t)(seconds * 1e9)};
+  shard_error cause;
+  shard_status status = lock_acquire(&self, path, lock, &cause);
+  if (status == SHARD_IO && (cause.os_error == EBUSY || cause.os_error == EDEADLK)) return SHARD_OK;
+  if (status != SHARD_OK && error) *error = cause;
+  return status;
 }
 
 void shard_lock_release(shard_lock *lock) {

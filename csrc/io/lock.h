@@ -1,21 +1,24 @@
 #ifndef SHARD_LOCK_H
 #define SHARD_LOCK_H
 
+#include <sys/types.h>
+
 #include "base/pool.h"
 
 #define LOCK_SUFFIX ".__lock"
 
 struct shard_lock {
   int fd;
+  call_id holder; /* zero while the lock is only waited for */
+  dev_t device;
+  ino_t inode;                             /* of the lock file */
+  uint64_t deadline;                       /* of the wait, in monotonic_ns, or 0 */
   char *path, *lock_path, *temporary_path; /* one allocation */
   struct shard_lock *previous, *next;
 };
 
 /* If `*lock` holds another file's lock, that is given up. On failure `*lock` is NULL. */
 shard_status lock_acquire(call *in, const char *path, shard_lock **lock, shard_error *error);
-
-/* SHARD_STALE unless the call's guard holds. */
-shard_status check_guard(const call *in, shard_error *error);
 
 bool path_is_missing(const char *path);
 /* To be freed. NULL if there is no memory. */

@@ -7,6 +7,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "io/permissions.h"
+
 static void discard_temporary(target *self) {
   if (self->out.fd < 0) return;
   close(self->out.fd);
@@ -75,12 +77,6 @@ bool advance_mtime(int fd, int64_t shown, struct stat *stored) {
   return false;
 }
 
-/* Only root can keep the owner, and only a member the group; the rest is the best that can be. */
-static void keep_ownership(int fd, const struct stat *old) {
-  if (old->st_uid == geteuid() && old->st_gid == getegid()) return;
-  if (fchown(fd, old->st_uid, old->st_gid) && fchown(fd, (uid_t)-1, old->st_gid)) return;
-}
-
 shard_status target_begin(target *self, shard_error *error) {
   discard_temporary(self);
   self->out = (sink){.call = self->old.call, .fd = -1, .memory = self->lock ? NULL : &self->memory};
@@ -93,18 +89,17 @@ shard_status target_begin(target *self, shard_error *error) {
   while ((self->out.fd = open(self->lock->temporary_path, flags, mode)) < 0)
     if (errno != EINTR && (errno != EEXIST || unlink(self->lock->temporary_path)))
       return fail_os(error, errno, "create its temporary file");
-  if (self->old.present) {
-    keep_ownership(self->out.fd, &self->old.stat);
-    fchmod(self->out.fd, mode); /* undoes the umask, where modes exist */
-  }
-  return SHARD_OK;
+  return self->old.present ? keep_permissions(self->out.fd, &self->old, error) : SHARD_OK;
 }
 
 static shard_status rename_temporary(target *self, shard_error *error) {
   /* Some file systems refuse to set times. The new inode is then enough. */
   int64_t shown = self->old.present ? nanoseconds(self->old.stat.st_mtim) : 0;
   advance_mtime(self->out.fd, shown, &self->published);
-  if (self->old.call->options.durable) TRY(sync_file(self->out.fd, error));
+  /* After a power cut, the name can lead to a file whose bytes never reached the disk. That may
+   * lose this write, but must not lose the old data that it carries along. */
+  if (self->old.call->options.durable || (self->old.present && !self->is_covered))
+    TRY(sync_file(self->out.fd, error));
   int fd = self->out.fd;
   self->out.fd = -1;
   /* NFS reports a full disk only on closing. */

@@ -13,7 +13,8 @@ typedef struct {
   shard_lock **relay; /* if set, the lock is taken from there and left there, for the next file */
   struct stat published; /* the file, after an append */
   source old;
-  sink out; /* between target_begin and target_commit */
+  bool is_covered; /* nothing of the old object goes into the new one */
+  sink out;        /* between target_begin and target_commit */
   buffer memory;
   shard_result *result;
 } target;

@@ -6,6 +6,14 @@
 
 #define MAX_TRANSFER (256 * MIB) /* macOS refuses 2 GiB, and a call can be cancelled in between */
 
+shared_index *index_allocate(const shard_layout *shard) {
+  shared_index *index = malloc(sizeof *index + shard->index_size);
+  if (!index) return NULL;
+  atomic_init(&index->references, 1);
+  atomic_init(&index->checked_under, 0);
+  return index;
+}
+
 void index_release(shared_index *index) {
   if (index && --index->references == 0) free(index);
 }
@@ -94,8 +102,7 @@ shard_status source_load_index(source *self, const shard_layout *shard, shard_er
   if (self->fd < 0 || !(self->index = cache_find(&self->stat, shard))) {
     shard_range where = {.size = shard->index_size};
     TRY(index_locate(shard, self->size, &where.offset, error));
-    if (!(self->index = malloc(sizeof *self->index + shard->index_size))) return fail_memory(error);
-    atomic_init(&self->index->references, 1);
+    if (!(self->index = index_allocate(shard))) return fail_memory(error);
     uint8_t *encoded = (uint8_t *)self->index->entries;
     TRY(source_read_into(self, where, encoded, error));
     TRY(index_decode(shard, encoded, self->size, self->index->entries, error));

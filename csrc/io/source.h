@@ -19,9 +19,12 @@ static inline int64_t nanoseconds(struct timespec time) {
 /* Shared and immutable. */
 typedef struct {
   atomic_int references;
+  atomic_uint_fast64_t checked_under; /* the version of the metadata that its file belongs to */
   shard_range entries[];
 } shared_index;
 
+/* Its entries are not set. NULL if there is no memory. */
+shared_index *index_allocate(const shard_layout *shard);
 void index_release(shared_index *index);
 
 typedef struct {
@@ -55,6 +58,9 @@ void source_prefetch(const source *self, shard_range range);
 
 /* Sets `entries`, if the source is present. */
 shard_status source_load_index(source *self, const shard_layout *shard, shard_error *error);
+
+/* Whether the file changed so recently that its times may not show another change. */
+bool may_change_unseen(const struct stat *file);
 
 /* The process's cache of indexes, by the identity and times of their files. */
 shared_index *cache_find(const struct stat *file, const shard_layout *shard);

@@ -79,7 +79,7 @@ shard_status assemble_put(assembler *self, size_t cell, bytes chunk, shard_error
 
 shard_status assemble_finish(assembler *self, shard_error *error) {
   TRY(keep_cells_before(self, self->shard->cell_count, error));
-  shard_index_encode(self->shard, assembler_entries(self), self->entries.data);
+  index_encode(self->shard, assembler_entries(self), self->entries.data);
   bytes index = {self->entries.data, self->shard->index_size};
   if (!self->shard->index_at_start) TRY(sink_write(self->out, index, error));
   TRY(sink_flush(self->out, error));

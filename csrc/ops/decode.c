@@ -3,6 +3,7 @@
 
 #include "base/workspace.h"
 #include "format/cells.h"
+#include "io/guard.h"
 
 #define LOCAL_GAP (4 * KIB) /* about as dear as another system call */
 
@@ -187,6 +188,8 @@ static shard_status read_object(call *in, const shard_layout *layout, const shar
   if (!whole.box.part_count || whole.box.parts[whole.box.part_count - 1].pending) return SHARD_OK;
   SOURCE(from, in);
   TRY(source_open(&from, object, error));
+  if (layout_is_indexed(layout)) TRY(source_load_index(&from, layout, error));
+  if (object->path) TRY(guard_object(&from, error));
   if (from.present && layout_is_indexed(layout)) return read_shard(&whole.box, &from, error);
   TRY(locate(&whole, (shard_range){from.present ? 0 : SHARD_ABSENT, from.size}, error));
   return serve(&from, NULL, &whole, 1, error);
@@ -212,7 +215,8 @@ shard_status shard_read(const shard_layout *layout, const shard_object *objects,
   TRY(objects_check(layout, objects, count, error));
   CALL(self, options);
   read_job job = {&self, layout, objects, count, MAX(MIN(64 * KIB / layout->raw_size, 8), 1)};
-  return parallel_for(&self, divide_up(count, job.per_task), read_objects, &job, error);
+  size_t tasks = divide_up(count, job.per_task);
+  return guard_read(&self, parallel_for(&self, tasks, read_objects, &job, error), error);
 }
 
 shard_status shard_plan_read(const shard_layout *layout, const shard_object *object,

@@ -42,6 +42,7 @@ shard_status shard_packer_open(const shard_layout *layout, const char *path,
   self->layout = layout;
   self->file = (target){.old = {.call = &self->call, .fd = -1},
                         .out = {.call = &self->call, .fd = -1},
+                        .is_covered = true,
                         .result = &self->result};
   shard_status status = start(self, path, error);
   self->usable = status == SHARD_OK;
@@ -67,8 +68,9 @@ static shard_status out_of_order(shard_error *error) {
 shard_status shard_packer_encode(shard_packer *self, const shard_object *object,
                                  shard_error *error) {
   TRY(begin_step(self, error));
+  if (!object) return fail(error, SHARD_INVALID, "an object is needed");
+  object = &(shard_object){object->origin, object->views, .view_count = object->view_count};
   TRY(objects_check(self->layout, object, 1, error));
-  if (object->pending_count) return fail(error, SHARD_INVALID, "a write has no pending views");
   box whole;
   SCRATCH(parts);
   TRY(box_of_object(&whole, self->layout, object, &parts, error));

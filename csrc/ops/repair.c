@@ -68,25 +68,34 @@ static shard_status find_valid_size(const source *file, const shard_layout *layo
   return fail(error, SHARD_CORRUPT, "its index is invalid, and it holds no earlier valid one");
 }
 
-shard_status shard_repair(const shard_layout *layout, const shard_object *object,
-                          const shard_options *options, shard_result *result, shard_error *error) {
-  TRY(objects_check(layout, object, 1, error));
-  if (!result || object->index)
-    return fail(error, SHARD_INVALID, "a whole object and a result are needed");
-  *result = (shard_result){0};
-  CALL(self, options);
-  TARGET(file, &self, result);
-  TRY(target_open(&file, object, error));
-  shard_status status =
-      layout_is_indexed(layout) ? source_load_index(&file.old, layout, error) : SHARD_OK;
-  if (status == SHARD_OK) result->outcome = SHARD_UNCHANGED;
+static shard_status repair_object(target *file, const shard_layout *layout,
+                                  const shard_object *object, shard_error *error) {
+  shard_status status = SHARD_OK;
+  if (layout_is_indexed(layout) && !(object->path && path_is_missing(object->path))) {
+    TRY(target_open(file, object, error));
+    status = source_load_index(&file->old, layout, error);
+  }
+  if (status == SHARD_OK) file->result->outcome = SHARD_UNCHANGED;
   if (status != SHARD_CORRUPT) return status;
   if (layout->index_at_start || !layout->index_checksum)
     return in_context(status, error, "only a checksummed index at the end can be rolled back");
 
   uint64_t size = 0;
-  TRY(find_valid_size(&file.old, layout, &size, error));
-  TRY(target_begin(&file, error));
-  TRY(sink_copy(&file.out, &file.old, (shard_range){0, size}, error));
-  return target_commit(&file, error);
+  TRY(find_valid_size(&file->old, layout, &size, error));
+  TRY(target_begin(file, error));
+  TRY(sink_copy(&file->out, &file->old, (shard_range){0, size}, error));
+  return target_commit(file, error);
+}
+
+shard_status shard_repair(const shard_layout *layout, const shard_object *object,
+                          const shard_options *options, shard_result *result, shard_error *error) {
+  if (!result) return fail(error, SHARD_INVALID, "a result is needed");
+  *result = (shard_result){0};
+  TRY(whole_objects_check(layout, object, 1, error));
+  CALL(self, options);
+  TARGET(file, &self, result);
+  shard_error cause; /* a repair that succeeds has met failures on its way */
+  shard_status status = repair_object(&file, layout, object, &cause);
+  if (status != SHARD_OK && error) *error = cause;
+  return status;
 }

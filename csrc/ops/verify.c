@@ -67,9 +67,8 @@ static shard_status verify_object(source *from, const shard_layout *layout,
 shard_status shard_verify(const shard_layout *layout, const shard_object *object,
                           const shard_options *options, shard_report report, void *user,
                           shard_error *error) {
-  TRY(objects_check(layout, object, 1, error));
-  if (!report || object->index)
-    return fail(error, SHARD_INVALID, "a whole object and a report function are needed");
+  TRY(whole_objects_check(layout, object, 1, error));
+  if (!report) return fail(error, SHARD_INVALID, "a report function is needed");
   CALL(self, options);
   SOURCE(from, &self);
   shard_error found;

@@ -12,18 +12,23 @@ typedef struct {
   uint64_t size_if_appended;
 } shard_sizes;
 
-static bool is_worth_appending(shard_sizes sizes) {
+static bool prefers_appending(const target *file) {
+  const shard_context *context = context_of(file->old.call);
+  return context && context->prefer_appending;
+}
+
+static bool is_worth_appending(const target *file, shard_sizes sizes) {
   uint64_t live = sizes.kept + sizes.added + sizes.index;
-  return sizes.kept > MAX(sizes.added, CHEAP_REWRITE) &&
+  return sizes.kept > (prefers_appending(file) ? 0 : MAX(sizes.added, CHEAP_REWRITE)) &&
          sizes.size_if_appended <= live + MAX(live, FREE_DEAD_BYTES);
 }
 
 /* Whether an append could come of it, judged before anything is encoded. */
 static bool may_append(const target *file, const cell_plan *plan) {
   const shard_layout *shard = plan->shard->layout;
-  if (!file->lock || !file->old.entries || file->old.call->options.rewrite ||
-      shard->index_at_start || plan->count > MAX_STAGED / shard->inner->raw_size)
+  if (!file->lock || !file->old.entries || file->old.call->options.rewrite || shard->index_at_start)
     return false;
+  if (plan->count > MAX_STAGED / shard->inner->raw_size && !prefers_appending(file)) return false;
   uint64_t replaced = 0;
   for (size_t i = 0; i < plan->count; i++) {
     shard_range entry = file->old.entries[plan->visits[i].cell];
@@ -65,12 +70,12 @@ static shard_status append_or_rewrite(target *file, const cell_plan *plan, shard
 
   size_t added = tail.size, padded = align_up(added + layout->index_size, alignment);
   uint8_t *staged = tail.data;
-  if (is_worth_appending((shard_sizes){index_chunk_bytes(layout, entries) - added, added,
-                                       layout->index_size, tail_offset + padded})) {
+  if (is_worth_appending(file, (shard_sizes){index_chunk_bytes(layout, entries) - added, added,
+                                             layout->index_size, tail_offset + padded})) {
     TRY(buffer_reserve(&tail, padded - added + DIRECT_ALIGNMENT, error));
     staged = memmove(align_pointer(tail.data, DIRECT_ALIGNMENT), tail.data, added);
     memset(staged + added, 0, padded - added - layout->index_size);
-    shard_index_encode(layout, entries, staged + padded - layout->index_size);
+    index_encode(layout, entries, staged + padded - layout->index_size);
     TRY(target_append(file, (bytes){staged, padded}, error));
     if (file->result->outcome == SHARD_APPENDED) /* a direct write leaves no cached pages */
       cache_insert_copy(&file->published, layout, entries);
@@ -97,8 +102,8 @@ static shard_status write_object(target *file, const shard_layout *layout,
     return SHARD_OK;
   }
   TRY(target_open(file, object, error));
-  if (only_fill && (!file->old.present || box_is_covered(&whole, bounds)))
-    return target_delete(file, error);
+  file->is_covered = box_is_covered(&whole, bounds);
+  if (only_fill && (!file->old.present || file->is_covered)) return target_delete(file, error);
   if (!layout_is_indexed(layout)) {
     SCRATCH(encoded);
     TRY(encode_whole(&whole, &file->old, &encoded, error));
@@ -106,7 +111,8 @@ static shard_status write_object(target *file, const shard_layout *layout,
   }
   CELL_PLAN(plan);
   TRY(plan_cells(&plan, &whole, error));
-  if (!plan_covers(&plan, bounds)) TRY(source_load_index(&file->old, layout, error));
+  file->is_covered = plan_covers(&plan, bounds);
+  if (!file->is_covered) TRY(source_load_index(&file->old, layout, error));
   if (may_append(file, &plan)) return append_or_rewrite(file, &plan, error);
   return rewrite(file, layout, &plan, error);
 }
@@ -196,10 +202,15 @@ static shard_status confirm_run(void *argument, size_t task, shard_error *error)
 
 static shard_status update_all(update_job job, const shard_options *options, shard_error *error) {
   if (job.results) memset(job.results, 0, job.count * sizeof *job.results);
-  TRY(objects_check(job.layout, job.objects, job.count, error));
-  for (const shard_object *each = job.objects; each < job.objects + job.count; each++)
-    if (each->index || each->pending_count || (!each->path && !job.results))
-      return fail(error, SHARD_INVALID, "a write needs whole objects, and results without paths");
+  bool has_views = job.update == write_object;
+  TRY((has_views ? objects_check : whole_objects_check)(job.layout, job.objects, job.count, error));
+  for (size_t i = 0; i < job.count; i++) {
+    const shard_object *each = &job.objects[i];
+    if (each->index || (has_views && each->pending_count) || (!each->path && !job.results)) {
+      fail(error, SHARD_INVALID, "a write needs whole objects, and results without paths");
+      return in_object(SHARD_INVALID, error, i);
+    }
+  }
   CALL(self, options);
   job.call = &self;
   size_t share = job.count / (4 * (size_t)self.threads);
@@ -207,8 +218,7 @@ static shard_status update_all(update_job job, const shard_options *options, sha
   shard_result *unreported AUTO_FREE =
       job.results ? NULL : calloc(job.count + 1, sizeof *unreported);
   if (!job.results && !(job.results = unreported)) return fail_memory(error);
-  bool has_shortcut =
-      job.update == write_object && job.per_task > 1 && !job.layout->inner && !self.options.durable;
+  bool has_shortcut = has_views && job.per_task > 1 && !job.layout->inner && !self.options.durable;
   creation *made AUTO_FREE = job.made = has_shortcut ? calloc(job.count, sizeof *made) : NULL;
   size_t tasks = divide_up(job.count, job.per_task);
   shard_status status = parallel_for(&self, tasks, update_run, &job, error);
@@ -233,6 +243,7 @@ shard_status shard_compact(const shard_layout *layout, const shard_object *objec
 shard_status shard_write_covers(const shard_layout *layout, const shard_object *object,
                                 const shard_options *options, bool *covers, shard_error *error) {
   TRY(objects_check(layout, object, 1, error));
+  if (!covers) return fail(error, SHARD_INVALID, "a result is needed");
   const int64_t *bounds = options ? options->array_shape : NULL;
   box whole;
   SCRATCH(parts);

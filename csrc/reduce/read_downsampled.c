@@ -64,13 +64,14 @@ static void choose_portion(pieces *self) {
     memcpy(self->portion, self->piece, (size_t)chunk->ndim * sizeof *self->piece);
 }
 
-static bool touches(const pieces *self, const shard_object *object, const region *piece) {
-  for (int d = 0; d < piece->ndim; d++) {
-    shard_axis axis = {.start = piece->start[d], .count = piece->shape[d]};
-    if (!axis_clip(&axis, object->origin ? object->origin[d] : 0, self->layout->shape[d]).count)
-      return false;
+static uint64_t items_inside(const pieces *self, const shard_object *object, const region *box) {
+  uint64_t items = 1;
+  for (int d = 0; d < box->ndim && items; d++) {
+    shard_axis axis = {.start = box->start[d], .count = box->shape[d]};
+    int64_t origin = object->origin ? object->origin[d] : 0;
+    items *= (uint64_t)axis_clip(&axis, origin, self->layout->shape[d]).count;
   }
-  return true;
+  return items;
 }
 
 static shard_status reduce_view(const pieces *self, const shard_view *view, shard_error *error) {
@@ -108,7 +109,7 @@ static shard_status reduce_piece(void *argument, size_t task, shard_error *error
     items += stride;
   }
   for (size_t i = 0; i < self->count; i++) {
-    if (!touches(self, &self->objects[i], &piece)) continue;
+    if (!items_inside(self, &self->objects[i], &piece)) continue;
     shard_object object = self->objects[i];
     object.views = views, object.view_count = count, object.pending_count = 0;
     TRY(in_object(shard_read(self->layout, &object, 1, &self->serial, error), error, i));
@@ -121,7 +122,7 @@ shard_status shard_read_downsampled(const shard_layout *layout, const shard_obje
                                     size_t count, const int64_t *start, const int64_t *piece,
                                     const shard_downsampling *job, const shard_options *options,
                                     shard_error *error) {
-  TRY(objects_check(layout, objects, count, error));
+  TRY(whole_objects_check(layout, objects, count, error));
   if (!job || !start || !piece || !job->ndim || job->ndim != layout->ndim ||
       job->item_size != layout->item_size)
     return fail(error, SHARD_INVALID, "a box, a piece and a job that fits the layout are needed");
@@ -139,12 +140,16 @@ shard_status shard_read_downsampled(const shard_layout *layout, const shard_obje
                  .whole.ndim = job->ndim,
                  .piece = piece,
                  .serial = {.threads = 1, .stats = in.options.stats}};
+  if (context_of(&in)) shard_context_attach(context_of(&in), &self.serial);
   for (int d = 0; d < job->ndim; d++) {
     if (start[d] < 0 || piece[d] < 1 || (start[d] | piece[d]) >> 61 || start[d] % job->factors[d] ||
         piece[d] % job->factors[d])
       return fail(error, SHARD_INVALID, "the start and the piece must be multiples of the factors");
     self.whole.start[d] = start[d], self.whole.shape[d] = job->shape[d];
   }
+  uint64_t covered = 0;
+  for (size_t i = 0; i < count; i++) covered += items_inside(&self, &objects[i], &self.whole);
+  if (covered < items) return fail(error, SHARD_INVALID, "the objects do not cover the box");
   choose_portion(&self);
   return parallel_for(&in, count_cells(&self.whole, piece), reduce_piece, &self, error);
 }
