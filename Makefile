@@ -103,11 +103,10 @@ $(BUILD)/fuzz_%.run: $(BUILD)/fuzz_%
 # ---- Python --------------------------------------------------------------------------------------
 
 BIN := $(VENV)/bin
-GLUE := $(wildcard pyshard/_native/*.[ch])
-C_FILES := $(SOURCES) $(HEADERS) $(GLUE) $(wildcard examples/*.c tests/*.c tests/*/*.[ch])
+C_FILES := $(SOURCES) $(HEADERS) $(wildcard examples/*.c tests/*.c tests/*/*.[ch])
 
 .PHONY: demo test lint soak bench
-$(VENV)/.installed: pyproject.toml setup.py pyshard/_native/build.py $(SOURCES) $(HEADERS) $(GLUE)
+$(VENV)/.installed: pyproject.toml setup.py pyshard/_native/build.py $(SOURCES) $(HEADERS)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
@@ -126,8 +125,8 @@ lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/clang-format --dry-run -Werror $(C_FILES)
-	$(CC) $(FLAGS) -Werror -fsyntax-only $(filter %.c,$(GLUE))
 
 soak: $(VENV)/.installed $(VENV)/.has-test
 	$(BIN)/python tests/soak.py 1000

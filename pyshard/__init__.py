@@ -12,7 +12,7 @@ from pyshard.api import (
     open_array,
     open_group,
 )
-from pyshard.array import Array
+from pyshard.arrays import Array
 from pyshard.errors import (
     CorruptDataError,
     ExistsError,
@@ -24,12 +24,12 @@ from pyshard.errors import (
     StoreError,
     UnsupportedError,
 )
-from pyshard.group import Group
+from pyshard.groups import Group
 from pyshard.stores import MemoryStore
 
 if TYPE_CHECKING:
-    from pyshard.bulk.conversion import convert
-    from pyshard.bulk.downsampling import downsample
+    from pyshard.jobs.conversion.converting import convert
+    from pyshard.jobs.downsampling import downsample
 
 __version__ = _native.version()
 
@@ -57,7 +57,7 @@ __all__ = [
     "open_group",
 ]
 
-_LAZY = {"convert": "pyshard.bulk.conversion", "downsample": "pyshard.bulk.downsampling"}
+_LAZY = {"convert": "pyshard.jobs.conversion.converting", "downsample": "pyshard.jobs.downsampling"}
 
 
 def __getattr__(name: str) -> Any:

@@ -54,6 +54,22 @@ class ConflictError(StoreError):
     maybe_applied = False  # an earlier try of the same request may be what changed it
 
 
+class BusyError(StoreError):
+    """A lock was not free in time."""
+
+
+class UnfinishedError(UnsupportedError, MetadataError):
+    """A job is writing the node, or was killed while it did."""
+
+
+class LinkCycleError(LimitError, UnsupportedError):
+    """A symbolic link makes a hierarchy endless."""
+
+
+class ShrunkError(MetadataError, IndexError):
+    """A selection was within the array when it was opened, and no longer is."""
+
+
 class StaleMetadataError(PyshardError):
     """The array's metadata changed since it was loaded. It is loaded again."""
 

@@ -7,8 +7,9 @@ import sys
 
 import numpy as np
 
-from pyshard import nodes, ome
+from pyshard import ome
 from pyshard.cli import main
+from pyshard.engine import nodes
 from pyshard.ome import many_pyramids
 from pyshard.stores.local import LocalBackend
 
@@ -45,7 +46,7 @@ def overwrite_and_die(path, version, steps):
         return call
 
     os.rename = counted(os.rename)
-    for name in ("replace", "update", "remove"):
+    for name in ("replace", "update", "delete"):
         setattr(LocalBackend, name, counted(getattr(LocalBackend, name)))
     ome.write_image(
         path, Doubled(ome.open(path).levels[0]), levels=2, version=version, overwrite=True

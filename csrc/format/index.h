@@ -5,6 +5,11 @@
 
 static inline bool is_absent(shard_range entry) { return entry.offset == SHARD_ABSENT; }
 
+static inline bool range_contains(shard_range outer, shard_range inner) {
+  return inner.offset >= outer.offset && inner.size <= outer.size &&
+         inner.offset - outer.offset <= outer.size - inner.size;
+}
+
 static inline shard_range entry_or_absent(const shard_range *entries, size_t cell) {
   return entries ? entries[cell] : (shard_range){SHARD_ABSENT, SHARD_ABSENT};
 }

@@ -51,11 +51,21 @@ shard_status source_open(source *self, const shard_object *object, shard_error *
   if (object->path) return source_open_file(self, object->path, error);
   source_wrap(self, (bytes){object->data, object->size});
   if (object->index) {
-    self->present = self->partial = true;
+    self->present = true;
+    self->windows = object, self->window_count = 1;
     self->entries = object->index;
     self->offset = object->offset;
   }
   return SHARD_OK;
+}
+
+const uint8_t *source_address(const source *self, shard_range range) {
+  if (!self->windows) return self->data + (range.offset - self->offset);
+  const shard_object *window = self->windows;
+  for (size_t left = self->window_count; left > 1; left -= left / 2)
+    if (window[left / 2].offset <= range.offset) window += left / 2;
+  if (!range_contains((shard_range){window->offset, window->size}, range)) return NULL;
+  return (const uint8_t *)window->data + (range.offset - window->offset);
 }
 
 shard_status source_read_into(const source *self, shard_range range, uint8_t *dst,

@@ -34,7 +34,9 @@ typedef struct {
   struct stat stat;
   const uint8_t *data;
   uint64_t offset, size; /* of `data` within the object; all of a file */
-  bool partial;          /* `data` is only a window */
+  /* If set, only these parts of the object are at hand. They ascend, and do not overlap. */
+  const shard_object *windows;
+  size_t window_count;
   const shard_range *entries;
   shared_index *index; /* owns `entries`, unless the caller gave them */
 } source;
@@ -45,6 +47,8 @@ void source_close(source *self);
 /* A missing file is no failure: it leaves `present` false. */
 shard_status source_open_file(source *self, const char *path, shard_error *error);
 shard_status source_open(source *self, const shard_object *object, shard_error *error);
+/* Where a range of a source in memory is, or NULL if no window holds all of it. */
+const uint8_t *source_address(const source *self, shard_range range);
 void source_wrap(source *self, bytes data);
 
 shard_status source_read_into(const source *self, shard_range range, uint8_t *dst,

@@ -93,19 +93,16 @@ static shard_status read_box(call *in, workspace *work, const request *wanted, b
   return SHARD_OK;
 }
 
-static bool contains(shard_range outer, shard_range inner) {
-  return inner.offset >= outer.offset && inner.size <= outer.size &&
-         inner.offset - outer.offset <= outer.size - inner.size;
-}
-
 /* Reads the requests' bytes with as few system calls as it can, and decodes them. `shard` is NULL
  * if the one request is a whole object. */
 static shard_status serve(const source *from, const shard_layout *shard, request *requests,
                           size_t count, shard_error *error) {
   WORKSPACE(work, count);
   shard_range reads[MAX_GROUP + 1];
-  for (size_t i = 0; i < count; i++) reads[i] = requests[i].range;
-  size_t read_count = shard_ranges_merge(reads, count, LOCAL_GAP, 0), total = 0;
+  size_t read_count = 0, total = 0;
+  for (size_t i = 0; i < count; i++)
+    if (requests[i].range.size) reads[read_count++] = requests[i].range;
+  if (from->fd >= 0) read_count = shard_ranges_merge(reads, read_count, LOCAL_GAP, 0);
   for (size_t i = 0; i < read_count; i++) total += reads[i].size;
   reads[read_count] = (shard_range){0, 0}; /* which "holds" the absent chunks */
 
@@ -118,10 +115,10 @@ static shard_status serve(const source *from, const shard_layout *shard, request
       TRY(source_read_into(from, *read, buffer_end(&input), error));
       input.size += read->size;
     } else if (read->size) {
-      data = from->data + (read->offset - from->offset);
+      data = source_address(from, *read);
     }
     for (request *each = requests; each < requests + count; each++) {
-      if (each->done || !contains(*read, each->range) || !each->range.size != !data) continue;
+      if (each->done || !range_contains(*read, each->range) || !each->range.size != !data) continue;
       each->done = true;
       bytes stored = {data ? data + (each->range.offset - read->offset) : NULL, each->range.size};
       shard_status status = read_box(from->call, &work, each, stored, error);
@@ -156,14 +153,13 @@ static shard_status read_group(void *argument, size_t task, shard_error *error) 
   return serve(job->from, job->plan->shard->layout, requests, count, error);
 }
 
-/* Drops the visits that a window of the shard cannot serve. */
+/* Drops the visits that the windows of the shard cannot serve. */
 static shard_status keep_window(cell_plan *plan, const source *from, shard_error *error) {
   size_t kept = 0;
   for (size_t i = 0; i < plan->count; i++) {
     request each;
     TRY(request_cell(&each, plan, i, from->entries, error));
-    if (each.range.size ? contains((shard_range){from->offset, from->size}, each.range)
-                        : from->size == 0)
+    if (each.range.size ? source_address(from, each.range) != NULL : from->size == 0)
       plan->visits[kept++] = plan->visits[i];
   }
   plan->count = kept;
@@ -174,20 +170,21 @@ static shard_status read_shard(const box *shard, source *from, shard_error *erro
   TRY(source_load_index(from, shard->layout, error));
   CELL_PLAN(plan);
   TRY(plan_cells(&plan, shard, error));
-  if (from->partial) TRY(keep_window(&plan, from, error));
+  if (from->windows) TRY(keep_window(&plan, from, error));
   shard_job job = {&plan, from, plan_group_size(&plan, from->call), 0};
   job.group_count = divide_up(plan.count, job.group_size);
   return parallel_for(from->call, job.group_count, read_group, &job, error);
 }
 
 static shard_status read_object(call *in, const shard_layout *layout, const shard_object *object,
-                                shard_error *error) {
+                                size_t windows, shard_error *error) {
   request whole;
   SCRATCH(parts);
   TRY(box_of_object(&whole.box, layout, object, &parts, error));
   if (!whole.box.part_count || whole.box.parts[whole.box.part_count - 1].pending) return SHARD_OK;
   SOURCE(from, in);
   TRY(source_open(&from, object, error));
+  from.window_count = windows;
   if (layout_is_indexed(layout)) TRY(source_load_index(&from, layout, error));
   if (object->path) TRY(guard_object(&from, error));
   if (from.present && layout_is_indexed(layout)) return read_shard(&whole.box, &from, error);
@@ -202,11 +199,25 @@ typedef struct {
   size_t count, per_task;
 } read_job;
 
+/* Finding the chunks that the views touch costs as much for one part of a shard as for all, so
+ * parts that follow each other are read as one. */
+static bool continues(const read_job *job, size_t i) {
+  if (i == 0 || i >= job->count) return false;
+  const shard_object *a = &job->objects[i - 1], *b = a + 1;
+  return b->index && a->index == b->index && a->origin == b->origin && a->views == b->views &&
+         a->view_count == b->view_count && a->pending_count == b->pending_count && a->size &&
+         b->size && b->offset > a->offset && b->offset - a->offset >= a->size;
+}
+
 static shard_status read_objects(void *argument, size_t task, shard_error *error) {
   const read_job *job = argument;
   size_t first = spread_task(job->call, task, divide_up(job->count, job->per_task)) * job->per_task;
-  for (size_t i = first; i < MIN(first + job->per_task, job->count); i++)
-    TRY(in_object(read_object(job->call, job->layout, &job->objects[i], error), error, i));
+  for (size_t i = first; i < MIN(first + job->per_task, job->count); i++) {
+    if (continues(job, i)) continue;
+    size_t windows = 1;
+    while (continues(job, i + windows)) windows++;
+    TRY(in_object(read_object(job->call, job->layout, &job->objects[i], windows, error), error, i));
+  }
   return SHARD_OK;
 }
 

@@ -1,11 +1,10 @@
 """libshard in Python's terms. Only this package touches `ffi` and `lib`."""
 
-from pyshard._native.calls import Counters, Options, version
-from pyshard._native.downsampling import METHODS, downsample, read_downsampled
-from pyshard._native.files import FileGrid
+from pyshard._native.array_grid import Grid, Split
+from pyshard._native.calls import Context, Counters, Options, usable_cpus, version
 from pyshard._native.layout import MAX_DIMS, MAX_NESTING, CustomCodec, Layout, LayoutSpec
 from pyshard._native.libraries import providers
-from pyshard._native.objects import Job, Listed, Source, View
+from pyshard._native.locking import FileLock
 from pyshard._native.operations import (
     ABSENT,
     Outcome,
@@ -13,48 +12,50 @@ from pyshard._native.operations import (
     compact,
     covers,
     decode_index,
-    locked,
     merge_ranges,
     plan_read,
     read,
     repair,
     verify,
     write_bytes,
-    write_files,
 )
-from pyshard._native.packing import Packer
+from pyshard._native.packer import Packer
+from pyshard._native.reducing import METHODS, downsample, read_downsampled
+from pyshard._native.views import Listed, ObjectViews, StoredBytes, View
 
 __all__ = [
     "ABSENT",
     "MAX_DIMS",
     "MAX_NESTING",
     "METHODS",
+    "Context",
     "Counters",
     "CustomCodec",
-    "FileGrid",
-    "Job",
+    "FileLock",
+    "Grid",
     "Layout",
     "LayoutSpec",
     "Listed",
+    "ObjectViews",
     "Options",
     "Outcome",
     "Packer",
     "Result",
-    "Source",
+    "Split",
+    "StoredBytes",
     "View",
     "compact",
     "covers",
     "decode_index",
     "downsample",
-    "locked",
     "merge_ranges",
     "plan_read",
     "providers",
     "read",
     "read_downsampled",
     "repair",
+    "usable_cpus",
     "verify",
     "version",
     "write_bytes",
-    "write_files",
 ]

@@ -22,17 +22,17 @@ def declarations(header: str) -> str:
     return re.sub(r"^#(?!define \w+ +\d).*$", "", header, flags=re.MULTILINE)
 
 
-FOLDERS = [Path("csrc"), Path("pyshard/_native")]
-HEADERS = [Path("csrc/shard.h"), Path("pyshard/_native/file_grid.h")]
+SOURCES = Path("csrc")
+HEADERS = [SOURCES / "shard.h", SOURCES / "extension.h"]
 
 builder = FFI()
 builder.cdef("".join(declarations(header.read_text()) for header in HEADERS) + OTHERS)
 builder.set_source(
     "pyshard._native._shard",
-    '#include <dlfcn.h>\n#include "file_grid.h"',
-    sources=sorted(str(file) for folder in FOLDERS for file in folder.rglob("*.c")),
-    depends=sorted(str(file) for folder in FOLDERS for file in folder.rglob("*.h")),
-    include_dirs=list(map(str, FOLDERS)),
+    '#include <dlfcn.h>\n#include "extension.h"',
+    sources=sorted(map(str, SOURCES.rglob("*.c"))),
+    depends=sorted(map(str, SOURCES.rglob("*.h"))),
+    include_dirs=[str(SOURCES)],
     define_macros=[("_GNU_SOURCE", "1"), ("_FILE_OFFSET_BITS", "64")],
     extra_compile_args=["-std=c11", "-O3", "-g1", "-pthread", "-fvisibility=hidden"],
     extra_link_args=["-pthread"],

@@ -8,8 +8,6 @@ from typing import Any
 from pyshard import errors
 from pyshard._native._shard import ffi, lib
 
-PACKAGES = {"zstd": "zstandard", "LZ4": "lz4", "libdeflate": "deflate"}
-
 _ERRORS: dict[int, type[Exception]] = {
     lib.SHARD_INVALID: ValueError,
     lib.SHARD_CORRUPT: errors.CorruptDataError,
@@ -21,7 +19,10 @@ _ERRORS: dict[int, type[Exception]] = {
     lib.SHARD_STALE: errors.StaleMetadataError,
 }
 
+_GRID_ERROR = ffi.typeof("shard_grid_error *")
+
 _raised = threading.local()
+missing_packages: set[str] = set()  # of the compressors that could not be bound
 
 
 def version() -> str:
@@ -43,21 +44,30 @@ def on_poll(_user: Any) -> bool:
     return False
 
 
+def usable_cpus() -> int:
+    return int(lib.shard_usable_cpus())
+
+
 def call(function: Callable[..., int], *arguments: Any, name: Callable[[int], str]) -> None:
     """Calls with a trailing shard_error. `name` gives the place of an object by its number."""
     error = ffi.new("shard_error *")
-    status = function(*arguments, error)
+    if function(*arguments, error) or _raised.__dict__:
+        raise _exception(error, lambda: name(error.object))
+
+
+def call_on_grid(function: Callable[..., int], root: str, *arguments: Any) -> None:
+    """Likewise with a shard_grid_error, which names the object itself."""
+    error = ffi.new(_GRID_ERROR)
+    if function(*arguments, error) or _raised.__dict__:
+        raise _exception(error.cause, lambda: f"{root}/{text(error.key)}".removesuffix("/"))
+
+
+def _exception(error: Any, where: Callable[[], str]) -> BaseException:
     if interruption := _raised.__dict__.pop("exception", None):
-        raise interruption
-    if status != lib.SHARD_OK:
-        raise _exception(error, name(error.object))
-
-
-def _exception(error: Any, where: str) -> Exception:
-    status, message = error.status, f"{where}: {text(error.message)}"
-    for library, package in PACKAGES.items():
-        if status == lib.SHARD_NO_LIBRARY and f"{library} is needed" in message:
-            message += f" (pip install {package})"
+        return interruption  # type: ignore[no-any-return]
+    status, message = error.status, f"{where()}: {text(error.message)}"
+    if status == lib.SHARD_NO_LIBRARY and missing_packages:
+        message += f" (pip install {' '.join(sorted(missing_packages))})"
     exception = _ERRORS.get(status, errors.PyshardError)(message)
     if isinstance(exception, OSError):
         exception.errno = error.os_error
@@ -74,8 +84,28 @@ class Counters:
         return int(getattr(self.c, name))
 
 
+class Context:
+    """A shard_context: the file that must still hold `document`, and the claim to respect."""
+
+    def __init__(
+        self,
+        path: str,
+        document: bytes,
+        claim_path: str | None = None,
+        prefer_appending: bool = False,
+    ) -> None:
+        self._alive = {
+            "document_path": ffi.new("char[]", os.fsencode(path)),
+            "document": ffi.from_buffer(document),
+            "document_size": len(document),
+            "claim_path": ffi.new("char[]", os.fsencode(claim_path)) if claim_path else ffi.NULL,
+            "prefer_appending": prefer_appending,
+        }
+        self.c = ffi.new("shard_context *", self._alive)
+
+
 class Options:
-    """A shard_options. `guard` is a file's path and the bytes that it must still hold."""
+    """A shard_options. With `bounds`, a write may drop whatever lies beyond that shape."""
 
     def __init__(
         self,
@@ -85,7 +115,7 @@ class Options:
         durable: bool = False,
         rewrite: bool = False,
         bounds: tuple[int, ...] | None = None,
-        guard: tuple[str, bytes] | None = None,
+        context: Context | None = None,
     ) -> None:
         fields = {
             "threads": threads or 0,
@@ -96,9 +126,7 @@ class Options:
         }
         if bounds:
             fields["array_shape"] = ffi.new("int64_t[]", bounds)
-        if guard:
-            fields["guard_path"] = ffi.new("char[]", os.fsencode(guard[0]))
-            fields["guard"] = ffi.from_buffer(guard[1])
-            fields["guard_size"] = len(guard[1])
-        self._alive = fields
+        self._alive, self.bounds = (fields, context), bounds
         self.c = ffi.new("shard_options *", fields)
+        if context:
+            lib.shard_context_attach(context.c, self.c)

@@ -11,7 +11,7 @@ from itertools import count, takewhile
 from typing import Any
 
 from pyshard._native._shard import ffi, lib
-from pyshard._native.calls import text
+from pyshard._native.calls import missing_packages, text
 
 _LIBRARIES = {
     "zstd": (lib.SHARD_LIBRARY_ZSTD, "zstandard._cffi"),
@@ -72,6 +72,8 @@ def bind(name: str) -> None:
             _bind_zstd(module, file)
         else:
             lib.shard_library_load(library, file, ffi.NULL)
+    if not lib.shard_library_provider(library):
+        missing_packages.add(module_name.partition(".")[0])
 
 
 def providers() -> dict[str, str | None]:

@@ -1,9 +1,7 @@
 """libshard's functions. `root` is how the store is named in errors."""
 
-import contextlib
 import enum
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +9,11 @@ import numpy as np
 from pyshard._native._shard import ffi, lib
 from pyshard._native.calls import Options, call, keep_exception, text
 from pyshard._native.layout import Layout
-from pyshard._native.objects import Job, Objects, Source, borrow
-from pyshard.errors import StaleMetadataError
+from pyshard._native.views import Objects, ObjectViews, StoredBytes, borrow
 
 ABSENT = np.uint64(lib.SHARD_ABSENT)
 
-Sources = str | Sequence[Source]
+Stored = str | Sequence[StoredBytes]
 
 
 class Outcome(enum.IntEnum):
@@ -35,10 +32,15 @@ class Result(NamedTuple):
 
 
 def _run(
-    function: Any, layout: Layout, jobs: Sequence[Job], sources: Sources, root: str, *rest: Any
+    function: Any,
+    layout: Layout,
+    objects: Sequence[ObjectViews],
+    stored: Stored,
+    root: str,
+    *rest: Any,
 ) -> None:
-    objects = Objects(jobs, sources)
-    call(function, layout.c, objects.c, *rest, name=lambda number: f"{root}/{jobs[number].key}")
+    given = Objects(objects, stored)
+    call(function, layout.c, given.c, *rest, name=lambda number: f"{root}/{objects[number].key}")
 
 
 def take_result(result: Any) -> Result:
@@ -47,40 +49,34 @@ def take_result(result: Any) -> Result:
 
 
 def read(
-    layout: Layout, jobs: Sequence[Job], sources: Sources, root: str, options: Options
+    layout: Layout, objects: Sequence[ObjectViews], stored: Stored, root: str, options: Options
 ) -> None:
-    _run(lib.shard_read, layout, jobs, sources, root, len(jobs), options.c)
+    _run(lib.shard_read, layout, objects, stored, root, len(objects), options.c)
 
 
-def write_files(layout: Layout, jobs: Sequence[Job], folder: str, options: Options) -> list[Job]:
-    """Returns the jobs that were not done because the options' guard no longer holds."""
-    raw = ffi.new("shard_result[]", len(jobs))
-    try:
-        _run(lib.shard_write, layout, jobs, folder, folder, len(jobs), options.c, raw)
-    except StaleMetadataError:
-        return [job for job, result in zip(jobs, raw, strict=True) if not result.outcome]
-    return []
-
-
-def write_bytes(layout: Layout, job: Job, old: Any, root: str, options: Options) -> Result:
+def write_bytes(layout: Layout, part: ObjectViews, old: Any, root: str, options: Options) -> Result:
     """What becomes of an object that is not a file. `old` is its bytes, or None."""
     raw = ffi.new("shard_result *")
     try:
-        _run(lib.shard_write, layout, [job], [Source(old)], root, 1, options.c, raw)
+        _run(lib.shard_write, layout, [part], [StoredBytes(old)], root, 1, options.c, raw)
     finally:
         result = take_result(raw)  # Ctrl-C may come after the work is done
     return result
 
 
-def compact(layout: Layout, job: Job, sources: Sources, root: str, options: Options) -> Result:
+def compact(
+    layout: Layout, part: ObjectViews, stored: Stored, root: str, options: Options
+) -> Result:
     raw = ffi.new("shard_result *")
-    _run(lib.shard_compact, layout, [job], sources, root, 1, options.c, raw)
+    _run(lib.shard_compact, layout, [part], stored, root, 1, options.c, raw)
     return take_result(raw)
 
 
-def repair(layout: Layout, job: Job, sources: Sources, root: str, options: Options) -> Result:
+def repair(
+    layout: Layout, part: ObjectViews, stored: Stored, root: str, options: Options
+) -> Result:
     raw = ffi.new("shard_result *")
-    _run(lib.shard_repair, layout, [job], sources, root, options.c, raw)
+    _run(lib.shard_repair, layout, [part], stored, root, options.c, raw)
     return take_result(raw)
 
 
@@ -90,18 +86,18 @@ def on_report(user: Any, entry: int, message: Any) -> None:
 
 
 def verify(
-    layout: Layout, job: Job, sources: Sources, root: str, options: Options
+    layout: Layout, part: ObjectViews, stored: Stored, root: str, options: Options
 ) -> list[tuple[int | None, str]]:
     """Each fault's index entry, or None for the whole object, and its cause."""
     faults: list[tuple[int | None, str]] = []
     handle = ffi.new_handle(faults)
-    _run(lib.shard_verify, layout, [job], sources, root, options.c, lib.on_report, handle)
+    _run(lib.shard_verify, layout, [part], stored, root, options.c, lib.on_report, handle)
     return faults
 
 
-def covers(layout: Layout, job: Job, root: str, options: Options) -> bool:
+def covers(layout: Layout, part: ObjectViews, root: str, options: Options) -> bool:
     result = ffi.new("bool *")
-    _run(lib.shard_write_covers, layout, [job], [Source(None)], root, options.c, result)
+    _run(lib.shard_write_covers, layout, [part], [StoredBytes(None)], root, options.c, result)
     return bool(result[0])
 
 
@@ -115,13 +111,13 @@ def decode_index(layout: Layout, data: Any, shard_size: int, where: str) -> np.n
 
 
 def plan_read(
-    layout: Layout, job: Job, entries: np.ndarray, root: str, max_gap: int, max_size: int
+    layout: Layout, part: ObjectViews, entries: np.ndarray, root: str, max_gap: int, max_size: int
 ) -> list[range]:
-    """The byte ranges that a job needs."""
+    """The byte ranges that reading it needs."""
     ranges = np.empty((layout.index_count, 2), np.uint64)
     count = ffi.new("size_t *")
     arguments = (max_gap, max_size, ffi.from_buffer("shard_range[]", ranges), count)
-    _run(lib.shard_plan_read, layout, [job], [Source(None, entries)], root, *arguments)
+    _run(lib.shard_plan_read, layout, [part], [StoredBytes(None, entries)], root, *arguments)
     return _spans(ranges[: count[0]])
 
 
@@ -136,20 +132,3 @@ def merge_ranges(entries: np.ndarray, max_gap: int) -> list[range]:
 
 def _spans(ranges: np.ndarray) -> list[range]:
     return [range(offset, offset + size) for offset, size in ranges.tolist()]
-
-
-@contextlib.contextmanager
-def locked(path: str, options: Options) -> Iterator[Callable[[bytes | None], None]]:
-    """Holds a file's lock. Gives a function that replaces the file or, with None, deletes it."""
-    lock = ffi.new("shard_lock **")
-
-    def replace(data: bytes | None) -> None:
-        pointer = ffi.NULL if data is None else ffi.from_buffer(data)
-        size = len(data or b"")
-        call(lib.shard_lock_replace, lock[0], pointer, size, options.c, name=lambda _: path)
-
-    try:
-        call(lib.shard_lock_acquire, os.fsencode(path), options.c, lock, name=lambda _: path)
-        yield replace
-    finally:
-        lib.shard_lock_release(lock[0])

@@ -5,8 +5,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from pyshard.bulk.budget import DEFAULT_MEMORY, parse_size
 from pyshard.cli.common import store_options
+from pyshard.engine.copying.budget import DEFAULT_MEMORY, parse_size
 from pyshard.errors import StoreError, require
 
 

@@ -3,24 +3,17 @@
 import argparse
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-from pyshard.array import Array
-from pyshard.errors import LimitError, PyshardError
-from pyshard.group import MAX_GROUP_DEPTH, Group
-from pyshard.stores.requests import map_requests
+from pyshard.arrays import Array
+from pyshard.display.text import printable
+from pyshard.engine.nodes import Node
+from pyshard.errors import PyshardError
+from pyshard.groups import Group, open_node
+from pyshard.hierarchy.members import Directory
 
 Member = Array | Group | PyshardError
-
-
-def printable(text: object) -> str:
-    """Names come from files, and must not be able to steer the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
-
-
-def shape_text(shape: Any) -> str:
-    return "x".join(map(str, shape)) or "scalar"
 
 
 def complain(message: object) -> None:
@@ -59,25 +52,17 @@ def store_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {"threads": arguments.threads, "storage_options": dict(arguments.storage_option)}
 
 
-def walk(node: Member, path: str = "") -> Iterator[tuple[str, Member]]:
+def opened_members(root: Array | Group) -> list[tuple[str, Member]]:
     """A node and all below it. What cannot be opened or listed comes as its error."""
-    yield path, node
-    if not isinstance(node, Group):
-        return
-    group = node
+    node, settings, _ = root.__pyshard__()
 
-    def member(name: str) -> Member:
+    def opened(found: Node | PyshardError) -> Member:
         try:
-            return group[name]
+            return found if isinstance(found, PyshardError) else open_node(found, settings)
         except PyshardError as error:
             return error
 
-    if path.count("/") >= MAX_GROUP_DEPTH:
-        raise LimitError(f"{node.store}: groups nest deeper than the limit of {MAX_GROUP_DEPTH}")
-    try:
-        names = list(group)
-    except PyshardError as error:
-        yield f"{path}/*".lstrip("/"), error
-        return
-    for name, found in zip(names, map_requests(group.store, member, names), strict=True):
-        yield from walk(found, f"{path}/{name}".lstrip("/"))
+    found = Directory(node).descendants()
+    if isinstance(failure := found[""], PyshardError):
+        return [("", root), ("*", failure)]
+    return [(path, opened(each) if path else root) for path, each in found.items()]

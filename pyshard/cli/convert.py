@@ -8,7 +8,8 @@ from typing import Any
 
 import pyshard
 from pyshard.cli.bulk_options import add_bulk_options, bulk_options
-from pyshard.cli.common import add_command, complain, printable, storage_option
+from pyshard.cli.common import add_command, complain, storage_option
+from pyshard.display.text import printable
 from pyshard.stores import resolve
 
 

@@ -5,19 +5,20 @@ import json
 from functools import partial
 from typing import Any
 
-from pyshard import api, maintenance
-from pyshard.array import Array
+from pyshard import api
+from pyshard.arrays import Array, engine_of
 from pyshard.cli import info_ome
-from pyshard.cli.common import Member, add_command, printable, shape_text, store_options, walk
+from pyshard.cli.common import Member, add_command, opened_members, store_options
+from pyshard.display.progress import Progress
+from pyshard.display.text import format_bytes, printable, shape_text
+from pyshard.engine import maintenance
+from pyshard.engine.executor import run_reads
 from pyshard.errors import PyshardError
-from pyshard.group import Group
-from pyshard.metadata import fill
-from pyshard.notebook import codec_names
+from pyshard.format import fill
+from pyshard.groups import Group
 from pyshard.ome import Image
 from pyshard.ome.api import Root
 from pyshard.ome.survey import attempt
-from pyshard.progress import Progress, format_bytes
-from pyshard.stores.requests import map_requests
 
 MAX_PROBES = 4096  # objects to look for in a store that cannot be listed
 
@@ -35,23 +36,23 @@ def add_commands(commands: Any) -> None:
 
 
 def _usage(array: Array) -> dict[str, Any]:
-    stored = array._stored
-    if array.store._backend.can_list:
-        sizes = stored.stored_objects()
+    engine = engine_of(array)
+    if array.store.backend.can_list:
+        sizes = engine.stored_objects()
         if not array.shards:
             return {"objects": len(sizes), "stored_bytes": sum(sizes.values()), "dead_bytes": 0}
         positions = list(sizes)
-    elif stored.object_count <= MAX_PROBES:
-        positions = list(stored.positions())
+    elif engine.grid.object_count <= MAX_PROBES:
+        positions = list(maintenance.positions(engine))
     else:
         return {}
-    with Progress("info", len(positions) * stored.layout.index_size) as progress:
+    with Progress("info", len(positions) * engine.layout.index_size) as progress:
 
         def measure(position: tuple[int, ...]) -> maintenance.Usage:
-            progress.advance(stored.layout.index_size)
-            return maintenance.usage(stored, position)
+            progress.advance(engine.layout.index_size)
+            return maintenance.usage(engine, position)
 
-        found = [each for each in map_requests(array.store, measure, positions) if each.stored]
+        found = [each for each in run_reads(array.store, measure, positions) if each.stored]
     return {
         "objects": len(found),
         "stored_bytes": sum(each.stored for each in found),
@@ -64,7 +65,7 @@ def _describe(path: str, node: Member) -> dict[str, Any]:
         return {"path": path, "kind": None, "error": str(node)}
     if not isinstance(node, Array):
         return {"path": path, "kind": "group", "zarr_format": node.zarr_format}
-    metadata = node._stored.metadata
+    metadata = engine_of(node).metadata
     row = {
         "path": path,
         "kind": "array",
@@ -73,7 +74,7 @@ def _describe(path: str, node: Member) -> dict[str, Any]:
         "dtype": str(node.dtype),
         "chunks": node.chunks,
         "shards": node.shards,
-        "codecs": codec_names(node),
+        "codecs": metadata.codec_names,
         "fill_value": None if metadata.fill_is_null else fill.to_json(metadata.fill, 3),
         "dimension_names": node.dimension_names,
         "nbytes": node.nbytes,
@@ -110,8 +111,8 @@ def _ome_facts(root: Array | Group) -> tuple[Root | None, dict[str, Any] | None]
 
 def _members(root: Array | Group, node: Root | None, everything: bool) -> list[tuple[str, Member]]:
     """A plate's thousands of arrays would bury its grid, and HTTP can list only what OME names."""
-    if node is None or everything or (isinstance(node, Image) and root.store._backend.can_list):
-        return list(walk(root))
+    if node is None or everything or (isinstance(node, Image) and root.store.backend.can_list):
+        return opened_members(root)
     paths = node._level_paths() if isinstance(node, Image) else []
     return [("", root), *((p, attempt(partial(node._hierarchy.array, p))) for p in paths)]
 

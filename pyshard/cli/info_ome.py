@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from pyshard.cli.common import shape_text
+from pyshard.display.text import shape_text
 from pyshard.errors import PyshardError, UnsupportedError
-from pyshard.group import Group
+from pyshard.groups import Group
 from pyshard.ome import Image, Plate, Well, summary, survey
 from pyshard.ome.api import Root, recognize
-from pyshard.ome.hierarchy import Hierarchy
 from pyshard.ome.multiscales import Axis
 from pyshard.ome.summary import count, numbers
+from pyshard.ome.tree import Hierarchy
 
 Facts = dict[str, Any]
 
@@ -17,8 +17,9 @@ MAX_GRID_CELLS = 1 << 16
 
 
 def find(group: Group) -> Root | None:
-    hierarchy = Hierarchy(group.store, group._settings, group.zarr_format)
-    hierarchy.remember("", group._node)
+    node, settings, _ = group.__pyshard__()
+    hierarchy = Hierarchy(group.store, settings, group.zarr_format)
+    hierarchy.remember("", node)
     return recognize(hierarchy)
 
 

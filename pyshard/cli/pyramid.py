@@ -5,7 +5,8 @@ from typing import Any
 
 from pyshard import _native, ome
 from pyshard.cli.bulk_options import add_bulk_options, bulk_options
-from pyshard.cli.common import add_command, printable, shape_text
+from pyshard.cli.common import add_command
+from pyshard.display.text import printable, shape_text
 from pyshard.ome import many_pyramids
 from pyshard.ome.summary import count
 

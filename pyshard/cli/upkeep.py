@@ -4,12 +4,15 @@ import argparse
 from collections.abc import Callable
 from typing import Any
 
-from pyshard import api, maintenance
-from pyshard.array import Array
-from pyshard.cli.common import add_command, complain, printable, store_options, walk
+from pyshard import api
+from pyshard.arrays import Array, engine_of
+from pyshard.cli.common import add_command, complain, opened_members, store_options
+from pyshard.display.progress import Progress
+from pyshard.display.text import format_bytes, printable
+from pyshard.engine import maintenance
+from pyshard.engine.base import Engine
 from pyshard.errors import PyshardError
-from pyshard.progress import Progress, format_bytes
-from pyshard.stored import Position, StoredArray
+from pyshard.format.grid import Position
 
 
 def add_commands(commands: Any) -> None:
@@ -23,26 +26,28 @@ def add_commands(commands: Any) -> None:
 
 
 def _on_every_object(
-    arguments: argparse.Namespace, label: str, work: Callable[[StoredArray, Position], Any]
-) -> tuple[list[tuple[StoredArray, Any]], int]:
+    arguments: argparse.Namespace, label: str, work: Callable[[Engine, Position], Any]
+) -> tuple[list[tuple[Engine, Any]], int]:
     """Each object's result, and the number of failures, which do not stop the rest."""
     root = api.open(arguments.store, "r" if label == "verify" else "r+", **store_options(arguments))
     failures: list[PyshardError] = []
-    objects: list[tuple[StoredArray, Position, int]] = []
-    for _, node in walk(root):
+    objects: list[tuple[Engine, Position, int]] = []
+    for _, node in opened_members(root):
         if isinstance(node, PyshardError):
             failures.append(node)
         elif isinstance(node, Array):
-            stored = node._stored
-            if stored.store._backend.can_list:
-                objects += [(stored, *each) for each in stored.stored_objects().items()]
+            engine = engine_of(node)
+            if engine.store.backend.can_list:
+                objects += [(engine, *each) for each in engine.stored_objects().items()]
             else:
-                objects += [(stored, each, stored.object_bytes) for each in stored.positions()]
+                objects += [
+                    (engine, each, engine.object_bytes) for each in maintenance.positions(engine)
+                ]
     results = []
     with Progress(label, sum(size for _, _, size in objects)) as progress:
-        for stored, position, size in objects:
+        for engine, position, size in objects:
             try:
-                results.append((stored, work(stored, position)))
+                results.append((engine, work(engine, position)))
             except PyshardError as error:
                 failures.append(error)
             progress.advance(size)
@@ -51,10 +56,10 @@ def _on_every_object(
     return results, len(failures)
 
 
-def _print_findings(results: list[tuple[StoredArray, Any]]) -> list[Any]:
-    for stored, findings in results:
+def _print_findings(results: list[tuple[Engine, Any]]) -> list[Any]:
+    for engine, findings in results:
         for finding in findings:
-            print(printable(f"{stored.store}/{finding}"))
+            print(printable(f"{engine.store}/{finding}"))
     return [finding for _, findings in results for finding in findings]
 
 

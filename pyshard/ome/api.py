@@ -4,15 +4,16 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from pyshard import api, nodes
+from pyshard import api
 from pyshard.errors import NotFoundError
-from pyshard.metadata import documents
-from pyshard.ome import arguments, attributes, new_images, new_plates
+from pyshard.format import documents
+from pyshard.hierarchy import finding
+from pyshard.ome import arguments, namespace, new_images, new_plates
 from pyshard.ome.collection import Collection
-from pyshard.ome.hierarchy import Hierarchy
 from pyshard.ome.image import Image
 from pyshard.ome.plate import Plate, Well
-from pyshard.stores import Store, resolve
+from pyshard.ome.tree import Hierarchy
+from pyshard.stores import Location, resolve
 
 Root = Image | Plate | Well | Collection
 
@@ -32,8 +33,8 @@ def recognize(hierarchy: Hierarchy) -> Root | None:
         return None
     found = hierarchy.attributes("") or {}
     with documents.located(hierarchy.where(hierarchy.attributes_key)):
-        ome = attributes.ome_part(found)
-        unfinished = Image if attributes.unfinished(found) is not None else None
+        ome = namespace.ome_part(found)
+        unfinished = Image if namespace.unfinished(found) is not None else None
     kind = next((kind for key, kind in _KINDS.items() if ome.get(key) is not None), unfinished)
     if kind is None:
         return None
@@ -42,9 +43,9 @@ def recognize(hierarchy: Hierarchy) -> Root | None:
     return node
 
 
-def _pixel_store(given: Any, options: Mapping[str, Any] | None) -> Store:
+def _pixel_store(given: Any, options: Mapping[str, Any] | None) -> Location:
     found = resolve(given, "", options)
-    if found._folder is not None and not os.path.isdir(found._folder):
+    if found.folder is not None and not os.path.isdir(found.folder):
         raise NotFoundError(f"{found}: the pixel store does not exist")
     return found
 
@@ -71,13 +72,13 @@ def open(
     pixels = None
     if pixel_store is not None:
         # Credentials that are meant for one server must not go to another.
-        if pixel_storage_options is None and found._folder is not None:
+        if pixel_storage_options is None and found.folder is not None:
             pixel_storage_options = options.get("storage_options")
         pixels = _pixel_store(pixel_store, pixel_storage_options)
     for each in [zarr_format] if zarr_format else [3, 2]:
         if node := recognize(Hierarchy(found, settings, each, pixels)):
             return node
-    kind = nodes.load(found, None, zarr_format).kind
+    kind = finding.load(found, None, zarr_format).kind
     raise NotFoundError(
         f"{found}: no OME-Zarr found: this Zarr {kind} has none of the attributes "
         f"{', '.join(_KINDS)}; open it with pyshard.open_{kind}"

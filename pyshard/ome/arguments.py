@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from pyshard.bulk.ngff import USUAL_TYPES
-from pyshard.metadata.documents import Document, plain_attributes
-from pyshard.ome.attributes import ZARR_FORMATS
+from pyshard.format.documents import Document, plain_attributes
+from pyshard.format.ngff import USUAL_TYPES
 from pyshard.ome.multiscales import Axis, Vector
+from pyshard.ome.namespace import ZARR_FORMATS
 
 _ONLY_READING = {2: "yx", 5: "tczyx"}  # with 3 or 4 dimensions there are several
 _COLORS = ("FF0000", "00FF00", "0000FF", "FF00FF", "00FFFF", "FFFF00")

@@ -6,13 +6,13 @@ import functools
 from collections.abc import Mapping
 
 from pyshard.errors import LimitError, PyshardError
-from pyshard.metadata import documents
-from pyshard.metadata.documents import Document, field
-from pyshard.ome import attributes, survey
+from pyshard.format import documents
+from pyshard.format.documents import Document, field
+from pyshard.ome import namespace, survey
 from pyshard.ome.image import Image
 from pyshard.ome.members import Members
 from pyshard.ome.node import OmeNode
-from pyshard.stores.store import join
+from pyshard.stores.location import join
 
 MAX_UNDECLARED_SERIES = 1 << 16  # a server may answer every path
 
@@ -30,9 +30,9 @@ class Collection(OmeNode[None]):
         hierarchy, path = self._hierarchy, join(self._path, "OME")
         found = hierarchy.attributes(path) or {}
         with documents.located(hierarchy.where(path, hierarchy.attributes_key)):
-            declared = field(attributes.ome_part(found), "series", list, None)
+            declared = field(namespace.ome_part(found), "series", list, None)
             if declared is not None:
-                return dict.fromkeys(map(attributes.member_path, declared))
+                return dict.fromkeys(map(namespace.member_path, declared))
         return dict.fromkeys(map(str, range(self._count_numbered())))
 
     def _count_numbered(self) -> int:
@@ -72,6 +72,6 @@ class Collection(OmeNode[None]):
         return next((image.version for image in self.images.values()), None)
 
     def _repr_html_(self) -> str:
-        from pyshard.ome.html import images_html
+        from pyshard.ome.cards import images_html
 
         return images_html(self)

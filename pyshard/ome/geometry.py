@@ -5,8 +5,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from pyshard.boxes import Shape, divided_up
-from pyshard.metadata.shapes import as_shape
+from pyshard.format.boxes import Shape, divided_up
+from pyshard.format.shapes import as_shape
 from pyshard.ome.multiscales import Axis, Placement, Vector
 
 MAX_LEVELS = 64

@@ -6,16 +6,16 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pyshard.array import Array
-from pyshard.bulk.budget import DEFAULT_MEMORY
-from pyshard.metadata import documents
-from pyshard.metadata.documents import Document, field
-from pyshard.ome import attributes, multiscales, new_images, new_labels, pyramid, survey
+from pyshard.arrays import Array
+from pyshard.engine.copying.budget import DEFAULT_MEMORY
+from pyshard.format import documents
+from pyshard.format.documents import Document, field
+from pyshard.ome import multiscales, namespace, new_images, new_labels, pyramid, survey
 from pyshard.ome.job import Job
 from pyshard.ome.members import LazySequence, Members
 from pyshard.ome.multiscales import Axis, Channel, Multiscale, Placement, Vector
 from pyshard.ome.node import OmeNode
-from pyshard.stores.store import join
+from pyshard.stores.location import join
 
 
 class Image(OmeNode[Multiscale]):
@@ -24,7 +24,7 @@ class Image(OmeNode[Multiscale]):
     _kind = "image"
 
     def _parse(self, ome: Document) -> Multiscale:
-        if "multiscales" not in ome and attributes.unfinished(ome) is not None:
+        if "multiscales" not in ome and namespace.unfinished(ome) is not None:
             raise ValueError(new_images.UNFINISHED)
         return multiscales.parse_first(ome)
 
@@ -81,8 +81,8 @@ class Image(OmeNode[Multiscale]):
         hierarchy, path = self._hierarchy, join(self._path, "labels")
         found = hierarchy.attributes(path) or {}
         with documents.located(hierarchy.where(path, hierarchy.attributes_key)):
-            names = field(attributes.ome_part(found), "labels", list, [])
-            return dict.fromkeys(map(attributes.member_path, names))
+            names = field(namespace.ome_part(found), "labels", list, [])
+            return dict.fromkeys(map(namespace.member_path, names))
 
     @property
     def labels(self) -> Mapping[str, Image]:
@@ -156,6 +156,6 @@ class Image(OmeNode[Multiscale]):
             pyramid.refresh(self, region, method, job)
 
     def _repr_html_(self) -> str:
-        from pyshard.ome.html import image_html
+        from pyshard.ome.cards import image_html
 
         return image_html(self)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 from typing import TYPE_CHECKING, Any
 
-from pyshard.array import Array
+from pyshard.arrays import Array, engine_of
+from pyshard.engine import maintenance
+from pyshard.engine.executor import run_reads
 from pyshard.errors import LimitError, PyshardError
 from pyshard.ome import multiscales, ome_xml
-from pyshard.stores.requests import map_requests
-from pyshard.stores.store import join
+from pyshard.stores.location import join
 
 if TYPE_CHECKING:
     from pyshard.ome.node import OmeNode
@@ -46,7 +47,7 @@ def files(node: OmeNode[Any], chunks: bool) -> list[str]:
     found = list(itertools.compress(keys, hierarchy.map(hierarchy.exists, keys)))
 
     extras = [join(root, key) for key in (*ome_xml.KEYS, ".zmetadata")]
-    backend, prefix = hierarchy.store._backend, hierarchy.store._prefix
+    backend, prefix = hierarchy.store.backend, hierarchy.store.prefix
     found += itertools.compress(
         extras, hierarchy.map(lambda k: backend.version(prefix + k), extras)
     )
@@ -57,14 +58,14 @@ def files(node: OmeNode[Any], chunks: bool) -> list[str]:
 
 
 def _chunk_keys(array: Array) -> list[str]:
-    stored, store = array._stored, array.store
-    if not store._backend.can_list and stored.object_count > MAX_PROBES:
+    stored, store = engine_of(array), array.store
+    if not store.backend.can_list and stored.grid.object_count > MAX_PROBES:
         raise LimitError(
-            f"{store}: it cannot be listed, and its {stored.object_count} possible files exceed "
-            f"the limit of {MAX_PROBES} to look for"
+            f"{store}: it cannot be listed, and its {stored.grid.object_count} possible files "
+            f"exceed the limit of {MAX_PROBES} to look for"
         )
-    keys = [stored.metadata.keys.key(position) for position in stored.positions()]
-    if store._backend.can_list:
+    keys = [stored.grid.key(position) for position in maintenance.positions(stored)]
+    if store.backend.can_list:
         return keys
-    versions = map_requests(store, lambda key: store._backend.version(store._prefix + key), keys)
+    versions = run_reads(store, lambda key: store.backend.version(store.prefix + key), keys)
     return list(itertools.compress(keys, versions))

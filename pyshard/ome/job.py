@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from pyshard.array import Array
-from pyshard.bulk.downsampling import downsample
-from pyshard.bulk.runner import Runner
-from pyshard.stores import Store
+from pyshard.arrays import Array
+from pyshard.jobs.downsampling import downsample
+from pyshard.jobs.runner import Runner
+from pyshard.stores import Location
 
 
 class Job(NamedTuple):
@@ -16,7 +16,7 @@ class Job(NamedTuple):
     client: Any
 
     @classmethod
-    def checked(cls, store: Store, memory: int | str, progress: bool, client: Any) -> Job:
+    def checked(cls, store: Location, memory: int | str, progress: bool, client: Any) -> Job:
         """Refuses now what `downsample` would refuse after levels have been deleted."""
         return cls(Runner(store, store, memory, None, progress, client).memory, progress, client)
 

@@ -3,13 +3,13 @@
 import time
 from typing import Any
 
-from pyshard.metadata.documents import Document, plain_attributes
-from pyshard.ome import attributes
+from pyshard.display.progress import Progress
+from pyshard.format.documents import Document, plain_attributes
+from pyshard.ome import namespace
 from pyshard.ome.collection import Collection
-from pyshard.ome.hierarchy import Hierarchy
 from pyshard.ome.image import Image
 from pyshard.ome.plate import Plate, Well
-from pyshard.progress import Progress
+from pyshard.ome.tree import Hierarchy
 
 NOTE_EVERY_SECONDS = 1  # a plate's document is too long to store after every small image
 
@@ -18,7 +18,7 @@ def build(
     node: Plate | Well | Collection, recipe: Document, resume: bool, progress: bool, **options: Any
 ) -> int:
     """`recipe` holds `build_pyramid`'s levels, method and factors. Returns the number of images."""
-    attributes.check_can_extend(node)
+    namespace.check_can_extend(node)
     hierarchy, images = node._hierarchy, dict(node.images.items())
     sizes = hierarchy.map(lambda image: image.levels[0].nbytes, images.values())
     job, paths, done = {"job": "pyramids"} | plain_attributes(recipe), list(images), 0
@@ -30,7 +30,7 @@ def build(
         done = paths.index(note["last"]) + 1 if note.get("last") in paths else 0
 
     def record(note: Document | None) -> None:
-        node._change(lambda old: attributes.with_unfinished(old, note))
+        node._change(lambda old: namespace.with_unfinished(old, note))
 
     was_unfinished = node._unfinished is not None
     record(job | {"last": paths[done - 1] if done else None})

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from pyshard.boxes import Shape
-from pyshard.bulk.ngff import USUAL_TYPES
 from pyshard.errors import MetadataError, UnsupportedError
-from pyshard.metadata.documents import Document, field
-from pyshard.ome.attributes import member_path, objects
+from pyshard.format.boxes import Shape
+from pyshard.format.documents import Document, field
+from pyshard.format.ngff import USUAL_TYPES
+from pyshard.ome.namespace import member_path, objects
 
 Vector = tuple[float, ...]
 

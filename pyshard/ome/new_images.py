@@ -2,28 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import functools
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyshard import boxes, creation, nodes
-from pyshard.array import Array
-from pyshard.boxes import Shape
-from pyshard.bulk import kernels, unfinished
-from pyshard.bulk.budget import DEFAULT_MEMORY
-from pyshard.bulk.downsampling import document_like
-from pyshard.errors import MetadataError
-from pyshard.metadata import dtypes, shapes
-from pyshard.metadata.documents import Document, plain_attributes
-from pyshard.ome import arguments, geometry, publishing, pyramid, pyramid_plan
-from pyshard.ome import levels as level_arrays
-from pyshard.ome.attributes import own_version
-from pyshard.ome.hierarchy import Hierarchy
-from pyshard.ome.job import Job
+from pyshard.arrays import as_source
+from pyshard.display.progress import Progress
+from pyshard.engine import nodes
+from pyshard.engine.base import parse_metadata
+from pyshard.engine.copying import kernels
+from pyshard.engine.copying.budget import DEFAULT_MEMORY
+from pyshard.engine.copying.running import copy_into
+from pyshard.errors import PyshardError
+from pyshard.format import boxes, dtypes, new_documents, ngff, shapes
+from pyshard.format.boxes import Shape
+from pyshard.format.documents import Document, plain_attributes
+from pyshard.hierarchy import drafts, finding, transaction
+from pyshard.hierarchy.drafts import Change, Site
+from pyshard.jobs.downsampling import reduction
+from pyshard.jobs.runner import Runner
+from pyshard.ome import arguments, geometry, pyramid, pyramid_plan
 from pyshard.ome.multiscales import Axis, Placement
-from pyshard.stored import StoredArray
-from pyshard.stores import Store
+from pyshard.ome.namespace import own_version, with_ome
+from pyshard.ome.tree import Hierarchy
+from pyshard.stores import Location
 
 UNFINISHED = "the image is unfinished: it is being written, or its writer was killed"
 
@@ -87,14 +94,14 @@ def write(
         others["omero"] = omero
     if not isinstance(name, str | None):
         raise TypeError(f"name must be a string, not {name!r}")
-    name = default_name(hierarchy.store._child(path)) if name is None else name
+    name = default_name(hierarchy.store.child(path)) if name is None else name
     steps = geometry.plan(pixels.shape, found, first.scale, levels, factors)
     store(
         hierarchy, path, pixels, Design(name, found, first, steps, method, others), None, **options
     )
 
 
-def default_name(store: Store) -> str:
+def default_name(store: Location) -> str:
     return str(store).rpartition("/")[2].removesuffix(".zarr").removesuffix(".ome")
 
 
@@ -110,7 +117,7 @@ def _first_document(
         layout = layout | {"dimension_names": [axis.name for axis in axes]}
     else:
         layout = layout | {"chunk_key_encoding": {"name": "v2", "separator": "/"}}
-    return creation.array_document(
+    return new_documents.array_document(
         shape=pixels.shape, dtype=pixels.dtype, zarr_format=zarr_format, **layout
     )
 
@@ -134,20 +141,15 @@ def store(
     client: Any = None,
 ) -> None:
     """Checks every argument before anything is stored."""
-    zarr_format, target = hierarchy.zarr_format, hierarchy.store._child(path)
-    job = Job.checked(target, memory, progress, client)
+    zarr_format, target = hierarchy.zarr_format, hierarchy.store.child(path)
+    runner = Runner(target, target, memory, hierarchy.settings.threads, progress, client)
     kernels.check_method(design.method, pixels.dtype)
     layout = dict(chunks=chunks, shards=shards, compressors=compressors, fill_value=fill_value)
     document = _first_document(zarr_format, pixels, design.axes, layout)
-    try:
-        StoredArray(nodes.draft(target, "array", document), hierarchy.settings)
-    except MetadataError as error:
-        raise ValueError(str(error)) from None
+    first = drafts.array(target.child("0"), document)
     own = plain_attributes(attributes or {})
     if taken := own.keys() & {"ome", "multiscales", "plate", "well", *design.others}:
         raise ValueError(f"attributes cannot hold {taken.pop()!r}, which is OME's")
-    if isinstance(pixels.data, Array):
-        unfinished.check_apart(pixels.data.store, target)
 
     paths = [str(number) for number in range(len(design.steps) + 1)]
     entry = own_version(zarr_format) | {
@@ -158,17 +160,51 @@ def store(
     }
     ome = plain_attributes({"multiscales": [entry]} | design.others)
 
-    def write_levels(image: str) -> list[str]:
-        first = above = level_arrays.create(hierarchy, image, paths[0], document, {})
-        if pixels.data is not None:
-            level_arrays.copy(pixels.data, first, job.memory, progress)
-        for name, step in zip(paths[1:], design.steps, strict=True):
-            lower = document_like(first._stored, boxes.divided_up(above.shape, step))
-            source, above = above, level_arrays.create(hierarchy, image, name, lower, {})
-            if pixels.data is not None:
-                job.downsample(source, above, step, design.method)
-        return paths
+    tree = {"": drafts.group(target, zarr_format, with_ome(own, zarr_format, ome)), "0": first}
+    metadata, shape = parse_metadata(first.node), pixels.shape
+    for name, step in zip(paths[1:], design.steps, strict=True):
+        shape = boxes.divided_up(shape, step)
+        lower = new_documents.document_like(first.node.document, metadata, shape)
+        tree[name] = drafts.array(target.child(name), lower)
+
+    def write_levels(site: Site) -> None:
+        levels = [site.engine(name, tree[name].node) for name in paths]
+        with Progress("write", math.prod(pixels.shape) * pixels.dtype.itemsize, progress) as bar:
+            copy_into(levels[0], as_source(pixels.data), runner.memory, bar.advance)
+        for (fine, coarse), step in zip(itertools.pairwise(levels), design.steps, strict=True):
+            factors = tuple(
+                min(by, max(n, 1)) for by, n in zip(step, fine.metadata.shape, strict=True)
+            )
+            runner.run(
+                "downsample", reduction(fine, coarse, factors, design.method, runner).needed_work()
+            )
 
     if parent is not None:
         hierarchy.ensure_group(parent)
-    publishing.publish(hierarchy, path, own, ome, write_levels, overwrite, job.memory)
+    fill = None if pixels.data is None else write_levels
+    try:
+        transaction.put(hierarchy.settings, Change(tree, fill, overwrite, _members_to_keep(target)))
+    finally:
+        hierarchy.forget(path)
+
+
+def _members_to_keep(target: Location) -> Callable[[str], bool]:
+    """An image is its levels and its labels. Tables and other members beside them stay."""
+
+    @functools.cache
+    def own_names() -> set[str] | None:
+        with contextlib.suppress(PyshardError):
+            if (node := finding.find(target, "group")) and node.kind == "group":
+                paths = ngff.level_paths("", nodes.read_attributes(node))
+                return (
+                    {path.partition("/")[0] for path in [*paths, "labels", "OME"]}
+                    if paths
+                    else None
+                )
+        return None
+
+    def keeps(name: str) -> bool:
+        names = own_names()
+        return name == "tables" if names is None else name not in names and not name.isdecimal()
+
+    return keeps

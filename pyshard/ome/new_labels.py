@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyshard import nodes
-from pyshard.metadata.documents import Document, field, plain_attributes
-from pyshard.ome import arguments, attributes, geometry, new_images, pyramid, pyramid_plan
+from pyshard.format.documents import Document, field, plain_attributes
+from pyshard.hierarchy import finding
+from pyshard.ome import arguments, geometry, namespace, new_images, pyramid, pyramid_plan
 from pyshard.ome.multiscales import Axis, Placement
-from pyshard.stores.store import join
+from pyshard.stores.location import join
 
 if TYPE_CHECKING:
     from pyshard.ome.image import Image
@@ -72,12 +72,12 @@ def write(
     **options: Any,
 ) -> str:
     """Returns the path of the label image."""
-    attributes.check_can_extend(image)
+    namespace.check_can_extend(image)
     pyramid.check_finished(image)
     hierarchy, zarr_format = image._hierarchy, image._hierarchy.zarr_format
     if not isinstance(name, str):
         raise TypeError(f"the name of a label image must be a string, not {name!r}")
-    if nodes.is_reserved(name) or "/" in name or attributes.member_path(name) != name:
+    if finding.is_reserved(name) or "/" in name or namespace.member_path(name) != name:
         raise ValueError(f"{name!r} cannot be the name of a label image")
     pixels = new_images.Pixels.of(data)
     if pixels.dtype.kind not in "biu":
@@ -100,14 +100,14 @@ def write(
         steps = geometry.plan(pixels.shape, found, first.scale, len(image.levels))
     else:
         steps = list(map(picked, existing))
-    label = attributes.own_version(zarr_format) | _image_label(colors, properties)
+    label = namespace.own_version(zarr_format) | _image_label(colors, properties)
     design = new_images.Design(name, found, first, steps, method, {"image-label": label})
 
     def listed(old: Document) -> Document:
-        names = field(attributes.ome_part(old), "labels", list, [])
+        names = field(namespace.ome_part(old), "labels", list, [])
         if name in names:
             return old
-        return attributes.with_ome(old, zarr_format, {"labels": [*names, name]})
+        return namespace.with_ome(old, zarr_format, {"labels": [*names, name]})
 
     image._label_names()  # a broken list must fail before the pixels are written
     group = join(image._path, "labels")

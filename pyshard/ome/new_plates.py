@@ -10,11 +10,11 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from pyshard.engine.executor import run_writes
 from pyshard.errors import ExistsError
-from pyshard.metadata.documents import Document, field, plain_attributes
-from pyshard.ome import attributes
-from pyshard.ome.attributes import member_path, objects, ome_part, own_version, with_ome
-from pyshard.stores.requests import map_writes
+from pyshard.format.documents import Document, field, plain_attributes
+from pyshard.ome import namespace
+from pyshard.ome.namespace import member_path, objects, ome_part, own_version, with_ome
 
 if TYPE_CHECKING:
     from pyshard.ome.plate import Plate, Well
@@ -94,7 +94,7 @@ def _well_entry(path: str, rows: Sequence[Any], columns: Sequence[Any]) -> Docum
 
 
 def add_wells(plate: Plate, paths: Sequence[str]) -> None:
-    attributes.check_can_extend(plate)
+    namespace.check_can_extend(plate)
     hierarchy, zarr_format = plate._hierarchy, plate._hierarchy.zarr_format
     entries = {path: _well_entry(path, plate.rows, plate.columns) for path in paths}
 
@@ -116,14 +116,14 @@ def add_wells(plate: Plate, paths: Sequence[str]) -> None:
         return with_ome(old, zarr_format, {"plate": document | {"wells": wells}})
 
     rows = {path.partition("/")[0] for path in entries}
-    map_writes(hierarchy.store, hierarchy.ensure_group, rows)
-    map_writes(hierarchy.store, create, entries)
+    run_writes(hierarchy.store, hierarchy.ensure_group, rows)
+    run_writes(hierarchy.store, create, entries)
     if not entries.keys() <= plate._model.wells.keys():
         plate._change(listed)
 
 
 def field_entry(well: Well, name: str, acquisition: int | None) -> Document:
-    attributes.check_can_extend(well)
+    namespace.check_can_extend(well)
     entry: Document = {"path": _checked_name(name, "field")}
     ids = [each.id for each in well._plate.acquisitions] if well._plate else None
     if acquisition is None:

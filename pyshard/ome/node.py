@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 from typing import Any, Generic, Self, TypeVar
 
 from pyshard.errors import NotFoundError
-from pyshard.metadata import documents
-from pyshard.metadata.documents import Document
-from pyshard.ome import attributes, inventory, ome_xml, survey
-from pyshard.ome.hierarchy import Consolidated, Hierarchy
-from pyshard.stores import Store
+from pyshard.format import documents
+from pyshard.format.documents import Document
+from pyshard.ome import inventory, namespace, ome_xml, survey
+from pyshard.ome.tree import Consolidated, Hierarchy
+from pyshard.stores import Location
 
 Model = TypeVar("Model")
 
@@ -60,8 +60,8 @@ class OmeNode(abc.ABC, Generic[Model]):
                     f"{self._hierarchy.attributes_key}"
                 )
             with self._located():
-                attributes.check_version(found)
-                model = self._parse(attributes.ome_part(found))
+                namespace.check_version(found)
+                model = self._parse(namespace.ome_part(found))
             parsed = self._parsed = stamp, found, model
         return parsed[1:]
 
@@ -71,13 +71,13 @@ class OmeNode(abc.ABC, Generic[Model]):
 
     @property
     def _ome(self) -> Document:
-        return attributes.ome_part(self._load()[0])
+        return namespace.ome_part(self._load()[0])
 
     @property
     def _unfinished(self) -> Document | None:
         found = self._load()[0]
         with self._located():
-            return attributes.unfinished(found)
+            return namespace.unfinished(found)
 
     def _change(self, change: Callable[[Document], Document]) -> None:
         def located(old: Document) -> Document:
@@ -90,8 +90,8 @@ class OmeNode(abc.ABC, Generic[Model]):
         self._hierarchy.settings.check_writable(self.store)
 
     @property
-    def store(self) -> Store:
-        return self._hierarchy.store._child(self._path)
+    def store(self) -> Location:
+        return self._hierarchy.store.child(self._path)
 
     @property
     def attrs(self) -> dict[str, Any]:
@@ -101,7 +101,7 @@ class OmeNode(abc.ABC, Generic[Model]):
     @property
     def version(self) -> str | None:
         """As the files spell it. A group that gives none has that of its first image."""
-        return attributes.version_of(self._load()[0]) or self._inherited_version()
+        return namespace.version_of(self._load()[0]) or self._inherited_version()
 
     def _inherited_version(self) -> str | None:
         return None

@@ -4,7 +4,7 @@ from typing import NamedTuple
 from xml.parsers import expat
 
 from pyshard.errors import MetadataError
-from pyshard.stores import Store
+from pyshard.stores import Location
 
 KEYS = ("OME/METADATA.ome.xml", "METADATA.ome.xml")  # early layouts have the second
 MAX_XML_BYTES = 1 << 30  # it describes every plane of a plate
@@ -16,9 +16,9 @@ class OmeXml(NamedTuple):
     image_names: tuple[str | None, ...]
 
 
-def read(store: Store) -> OmeXml | None:
+def read(store: Location) -> OmeXml | None:
     for key in KEYS:
-        if blob := store._get(key, limit=MAX_XML_BYTES):
+        if blob := store.get(key, limit=MAX_XML_BYTES):
             try:
                 return _parse(bytes(blob.data))
             except (expat.ExpatError, ValueError, LookupError) as error:

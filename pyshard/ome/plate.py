@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from pyshard.errors import PyshardError
-from pyshard.metadata.documents import Document, field
+from pyshard.format.documents import Document, field
 from pyshard.ome import new_images, new_plates, survey
-from pyshard.ome.attributes import member_path, objects
-from pyshard.ome.hierarchy import Hierarchy
 from pyshard.ome.image import Image
 from pyshard.ome.members import Members
+from pyshard.ome.namespace import member_path, objects
 from pyshard.ome.node import OmeNode
-from pyshard.stores.store import join
+from pyshard.ome.tree import Hierarchy
+from pyshard.stores.location import join
 
 Position = tuple[str, str] | tuple[None, None]
 
@@ -121,7 +121,7 @@ class Well(OmeNode[dict[str, Any]]):
         return self.images[name]
 
     def _repr_html_(self) -> str:
-        from pyshard.ome.html import images_html
+        from pyshard.ome.cards import images_html
 
         return images_html(self)
 
@@ -220,6 +220,6 @@ class Plate(OmeNode[PlateModel]):
         return self.wells[path]
 
     def _repr_html_(self) -> str:
-        from pyshard.ome.html import plate_html
+        from pyshard.ome.cards import plate_html
 
         return plate_html(self)

@@ -10,18 +10,18 @@ import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from pyshard import boxes
-from pyshard.array import Array
-from pyshard.boxes import Shape
-from pyshard.bulk.downsampling import document_like
-from pyshard.bulk.kernels import check_method
+from pyshard.arrays import Array, engine_of
+from pyshard.engine.copying.kernels import check_method
 from pyshard.errors import MetadataError, UnsupportedError
-from pyshard.metadata.documents import Document
-from pyshard.ome import attributes, geometry, multiscales
+from pyshard.format import boxes
+from pyshard.format.boxes import Shape
+from pyshard.format.documents import Document
+from pyshard.format.new_documents import document_like
+from pyshard.ome import geometry, multiscales, namespace
 from pyshard.ome import levels as level_arrays
-from pyshard.ome.attributes import objects, ome_part, with_ome, with_unfinished
 from pyshard.ome.job import Job
 from pyshard.ome.multiscales import Placement
+from pyshard.ome.namespace import objects, ome_part, with_ome, with_unfinished
 from pyshard.ome.pyramid_plan import (
     Plan,
     check_paths,
@@ -35,7 +35,7 @@ from pyshard.ome.pyramid_plan import (
     noted_plan,
     usual_method,
 )
-from pyshard.stores.store import join
+from pyshard.stores.location import join
 
 if TYPE_CHECKING:
     from pyshard.ome.image import Image
@@ -67,7 +67,7 @@ def build(
     overwrite: bool,
     job: Job,
 ) -> None:
-    attributes.check_can_extend(image)
+    namespace.check_can_extend(image)
     image._hierarchy.forget(image._path)  # what gets deleted must not follow from old knowledge
     for each in (image, *image.labels.values()):
         if each._model.ndim is None:
@@ -117,7 +117,11 @@ def _fill(image: Image, plan: Plan, job: Job) -> None:
         else:
             if kind_at(image, path) != "group":
                 hierarchy.delete(join(image._path, path))  # a kill may have left part of it
-            document = document_like(first._stored, boxes.divided_up(above.shape, step))
+            document = document_like(
+                engine_of(first).node.document,
+                engine_of(first).metadata,
+                boxes.divided_up(above.shape, step),
+            )
             level = level_arrays.create(hierarchy, image._path, path, document, names)
             _store_levels(image, [], {}, plan._replace(begun=number))
         if number >= plan.begun:

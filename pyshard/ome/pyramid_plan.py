@@ -5,17 +5,19 @@ from __future__ import annotations
 import itertools
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pyshard import _native, nodes
+from pyshard import _native
 from pyshard._native import METHODS
-from pyshard.boxes import Shape
-from pyshard.bulk.kernels import check_method
+from pyshard.engine import nodes
+from pyshard.engine.copying.kernels import check_method
 from pyshard.errors import ExistsError
-from pyshard.metadata.documents import Document, field
-from pyshard.metadata.model import shape_field
-from pyshard.ome import attributes, geometry, multiscales, survey
+from pyshard.format.boxes import Shape
+from pyshard.format.documents import Document, field
+from pyshard.format.model import shape_field
+from pyshard.hierarchy import finding
+from pyshard.ome import geometry, multiscales, namespace, survey
 from pyshard.ome import levels as level_arrays
-from pyshard.ome.attributes import member_path, objects
 from pyshard.ome.multiscales import Placement
+from pyshard.ome.namespace import member_path, objects
 
 if TYPE_CHECKING:
     from pyshard.ome.image import Image
@@ -136,10 +138,10 @@ def check_paths(image: Image, plan: Plan) -> None:
         entries = multiscales.parse_all(image._ome)
     kept = [entries[0].paths[0], "labels", *(path for each in entries[1:] for path in each.paths)]
     for path in dict.fromkeys(plan.paths + plan.obsolete):
-        store = image.store._child(path)
+        store = image.store.child(path)
         if plan.paths.count(path) > 1 or any(_overlap(path, other) for other in kept):
             raise ExistsError(f"{store}: a level cannot go there: the image has another use for it")
-        if path not in plan.obsolete and not plan.begun and store._children():
+        if path not in plan.obsolete and not plan.begun and store.children():
             raise ExistsError(
                 f"{store}: a new level goes there, but something that is no level exists there; "
                 "overwrite replaces it if it is an array"
@@ -149,7 +151,7 @@ def check_paths(image: Image, plan: Plan) -> None:
 
 
 def kind_at(image: Image, path: str) -> str | None:
-    node = survey.attempt(lambda: nodes.find(image.store._child(path)))
+    node = survey.attempt(lambda: finding.find(image.store.child(path)))
     return node.kind if isinstance(node, nodes.Node) else None
 
 
@@ -180,6 +182,6 @@ def label_plans(
             check_paths(label, noted)
             plans.append((label, noted))
         elif noted or _kept_steps(label) != wanted:
-            attributes.check_can_extend(label)
+            namespace.check_can_extend(label)
             plans.append((label, new_plan(label, wanted, None, overwrite)))
     return plans

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
-from pyshard.boxes import Shape
 from pyshard.errors import PyshardError
-from pyshard.metadata import documents, dtypes, v2
-from pyshard.metadata.model import shape_field
-from pyshard.ome.hierarchy import Hierarchy
+from pyshard.format import documents, dtypes, v2
+from pyshard.format.boxes import Shape
+from pyshard.format.model import shape_field
 from pyshard.ome.multiscales import check_dimensions
-from pyshard.stores.store import join
+from pyshard.ome.tree import Hierarchy
+from pyshard.stores.location import join
 
 if TYPE_CHECKING:
     from pyshard.ome.image import Image

@@ -9,19 +9,33 @@ from typing import Any
 
 from pyshard.errors import ConflictError, CorruptDataError, NotFoundError, PyshardError
 from pyshard.stores.backend import Backend, Blob, Span, Version, resolve_span
-from pyshard.stores.store import Store
+from pyshard.stores.location import Location
 
 _TAIL_BYTES = 128 << 10  # has the end record and, for most archives, the directory
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
+_END_RECORD = struct.Struct("<10xH")
 _DOCUMENTS = {"zarr.json", ".zarray", ".zgroup"}
+
+
+def _stored_name(info: zipfile.ZipInfo) -> bytes:
+    return info.orig_filename.encode("utf-8" if info.flag_bits & 0x800 else "cp437")
+
+
+def _one_bit_from(key: str) -> list[bytes]:
+    name = key.encode(errors="surrogateescape")
+    return [
+        name[:at] + bytes([byte ^ 1 << bit]) + name[at + 1 :]
+        for at, byte in enumerate(name)
+        for bit in range(8)
+    ]
 
 
 class _Archive:
     """One version of a zip file."""
 
-    def __init__(self, store: Store, key: str) -> None:
+    def __init__(self, store: Location, key: str) -> None:
         self._store, self._key = store, key
-        tail = store._get(key, -_TAIL_BYTES)
+        tail = store.get(key, -_TAIL_BYTES)
         if tail is None:
             raise NotFoundError(f"{store}/{key}: no such zip file")
         self.tail = tail
@@ -34,22 +48,50 @@ class _Archive:
         self.top = top
         self.entries = {name.removeprefix(top): info for name, info in entries.items()}
         self._starts: dict[int, int] = {}
+        self._unchecked: dict[bytes, list[zipfile.ZipInfo]] = {}  # damage can repeat a name
+        for info in self.zip.infolist():
+            self._unchecked.setdefault(_stored_name(info), []).append(info)
+        self._check_count()
+
+    def _check_count(self) -> None:
+        """zipfile ends the directory quietly where a damaged length swallows later entries."""
+        tail = bytes(self.tail.data[-_TAIL_BYTES:])
+        (declared,) = _END_RECORD.unpack_from(tail, tail.rindex(b"PK\5\6", 0, len(tail) - 18))
+        if declared not in (0xFFFF, len(self.zip.infolist()) & 0xFFFF):
+            raise zipfile.BadZipFile(f"its directory does not have its {declared} entries")
+
+    def check_absent(self, key: str) -> None:
+        """The directory has no checksum, so a damaged name there would read as the fill value.
+        Each entry's own header has its name too. Where reading them all would take requests,
+        those are read whose names are one bit away."""
+        suspects = list(self._unchecked) if self._is_cheap else _one_bit_from(self.top + key)
+        for name in suspects:
+            for info in self._unchecked.get(name, ()):
+                self.data_start(info)
+            self._unchecked.pop(name, None)
+
+    @property
+    def _is_cheap(self) -> bool:
+        return self._store.folder is not None or self.tail.is_whole
 
     def read(self, start: int, count: int, fresh: bool = False) -> Any:
         blob: Any = self.tail
         if not 0 <= start <= start + count <= blob.size:
             raise zipfile.BadZipFile("an entry lies outside the file")
         if count and (fresh or start < blob.offset):
-            blob = self._store._get(self._key, range(start, start + count), blob.version)
+            blob = self._store.get(self._key, range(start, start + count), blob.version)
         return memoryview(blob.data)[max(start - blob.offset, 0) :][:count]
 
     def data_start(self, info: zipfile.ZipInfo) -> int:
         if info.header_offset not in self._starts:
-            header = self.read(info.header_offset, _LOCAL_HEADER.size)
-            magic, *lengths = _LOCAL_HEADER.unpack(header)
-            if magic != b"PK\3\4" or info.compress_size != info.file_size:
-                raise zipfile.BadZipFile("bad entry header")
-            self._starts[info.header_offset] = info.header_offset + len(header) + sum(lengths)
+            name = _stored_name(info)
+            header = self.read(info.header_offset, _LOCAL_HEADER.size + len(name))
+            magic, *lengths = _LOCAL_HEADER.unpack_from(header)
+            if (magic, lengths[0], header[_LOCAL_HEADER.size :]) != (b"PK\3\4", len(name), name):
+                raise zipfile.BadZipFile(f"the directory and the header of {name!r} disagree")
+            self._starts[info.header_offset] = (
+                info.header_offset + _LOCAL_HEADER.size + sum(lengths)
+            )
         return self._starts[info.header_offset]
 
 
@@ -79,8 +121,8 @@ class _Reader(io.RawIOBase):
 class ZipBackend(Backend):
     read_only = "zip files are read-only"
 
-    def __init__(self, store: Store, key: str) -> None:
-        super().__init__(store._backend.link)
+    def __init__(self, store: Location, key: str) -> None:
+        super().__init__(store.backend.link)
         self.stats = store.stats
         self.name = f"{store}/{key}"
         self._store, self._key = store, key
@@ -101,6 +143,7 @@ class ZipBackend(Backend):
     def _read(self, archive: _Archive, key: str, span: Span, limit: int | None) -> Blob | None:
         info = archive.entries.get(key) or archive.entries.get(key.removeprefix(archive.top))
         if info is None:
+            archive.check_absent(key)
             return None
         version = Version((archive.tail.version.identity, info.CRC))
         if info.compress_type != zipfile.ZIP_STORED or info.flag_bits & 1:
@@ -108,6 +151,8 @@ class ZipBackend(Backend):
             with archive.zip.open(info) as file:
                 data = file.read(info.file_size)
             return Blob(data, 0, len(data), version)
+        if info.compress_size != info.file_size:
+            raise zipfile.BadZipFile("its two sizes differ")
         wanted = resolve_span(span, info.file_size)
         self.check_size(key, len(wanted), limit)
         data = archive.read(archive.data_start(info) + wanted.start, len(wanted), fresh=True)

@@ -3,14 +3,16 @@
 import abc
 import random
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from pyshard.errors import ConflictError, LimitError, ReadOnlyError, StoreError, UnsupportedError
 from pyshard.stores.link import Link
 from pyshard.stores.stats import Stats
 
 MAX_CONFLICTS = 200
+
+T = TypeVar("T")
 
 # A range of bytes, the last -n of them, or None for all.
 Span = range | int | None
@@ -25,6 +27,7 @@ class Version(NamedTuple):
     reliable: bool = True  # every change changes the identity
     settled: bool = True  # it was last changed a while ago
     generation: str | None = None  # what GCS makes a write conditional on
+    modified: float = 0  # when it was stored, in seconds since 1970, if that is known
 
 
 ANY = Version("any")
@@ -41,6 +44,14 @@ class Blob(NamedTuple):
     @property
     def is_whole(self) -> bool:
         return len(self.data) == self.size
+
+
+class Lock(Protocol):
+    """Where it is not free within `seconds`, these raise BusyError."""
+
+    def acquire(self, seconds: float | None = None) -> None: ...
+    def release(self) -> None: ...
+    def run(self, action: Callable[[], T], seconds: float | None = None) -> T: ...
 
 
 def resolve_span(span: Span, size: int) -> range:
@@ -119,7 +130,8 @@ class Backend(abc.ABC):
             blob = self.get(key, None, None, limit)
             old = blob and bytes(blob.data)
             if (new := change(old)) != old:
-                self.put(key, new, blob and blob.version)
+                is_blind = new is None and not self.deletes_conditionally
+                self.put(key, new, ANY if is_blind else blob and blob.version)
 
         until_no_conflict(attempt, f"{self.name}/{key}", repeatable)
 
@@ -135,10 +147,27 @@ class Backend(abc.ABC):
         """The names just below a prefix. Those of folders end with a slash."""
         return {"".join(key.partition("/")[:2]) for key, _ in self.walk(prefix)}
 
-    def remove(self, name: str) -> None:
-        """Deletes an object, or a folder with all that it holds."""
-        for key in [name + key for key, _ in self.walk(name)] if name.endswith("/") else [name]:
+    def tree(self, prefix: str, enters: Callable[[str], bool]) -> Iterator[str]:
+        """The keys below a prefix, for deleting. Where there are folders, it has links as keys
+        and does not follow them, has lock and temporary files too, and has each folder after its
+        contents, ending with a slash. It may skip the folders that `enters` refuses."""
+        return self.keys(prefix)
+
+    def delete(self, keys: Sequence[str]) -> None:
+        """Takes what `tree` gave. A folder stays unless it is empty."""
+        for key in keys:
             self.put(key, None, ANY)
+
+    def is_link(self, key: str) -> bool:
+        return False
+
+    def lock(self, key: str, durable: bool = False) -> Lock | None:
+        """One that is not held yet. None if the store has no lock that ends with its holder."""
+        return None
+
+    def is_locked(self, key: str) -> bool:
+        """It may also be true after the holder has died."""
+        return False
 
     def refusal(self) -> ReadOnlyError:
         return ReadOnlyError(f"{self.name}: cannot write: {self.read_only}")

@@ -39,7 +39,7 @@ class FsspecBackend(Backend):
     @contextlib.contextmanager
     def _request(self, key: str) -> Iterator[None]:
         """Leaves the block quietly if the object is not found."""
-        self.stats._add(read_requests=1)
+        self.stats.add(read_requests=1)
         try:
             yield
         except PyshardError:
@@ -67,7 +67,7 @@ class FsspecBackend(Backend):
             wanted = resolve_span(span, size) if size else None
             bounds = {"start": wanted.start, "end": wanted.stop} if wanted else {}
             data = self._fs.cat_file(self._path(key), **bounds)
-            self.stats._add(bytes_read=len(data))
+            self.stats.add(bytes_read=len(data))
             self.check_size(key, len(data), limit)
             if not wanted or len(data) == size:  # a server may ignore the range
                 return Blob(data, 0, len(data), version)

@@ -1,22 +1,26 @@
 """Files in a folder. libshard reads and writes the chunks; this serves everything else."""
 
 import contextlib
+import errno
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from pyshard import _native
-from pyshard.errors import StoreError
+from pyshard._native import FileLock, Options
+from pyshard.errors import PyshardError, StoreError
 from pyshard.stores.backend import Backend, Blob, Change, Span, Version, resolve_span
 
-LEFTOVERS = (".__lock", ".__tmp")
+LOCK_SUFFIX, TEMPORARY_SUFFIX = LEFTOVERS = (".__lock", ".__tmp")
+_NOTHING_TO_DELETE = (errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR, errno.EBUSY)
 
 
 @contextlib.contextmanager
 def named_errors(path: str) -> Iterator[None]:
     try:
         yield
+    except PyshardError:
+        raise
     except OSError as error:
         failure = StoreError(f"{error.filename or path}: {error.strerror or error}")
         failure.errno = error.errno
@@ -42,9 +46,22 @@ def save(path: str, parts: Iterable[bytes], durable: bool = False) -> None:
             os.fsync(file.fileno())
 
 
+def sync_folder(path: str) -> None:
+    with named_errors(path):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 def _entries(path: str) -> Iterator[os.DirEntry[str]]:
     with named_errors(path), contextlib.suppress(FileNotFoundError), os.scandir(path) as entries:
-        yield from (entry for entry in entries if not entry.name.endswith(LEFTOVERS))
+        yield from entries
+
+
+def _lasting_entries(path: str) -> Iterator[os.DirEntry[str]]:
+    return (entry for entry in _entries(path) if not entry.name.endswith(LEFTOVERS))
 
 
 def _files(root: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
@@ -56,7 +73,7 @@ def _files(root: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
             if (identity := (info.st_dev, info.st_ino)) in above:  # a cycle of symbolic links
                 continue
             above |= {identity}
-            for entry in _entries(root + folder):
+            for entry in _lasting_entries(root + folder):
                 if entry.is_dir():
                     folders.append((f"{folder}{entry.name}/", above))
                 else:
@@ -94,33 +111,45 @@ class LocalBackend(Backend):
                 os.close(descriptor)
             if len(data) != len(wanted):
                 raise OSError("truncated while it was being read")
-        self.stats._add(read_requests=1, bytes_read=len(data))
+        self.stats.add(read_requests=1, bytes_read=len(data))
         identity = (info.st_dev, info.st_ino, info.st_size, info.st_mtime_ns)
         return Blob(data, wanted.start, info.st_size, Version(identity))
 
-    def _locked(
-        self, key: str, durable: bool
-    ) -> contextlib.AbstractContextManager[Callable[[bytes | None], None]]:
-        options = _native.Options(self.stats._native, durable=durable)
-        return _native.locked(f"{self.folder}/{key}", options)
+    def lock(self, key: str, durable: bool = False) -> FileLock:
+        return FileLock(f"{self.folder}/{key}", Options(self.stats.counters, durable=durable))
+
+    def is_locked(self, key: str) -> bool:
+        return os.path.lexists(f"{self.folder}/{key}{LOCK_SUFFIX}")
+
+    def is_link(self, key: str) -> bool:
+        return os.path.islink(f"{self.folder}/{key}")
 
     def replace(self, key: str, data: Any, durable: bool = False) -> None:
-        with self._locked(key, durable) as replace:
-            replace(data)
+        lock = self.lock(key, durable)
+        lock.run(lambda: lock.replace(data))
 
     def replace_by_parts(self, key: str, parts: Iterable[bytes], durable: bool) -> None:
         path = f"{self.folder}/{key}"
-        with self._locked(key, durable):
-            save(f"{path}.__tmp", parts, durable)  # which the lock's next holder removes
+
+        def publish() -> None:
+            save(path + TEMPORARY_SUFFIX, parts, durable)  # which the lock's next holder removes
             with named_errors(path):
-                os.replace(f"{path}.__tmp", path)
+                os.replace(path + TEMPORARY_SUFFIX, path)
+            if durable:
+                sync_folder(os.path.dirname(path))
+
+        self.lock(key, durable).run(publish)
 
     def update(self, key: str, change: Change, limit: int, durable: bool, repeatable: bool) -> None:
-        with self._locked(key, durable) as replace:
+        lock = self.lock(key, durable)
+
+        def apply() -> None:
             blob = self.get(key, None, None, limit)
             old = blob and blob.data
             if (new := change(old)) != old:
-                replace(new)
+                lock.replace(new)
+
+        lock.run(apply)
 
     def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
         for key, entry in _files(f"{self.folder}/{prefix}"):
@@ -131,14 +160,26 @@ class LocalBackend(Backend):
         return (key for key, _ in _files(f"{self.folder}/{prefix}"))
 
     def children(self, prefix: str) -> set[str]:
-        return {each.name + "/" * each.is_dir() for each in _entries(f"{self.folder}/{prefix}")}
+        entries = _lasting_entries(f"{self.folder}/{prefix}")
+        return {each.name + "/" * each.is_dir() for each in entries}
 
-    def remove(self, name: str) -> None:
-        import shutil
+    def tree(self, prefix: str, enters: Callable[[str], bool]) -> Iterator[str]:
+        def below(folder: str) -> Iterator[str]:
+            for entry in _entries(f"{self.folder}/{prefix}{folder}"):
+                if not entry.is_dir(follow_symlinks=False):
+                    yield folder + entry.name
+                    continue
+                if enters(name := f"{folder}{entry.name}/"):
+                    yield from below(name)
+                yield name
 
-        path = f"{self.folder}/{name}".rstrip("/")
-        with named_errors(path), contextlib.suppress(FileNotFoundError):
-            if name.endswith("/") and not os.path.islink(path):
-                shutil.rmtree(path)
-            else:
-                os.unlink(path)
+        return below("")
+
+    def delete(self, keys: Sequence[str]) -> None:
+        with named_errors(self.name):
+            for key in keys:
+                try:
+                    (os.unlink if key[-1:].strip("/") else os.rmdir)(f"{self.folder}/{key}")
+                except OSError as error:
+                    if error.errno not in _NOTHING_TO_DELETE:
+                        raise

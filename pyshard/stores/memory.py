@@ -1,17 +1,47 @@
 """Objects in a mapping of this process."""
 
+import math
 import os
 import threading
-from collections.abc import Iterator, MutableMapping
-from typing import Any
+import time
+from collections.abc import Callable, Iterator, MutableMapping
+from typing import Any, TypeVar
 
-from pyshard.errors import ConflictError
-from pyshard.stores.backend import ANY, Backend, Blob, Span, Version, resolve_span
+from pyshard.errors import BusyError, ConflictError
+from pyshard.stores.backend import ANY, Backend, Blob, Lock, Span, Version, resolve_span
+from pyshard.stores.threads import process_lock
 
-_lock = threading.Lock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+T = TypeVar("T")
+
+_lock = process_lock()
+
+
+_holders: dict[tuple[str, str], "_MemoryLock"] = {}  # by store and key
+os.register_at_fork(after_in_child=_holders.clear)
+
+
+class _MemoryLock:
+    def __init__(self, name: str, key: str) -> None:
+        self._place, self.thread = (name, key), threading.get_ident()
+
+    def acquire(self, seconds: float | None = None) -> None:
+        deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+        while (holder := _holders.setdefault(self._place, self)) is not self:
+            if holder.thread == self.thread or time.monotonic() > deadline:
+                raise BusyError(f"{'/'.join(self._place)}: another writer holds its lock")
+            time.sleep(0.001)
+
+    def release(self) -> None:
+        if _holders.get(self._place) is self:
+            del _holders[self._place]
+
+    def run(self, action: Callable[[], T], seconds: float | None = None) -> T:
+        try:
+            self.acquire(seconds)
+            return action()
+        finally:  # with no call, at which Ctrl-C could be raised
+            if self._place in _holders and _holders[self._place] is self:
+                del _holders[self._place]
 
 
 class MemoryBackend(Backend):
@@ -35,15 +65,19 @@ class MemoryBackend(Backend):
         value = self._objects.get(key)
         data = memoryview(b"" if value is None else self._unwrap(value))
         wanted = resolve_span(span, len(data))
-        self.stats._add(read_requests=1, bytes_read=len(wanted))
+        self.stats.add(read_requests=1, bytes_read=len(wanted))
         if value is None:
             return None
         self.check_size(key, len(wanted), limit)
         return Blob(data[wanted.start : wanted.stop], wanted.start, len(data), Version((value,)))
 
+    def version(self, key: str) -> Version | None:
+        value = self._objects.get(key)
+        return None if value is None else Version((value,))
+
     def put(self, key: str, data: Any, expect: Version | None) -> None:
         value = None if data is None else self._wrap(data)
-        self.stats._add(write_requests=1, bytes_written=0 if data is None else len(data))
+        self.stats.add(write_requests=1, bytes_written=0 if data is None else len(data))
         with _lock:
             found = (self._objects.get(key),)
             if expect is not ANY and found != (expect.identity if expect else (None,)):
@@ -52,6 +86,12 @@ class MemoryBackend(Backend):
                 self._objects.pop(key, None)
             else:
                 self._objects[key] = value
+
+    def lock(self, key: str, durable: bool = False) -> Lock:
+        return _MemoryLock(self.name, key)
+
+    def is_locked(self, key: str) -> bool:
+        return (self.name, key) in _holders
 
     def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
         with _lock:

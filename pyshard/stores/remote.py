@@ -5,14 +5,14 @@ import random
 import re
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from pyshard.errors import ConflictError, PyshardError, StoreError, UnsupportedError, require
 from pyshard.stores import local, remote_options
 from pyshard.stores.backend import ANY, Backend, Blob, Span, Version, resolve_span
 from pyshard.stores.redaction import public_url, redact, secrets_in
-from pyshard.stores.requests import interruptibly
+from pyshard.stores.threads import interruptibly
 
 PART_BYTES = 8 << 20  # S3 takes no part under 5 MiB,
 MAX_PARTS = 10_000  # and no more than this many
@@ -48,7 +48,9 @@ def _version(meta: Mapping[str, Any]) -> Version:
     # nginx's tag is just the second and the size, so a change within that second can keep it.
     reliable = strong and (settled or etag != f'"{modified:x}-{size:x}"')
     identity = (etag, size) if strong else (etag, size, modified)
-    return Version(identity, etag if strong else None, reliable, settled, meta.get("version"))
+    return Version(
+        identity, etag if strong else None, reliable, settled, meta.get("version"), modified
+    )
 
 
 class RemoteBackend(Backend):
@@ -114,7 +116,7 @@ class RemoteBackend(Backend):
         for attempt in range(self._retries + 1):
             if attempt:
                 time.sleep(random.uniform(0.5, 1) * min(0.05 * 2**attempt, 5))
-            self.stats._add(**{counter: 1})
+            self.stats.add(**{counter: 1})
             try:
                 # A write is waited for: it must not land after what its caller does next.
                 return interruptibly(send) if counter == "read_requests" else send()
@@ -159,7 +161,7 @@ class RemoteBackend(Backend):
             meta, (start, stop) = response.meta, response.range
             self.check_size(key, stop - start, limit)
             data = memoryview(response.bytes())
-            self.stats._add(bytes_read=len(data))
+            self.stats.add(bytes_read=len(data))
             if len(data) != stop - start:
                 raise OSError(f"short body: {len(data)} of {stop - start} bytes")
             return Blob(data, start, meta["size"], _version(meta))
@@ -214,7 +216,7 @@ class RemoteBackend(Backend):
             )
 
         def send() -> Any:
-            self.stats._add(bytes_written=len(data))
+            self.stats.add(bytes_written=len(data))
             return self._obstore.put(self._store, key, data, mode=mode, use_multipart=False)
 
         if self._request(key, send, "write_requests") is None:
@@ -240,7 +242,7 @@ class RemoteBackend(Backend):
         at_once = min(max(buffer_bytes // part - 1, 1), 8)
 
         def send() -> Any:
-            self.stats._add(bytes_written=size)
+            self.stats.add(bytes_written=size)
             with open(path, "rb") as file:
                 return self._obstore.put(
                     self._store, key, file, chunk_size=part, max_concurrency=at_once
@@ -261,7 +263,7 @@ class RemoteBackend(Backend):
     def keys(self, prefix: str) -> Iterator[str]:
         self._check_listable(prefix)
         self._check_process()
-        self.stats._add(read_requests=1)
+        self.stats.add(read_requests=1)
         try:
             for page in self._obstore.list(self._store, prefix, chunk_size=1000):
                 yield from (meta["path"].removeprefix(prefix) for meta in page)
@@ -279,7 +281,8 @@ class RemoteBackend(Backend):
         paths += [meta["path"] for meta in found["objects"] if f"{meta['path']}/" != prefix]
         return {path.removeprefix(prefix) for path in paths} - {""}
 
-    def remove(self, name: str) -> None:
-        keys = [name + key for key, _ in self.walk(name)] if name.endswith("/") else [name]
+    def delete(self, keys: Sequence[str]) -> None:
         if keys:
-            self._request(name, lambda: self._obstore.delete(self._store, keys), "write_requests")
+            self._request(
+                keys[0], lambda: self._obstore.delete(self._store, list(keys)), "write_requests"
+            )

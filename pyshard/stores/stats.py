@@ -1,18 +1,13 @@
 """What a store has cost so far."""
 
-import os
-import threading
-
 from pyshard._native import Counters
+from pyshard.stores.threads import process_lock
 
 _NAMES = (
     *("read_requests", "bytes_read", "write_requests", "bytes_written"),
     *("chunks_decoded", "chunks_encoded"),
 )
-_lock = threading.Lock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+_lock = process_lock()
 
 
 class Stats:
@@ -26,22 +21,22 @@ class Stats:
     chunks_encoded: int
 
     def __init__(self) -> None:
-        self._native = Counters()
+        self.counters = Counters()
         self._own = dict.fromkeys(_NAMES, 0)
 
     def __getattr__(self, name: str) -> int:
         if name not in _NAMES:
             raise AttributeError(f"stats have no {name!r}")
-        return self._own[name] + self._native[name]
+        return self._own[name] + self.counters[name]
 
     @property
     def requests(self) -> int:
         return self.read_requests + self.write_requests
 
     def reset(self) -> None:
-        self._own = {name: -self._native[name] for name in _NAMES}
+        self._own = {name: -self.counters[name] for name in _NAMES}
 
-    def _add(self, **amounts: int) -> None:
+    def add(self, **amounts: int) -> None:
         with _lock:
             for name, amount in amounts.items():
                 self._own[name] += amount

@@ -1,0 +1,307 @@
+"""The public Array."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from pyshard._native import View
+from pyshard.display import html
+from pyshard.engine import batching, maintenance
+from pyshard.engine.base import Engine
+from pyshard.engine.nodes import Node
+from pyshard.engine.settings import Settings
+from pyshard.format import selections
+from pyshard.format.selections import Selection
+from pyshard.format.shapes import as_shape
+from pyshard.hierarchy import resizing
+from pyshard.hierarchy.attributes import Attributes
+from pyshard.stores import Location
+
+ITERATION_BYTES = 256 << 20
+
+
+class Opened(NamedTuple):
+    """What an Array or a Group gives the rest of pyshard, through `__pyshard__`."""
+
+    node: Node
+    settings: Settings
+    engine: Engine | None = None  # an array's, unless the caller is inside its batch
+
+
+def engine_of(array: Array) -> Engine:
+    if (engine := array.__pyshard__().engine) is None:
+        raise ValueError("cannot run a bulk job on an array inside its batch")
+    return engine
+
+
+def as_source(data: Any) -> Any:
+    """For a copy, which reads our own arrays faster through their engines."""
+    return (isinstance(data, Array) and data.__pyshard__().engine) or data
+
+
+class Array:
+    """A Zarr array. Get one from `create_array`, `open_array` or a group."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._shape = engine, engine.metadata.shape
+        self._attrs = Attributes(engine.node, engine.settings, engine)
+        self._batches = batching.Batches()
+        self._changes = 0  # through this object
+
+    def __pyshard__(self) -> Opened:
+        engine = self._engine
+        return Opened(engine.node, engine.settings, engine if self._batch() is None else None)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._engine.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def chunks(self) -> tuple[int, ...]:
+        """The unit of compression."""
+        return self._engine.metadata.chunks
+
+    @property
+    def shards(self) -> tuple[int, ...] | None:
+        """The unit of storage, or None if that is the chunk."""
+        return self._engine.metadata.shards
+
+    @property
+    def fill_value(self) -> Any:
+        """What is read where nothing is stored. None, in v2 only, reads as zeros."""
+        metadata = self._engine.metadata
+        return None if metadata.fill_is_null else metadata.fill.copy()[()]
+
+    @property
+    def dimension_names(self) -> tuple[str | None, ...] | None:
+        return self._engine.metadata.dimension_names
+
+    @property
+    def zarr_format(self) -> int:
+        return self._engine.metadata.zarr_format
+
+    @property
+    def attrs(self) -> Attributes:
+        return self._attrs
+
+    @property
+    def store(self) -> Location:
+        return self._engine.store
+
+    @property
+    def oindex(self) -> Indexer:
+        """Indexing in which each array selects along its own dimension."""
+        return Indexer(self._select_outer, self._read, self._write)
+
+    @property
+    def vindex(self) -> Indexer:
+        """Indexing by arrays of coordinates that broadcast together, or by a mask."""
+        return Indexer(self._select, self._read, self._write)
+
+    def _select(self, key: Any) -> Selection:
+        return selections.select(key, self._shape)
+
+    def _select_outer(self, key: Any) -> Selection:
+        return selections.select(key, self._shape, outer=True)
+
+    def read(self, key: Any = ..., out: np.ndarray | None = None) -> Any:
+        """`self[key]`, into `out` if that is given. It needs the result's shape and type."""
+        return self._read(selections.select(key, self._shape), out)
+
+    __getitem__ = read
+
+    def read_many(self, keys: Iterable[Any]) -> list[Any]:
+        """`[self[key] for key in keys]` in one pass, with shared chunks decoded once."""
+        chosen = [selections.select(key, self._shape) for key in keys]
+        pairs = [(each, np.empty(each.shape, self.dtype)) for each in chosen]
+        self._fill([each.view(out) for each, out in pairs if out.size])
+        return [out[()] if each.scalar else out for each, out in pairs]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._write(selections.select(key, self._shape), value)
+
+    def _read(self, selection: Selection, out: np.ndarray | None = None) -> Any:
+        dtype = self._engine.dtype
+        result = (
+            np.empty(selection.shape, dtype) if out is None else _checked_out(out, selection, dtype)
+        )
+        if result.size:
+            self._fill([selection.view(result)])
+        if out is None:
+            return result[()] if selection.scalar else result
+        if result is not out:
+            out[...] = result
+        return out
+
+    def _fill(self, views: list[View]) -> None:
+        batch = self._batches.current() if self._batches else None
+        self._engine.read(views, batch.overlapping(views) if batch else ())
+
+    def _write(self, selection: Selection, value: Any) -> None:
+        self._engine.settings.check_writable(self.store)
+        value = selections.fit_value(value, self.dtype, selection.shape)
+        self._changes += 1
+        if value.size and (batch := self._batch()) is not None:
+            batch.add(selection, value)
+        elif value.size:
+            self._commit([selection.view(value)])
+
+    def _commit(self, views: list[View]) -> None:
+        self._engine.write(views)
+        self._shape = self._engine.metadata.shape
+
+    def _batch(self) -> batching.Batch | None:
+        return self._batches.current() if self._batches else None
+
+    def batch(
+        self, *, memory_limit: int = batching.DEFAULT_MEMORY_LIMIT
+    ) -> AbstractContextManager[Array]:
+        """Collects this thread's writes, and stores each shard once when the block ends.
+
+        Reads in the block see the writes. After an exception, none of the block's is stored. A
+        write that would hold more than `memory_limit` bytes raises LimitError.
+        """
+        limit = operator.index(memory_limit)
+        return batching.BatchBlock(self, self._engine, self._batches, limit, self._commit)
+
+    def _writable_now(self, action: str) -> Engine:
+        self._engine.settings.check_writable(self.store)
+        if self._batch() is not None:
+            raise ValueError(f"cannot {action} inside a batch")
+        self._changes += 1
+        return self._engine
+
+    def resize(self, shape: Any) -> None:
+        """Data that is cut off is gone: growing again shows the fill value."""
+        shape = as_shape(shape, "shape", 0)
+        if len(shape) != self.ndim:
+            raise ValueError(f"shape {shape} must have {self.ndim} dimensions, like the array")
+        resizing.resize(self._writable_now("resize"), shape)
+        self._shape = shape
+
+    def append(self, data: Any, axis: int = 0) -> tuple[int, ...]:
+        """Adds to the end of what is stored now. Returns the shape that ends with these rows."""
+        data = np.asarray(data, self.dtype)
+        axis = normalize_axis_index(axis, self.ndim)
+        if data.ndim != self.ndim:
+            raise ValueError(f"cannot append shape {data.shape} to shape {self.shape}")
+        self._shape = shape = resizing.append(self._writable_now("append"), data, axis)
+        return shape
+
+    def compact(self) -> int:
+        """Rewrites the shards that hold dead bytes, and returns the bytes freed."""
+        engine = self._writable_now("compact")
+        return sum(maintenance.compact(engine, each) for each in maintenance.positions(engine))
+
+    def verify(self) -> list[maintenance.Fault]:
+        """Decodes every index and chunk, and lists the bad ones."""
+        engine = self._engine
+        positions = maintenance.positions(engine)
+        return [fault for each in positions for fault in maintenance.verify(engine, each)]
+
+    def repair(self) -> list[maintenance.Repair]:
+        """Rolls torn shards back to their last valid index. Lists every shard with a bad index."""
+        engine = self._writable_now("repair")
+        positions = maintenance.positions(engine)
+        return [done for each in positions for done in maintenance.repair(engine, each)]
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._rows(range(len(self)))
+
+    def __reversed__(self) -> Iterator[Any]:
+        return self._rows(range(len(self))[::-1])
+
+    def _rows(self, numbers: range) -> Iterator[Any]:
+        """Reads a chunk's worth at a time, and again after a write through this object."""
+        most = ITERATION_BYTES // max(self.nbytes // max(len(numbers), 1), 1)
+        depth = max(min(self._engine.decoded_shape[0], most), 1)
+        held, changes = range(0), self._changes
+        for number in numbers:
+            if number not in held or changes != self._changes:
+                start = number - number % depth
+                block, changes = self[start : start + depth], self._changes
+                held = range(start, start + len(block))
+            if number not in held:
+                raise IndexError(f"index {number} is out of bounds, since the array has shrunk")
+            row = block[number - held.start]
+            yield row.copy() if self.ndim > 1 and depth > 1 else row
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError("a stored array cannot be viewed without a copy")
+        return np.asarray(self[...], dtype)
+
+    def __copy__(self) -> Array:
+        return Array(self._engine)
+
+    def __dask_tokenize__(self) -> tuple[Any, ...]:
+        return "pyshard.Array", self.store.backend.identity, str(self.store), self._engine.node.raw
+
+    def __repr__(self) -> str:
+        return (
+            f"<pyshard.Array {self.store} shape={self.shape} dtype={self.dtype} "
+            f"chunks={self.chunks} shards={self.shards}>"
+        )
+
+    def _repr_html_(self) -> str:
+        return html.array_card(str(self.store), self._engine.metadata._replace(shape=self._shape))
+
+
+def _checked_out(out: np.ndarray, selection: Selection, dtype: np.dtype) -> np.ndarray:
+    """`out`, or a stand-in to copy from where libshard cannot fill it directly."""
+    if not isinstance(out, np.ndarray) or out.dtype != dtype:
+        raise TypeError(f"out must be a NumPy array of {dtype}")
+    if out.shape != selection.shape:
+        raise ValueError(f"out has shape {out.shape}, but the selection has {selection.shape}")
+    if not out.flags.writeable:
+        raise ValueError("out is read-only")
+    return np.empty(out.shape, dtype) if selection.points else out
+
+
+class Indexer:
+    """What `oindex` and `vindex` are."""
+
+    def __init__(
+        self,
+        select: Callable[[Any], Selection],
+        read: Callable[[Selection], Any],
+        write: Callable[[Selection, Any], None],
+    ) -> None:
+        self._select, self._read, self._write = select, read, write
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._read(self._select(key))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._write(self._select(key), value)

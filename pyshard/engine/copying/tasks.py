@@ -1,0 +1,41 @@
+"""The independent pieces that a job is cut into."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from pyshard.engine.copying.budget import Share
+
+Tick = Callable[[int], None]  # counts bytes that are done, and raises if the job has stopped
+
+
+class Task(NamedTuple):
+    """`run` takes the argument, a Share and a Tick. It can be pickled, and repeated."""
+
+    run: Callable[[Any, Share, Tick], None]
+    argument: Any
+    size: int
+
+
+class Work(NamedTuple):
+    """Tasks, which are made only as they are needed, and what is known of them beforehand."""
+
+    tasks: Iterable[Task]
+    task_count: int
+    size: int
+    chunk_bytes: int = 0  # the most that one of libshard's threads works on at a time
+    tile_bytes: int = 0  # the most that one task holds
+    is_concurrent: bool = True  # or the tasks must all run on the caller's thread
+
+
+def joined(parts: Sequence[Work]) -> Work:
+    return Work(
+        itertools.chain.from_iterable(part.tasks for part in parts),
+        sum(part.task_count for part in parts),
+        sum(part.size for part in parts),
+        max((part.chunk_bytes for part in parts), default=0),
+        max((part.tile_bytes for part in parts), default=0),
+        all(part.is_concurrent for part in parts),
+    )

@@ -1,0 +1,117 @@
+"""The documents of an array or a group in a store: reading them, and updating them atomically."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from pyshard.engine.settings import Settings
+from pyshard.errors import NotFoundError, UnsupportedError
+from pyshard.format import documents, v3
+from pyshard.format.documents import MAX_DOCUMENT_BYTES, Document
+from pyshard.stores import Location
+
+NODE_KEYS = ("zarr.json", ".zarray", ".zgroup")
+METADATA_KEYS = (*NODE_KEYS, ".zattrs", ".zmetadata")
+
+
+class Node(NamedTuple):
+    """One version of a node's main document."""
+
+    store: Location
+    key: str
+    raw: bytes
+    document: Document
+
+    @property
+    def where(self) -> str:
+        return f"{self.store}/{self.key}"
+
+    @property
+    def zarr_format(self) -> int:
+        return 3 if self.key == "zarr.json" else 2
+
+    @property
+    def kind(self) -> str:
+        if self.zarr_format == 3:
+            return str(self.document["node_type"])
+        return "array" if self.key == ".zarray" else "group"
+
+
+def read_bytes(store: Location, key: str) -> bytes | None:
+    blob = store.get(key, limit=MAX_DOCUMENT_BYTES)
+    return blob and bytes(blob.data)
+
+
+def read_document(store: Location, key: str) -> Document | None:
+    raw = read_bytes(store, key)
+    return None if raw is None else documents.decode(raw, f"{store}/{key}")
+
+
+def parse(store: Location, key: str, raw: bytes | None) -> Node:
+    if raw is None:
+        raise NotFoundError(f"{store}/{key}: it no longer exists")
+    node = Node(store, key, raw, documents.decode(raw, f"{store}/{key}"))
+    with documents.located(node.where):
+        found = documents.field(node.document, "zarr_format", int)
+        if found != node.zarr_format:
+            raise UnsupportedError(f"'zarr_format' is {found}, expected {node.zarr_format}")
+        if found == 3:
+            if node.document.get("node_type") not in ("array", "group"):
+                raise ValueError("'node_type' must be array or group")
+            documents.field(node.document, "attributes", dict, None)
+            v3.check_extensions(node.document)
+    return node
+
+
+def successor(node: Node, raw: bytes | None) -> Node:
+    """The node as it is now that its key holds `raw`."""
+    if raw == node.raw:
+        return node
+    now = parse(node.store, node.key, raw)
+    if now.kind != node.kind:
+        raise NotFoundError(f"{node.where}: the {node.kind} no longer exists")
+    return now
+
+
+def reload(node: Node) -> Node:
+    return successor(node, read_bytes(node.store, node.key))
+
+
+def read_attributes(node: Node) -> Document:
+    if node.zarr_format == 3:
+        return node.document.get("attributes") or {}
+    return read_document(node.store, ".zattrs") or {}
+
+
+def update_bytes(
+    store: Location,
+    key: str,
+    change: Callable[[bytes | None], bytes | None],
+    settings: Settings,
+    repeatable: bool = True,
+) -> bytes | None:
+    """Atomic against other writers. Returns what is stored. `change` may run several times."""
+    settings.check_writable(store)
+    stored = None
+
+    def remember(old: bytes | None) -> bytes | None:
+        nonlocal stored
+        stored = change(old)
+        return stored
+
+    store.backend.update(
+        store.prefix + key, remember, MAX_DOCUMENT_BYTES, settings.durable, repeatable
+    )
+    return stored
+
+
+def update(
+    node: Node, change: Callable[[Node], Document], settings: Settings, repeatable: bool = True
+) -> Node:
+    """Replaces the document by a function of the one that is stored now."""
+
+    def apply(raw: bytes | None) -> bytes:
+        return documents.encode(change(successor(node, raw)), node.where)
+
+    return successor(node, update_bytes(node.store, node.key, apply, settings, repeatable))

@@ -1,0 +1,48 @@
+"""How a node was opened."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, NamedTuple
+
+from pyshard.errors import ReadOnlyError
+from pyshard.stores import Location
+
+
+class Settings(NamedTuple):
+    """A group's members inherit these."""
+
+    writable: bool = False
+    threads: int | None = None
+    durable: bool = False
+    rewrite: bool = False
+    fetch_small_shards: bool = False  # whole on first use, which saves a round trip
+    root: Location | None = None  # the group that was opened, whose consolidated copies we renew
+    store_fill: bool = False  # also the chunks that hold only the fill value
+    bounded: bool = True  # False where another library keeps the shape, and ours may be behind
+
+    @classmethod
+    def checked(cls, mode: str, threads: Any, durable: bool, write_strategy: str) -> Settings:
+        if mode not in ("r", "r+"):
+            raise ValueError(f"mode must be 'r' or 'r+', not {mode!r}")
+        return cls(mode == "r+").overridden(threads, bool(durable), write_strategy or "")
+
+    def overridden(
+        self, threads: Any, durable: bool | None, write_strategy: str | None
+    ) -> Settings:
+        """With those of a user's options that are not None."""
+        if write_strategy not in (None, "auto", "rewrite"):
+            raise ValueError(f"write_strategy must be 'auto' or 'rewrite', not {write_strategy!r}")
+        if threads is not None and (threads := min(operator.index(threads), 1 << 16)) < 1:
+            raise ValueError(f"threads must be at least 1, not {threads}")
+        return self._replace(
+            threads=threads or self.threads,
+            durable=self.durable if durable is None else bool(durable),
+            rewrite=self.rewrite if write_strategy is None else write_strategy == "rewrite",
+        )
+
+    def check_writable(self, location: Location) -> None:
+        if location.backend.read_only:
+            raise location.backend.refusal()
+        if not self.writable:
+            raise ReadOnlyError(f"{location}: it was opened read-only; open it with mode='r+'")

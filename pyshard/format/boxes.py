@@ -1,0 +1,126 @@
+"""Boxes of an array, and the grids that cut them."""
+
+import itertools
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+Shape = tuple[int, ...]
+Box = tuple[range, ...]
+
+
+def whole(shape: Shape) -> Box:
+    return tuple(map(range, shape))
+
+
+def around(region: Any, shape: Shape) -> Box:
+    """The smallest box around what `array[region]` would select."""
+    parts = list(region) if isinstance(region, tuple | list) else [region]
+    ellipses = [at for at, part in enumerate(parts) if part is ...]
+    spare = len(shape) - len(parts) + len(ellipses)
+    if spare < 0 or len(ellipses) > 1:
+        raise IndexError(f"region {region!r} does not fit {len(shape)} dimensions")
+    at = ellipses[0] if ellipses else len(parts)
+    parts[at : at + 1] = [slice(None)] * spare
+    box = []
+    for part, length in zip(parts, shape, strict=True):
+        if isinstance(part, slice):
+            chosen = range(length)[part]
+            ends = sorted((chosen[0], chosen[-1])) if chosen else (0, -1)
+        elif -length <= (index := operator.index(part)) < length:
+            ends = (index % length,) * 2
+        else:
+            raise IndexError(f"index {index} of region is out of bounds for length {length}")
+        box.append(range(ends[0], ends[1] + 1))
+    return tuple(box)
+
+
+def shape_of(box: Box) -> Shape:
+    return tuple(map(len, box))
+
+
+def size_of(box: Box) -> int:
+    return math.prod(map(len, box))
+
+
+def divided_up(shape: Sequence[int], by: Sequence[int]) -> Shape:
+    return tuple(-(-length // step) for length, step in zip(shape, by, strict=True))
+
+
+def key_of(box: Box, within: Box | None = None) -> tuple:
+    """The index of a box in the array, or in a buffer that holds `within`. It gives a view."""
+    starts = [axis.start for axis in within] if within else [0] * len(box)
+    return *(slice(a.start - s, a.stop - s, a.step) for a, s in zip(box, starts, strict=True)), ...
+
+
+def cells_of(box: Box, cell: Sequence[int]) -> Box:
+    """The cells of a grid that a box touches. The box is not empty."""
+    return tuple(range(a.start // n, -(-a.stop // n)) for a, n in zip(box, cell, strict=True))
+
+
+def aligned(box: Box, cell: Shape, corner: Sequence[int] | None = None) -> Box:
+    """The whole cells around a box, of a grid that starts at `corner`, by default the array's."""
+    return tuple(
+        range(axis.start - (axis.start - at) % n, axis.stop + (at - axis.stop) % n)
+        for axis, n, at in zip(box, cell, corner or [0] * len(box), strict=True)
+    )
+
+
+def overlap(a: Box, b: Box) -> Box:
+    return tuple(
+        range(max(x.start, y.start), min(x.stop, y.stop)) for x, y in zip(a, b, strict=True)
+    )
+
+
+def cell_box(position: Sequence[int], cell: Shape) -> Box:
+    return tuple(range(p * n, (p + 1) * n) for p, n in zip(position, cell, strict=True))
+
+
+def positions(cells: Box) -> Iterator[Shape]:
+    """Like itertools.product, which would hold every coordinate of a long axis."""
+    if all(len(axis) <= 4096 for axis in cells):
+        return itertools.product(*cells)
+    return ((first, *rest) for first in cells[0] for rest in positions(cells[1:]))
+
+
+def cut(box: Box, cell: Shape, order: Sequence[int] | None = None) -> Iterator[Box]:
+    """The parts of a box in a grid that starts at its corner. `order` is slowest first."""
+    order = range(len(box)) if order is None else order
+    for starts in positions(tuple(box[dim][:: cell[dim]] for dim in order)):
+        part = list(box)
+        for dim, start in zip(order, starts, strict=True):
+            part[dim] = range(start, min(start + cell[dim], box[dim].stop))
+        yield tuple(part)
+
+
+def cut_on_grid(box: Box, cell: Shape) -> Iterator[Box]:
+    """The parts of a box in a grid that starts at the array's corner."""
+    return (overlap(box, cell_box(each, cell)) for each in positions(cells_of(box, cell)))
+
+
+def offset_in(part: Box, box: Box) -> int:
+    """The items ahead of a part, if the parts that any grid cuts a box into lie end to end."""
+    return sum(
+        (part[dim].start - box[dim].start) * size_of(part[:dim]) * size_of(box[dim + 1 :])
+        for dim in range(len(box))
+    )
+
+
+def slab(
+    unit: Shape, shape: Shape, most_items: int, order: Sequence[int], step: Shape | None = None
+) -> Shape:
+    """A multiple of `unit` whose repeats pass through the units of `shape` in `order`.
+
+    Where there is room, its thickness is also a multiple of `step`.
+    """
+    result = list(unit)
+    for dim in reversed(order):
+        needed = -(-shape[dim] // unit[dim])
+        count = max(most_items // math.prod(result), 1)
+        result[dim] *= min(count, needed)
+        if count < needed:
+            multiple = math.lcm(unit[dim], step[dim] if step else 1)
+            result[dim] = result[dim] // multiple * multiple or result[dim]
+            break
+    return tuple(result)

@@ -1,0 +1,69 @@
+"""How an array is cut into stored objects, and what their keys are."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pyshard.format import boxes
+from pyshard.format.boxes import Box, Shape
+
+Position = tuple[int, ...]
+
+
+class KeyEncoding(NamedTuple):
+    prefixed: bool  # with "c", as in v3's default
+    separator: str
+
+
+class ChunkGrid:
+    """An "object" is a shard, or a chunk of an unsharded array. Its key is `prefix`, and then the
+    numbers of its position with `separator` between them."""
+
+    def __init__(self, shape: Shape, object_shape: Shape, keys: KeyEncoding) -> None:
+        self.shape, self.object_shape, self.separator = shape, object_shape, keys.separator
+        if shape:
+            self.prefix = f"c{keys.separator}" * keys.prefixed
+        else:
+            self.prefix = "c" if keys.prefixed else "0"
+
+    @property
+    def counts(self) -> Shape:
+        """The objects along each dimension."""
+        return boxes.divided_up(self.shape, self.object_shape)
+
+    @property
+    def object_count(self) -> int:
+        return math.prod(self.counts)
+
+    def key(self, position: Position) -> str:
+        return self.prefix + self.separator.join(map(str, position))
+
+    def keys(self, cells: Box, folder: str = "") -> list[str]:
+        """Those of a box of positions, in C order, each after `folder`."""
+        numbers = itertools.product(*(list(map(str, axis)) for axis in cells))
+        return list(map((folder + self.prefix).__add__, map(self.separator.join, numbers)))
+
+    def position(self, key: str) -> Position | None:
+        """None for any other file."""
+        parts = key.removeprefix(self.prefix).split(self.separator) if self.shape else []
+        if len(parts) != len(self.shape) or not all(p.isdecimal() and len(p) < 20 for p in parts):
+            return None
+        position = tuple(map(int, parts))
+        return position if self.key(position) == key else None
+
+    def contains(self, position: Position) -> bool:
+        return all(map(operator.lt, self.origin(position), self.shape))
+
+    def origin(self, position: Position) -> Shape:
+        return tuple(map(operator.mul, position, self.object_shape))
+
+    def box(self, position: Position) -> Box:
+        """The items of an object that lie within the array."""
+        return boxes.overlap(boxes.cell_box(position, self.object_shape), boxes.whole(self.shape))
+
+    def touched(self, box: Box) -> Iterator[Position]:
+        return boxes.positions(boxes.cells_of(box, self.object_shape))

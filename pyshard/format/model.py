@@ -1,0 +1,89 @@
+"""What an array's document says, whichever format it is in."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pyshard._native import MAX_DIMS
+from pyshard.errors import LimitError
+from pyshard.format.documents import field
+from pyshard.format.grid import KeyEncoding
+
+MAX_EXTENT = 1 << 62
+
+
+class Codec(NamedTuple):
+    """One of libshard's codecs, or else `numcodecs.<id>`, or `transpose` among filters."""
+
+    name: str
+    config: dict[str, Any]
+
+
+class Encoding(NamedTuple):
+    """How a chunk or, with `inner`, a shard is stored. Shapes are in the array's dimensions."""
+
+    shape: tuple[int, ...]
+    order: tuple[int, ...]  # slowest first, of a chunk's items or a shard's index entries
+    codecs: tuple[Codec, ...] = ()  # bytes to bytes
+    filters: tuple[Codec, ...] = ()  # array to array or to bytes, all through numcodecs
+    big_endian: bool = False  # items must be swapped
+    inner: Encoding | None = None
+    index_at_start: bool = False
+    index_big_endian: bool = False
+    index_checksum: bool = True
+
+
+class ArrayMetadata(NamedTuple):
+    zarr_format: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    fill: np.ndarray  # zero-dimensional
+    encoding: Encoding
+    keys: KeyEncoding
+    dimension_names: tuple[str | None, ...] | None = None
+    fill_is_null: bool = False  # v2: other tools may read anything where no chunk is stored
+
+    @property
+    def chunks(self) -> tuple[int, ...]:
+        return (self.encoding.inner or self.encoding).shape
+
+    @property
+    def shards(self) -> tuple[int, ...] | None:
+        return self.encoding.shape if self.encoding.inner else None
+
+    @property
+    def codec_names(self) -> list[str]:
+        """In the order of encoding."""
+        names: list[str] = []
+        encoding: Encoding | None = self.encoding
+        while encoding:
+            names[:0] = [codec.name for codec in encoding.filters + encoding.codecs]
+            encoding = encoding.inner
+        return names
+
+    def stores_like(self, other: ArrayMetadata) -> bool:
+        """Whether objects written for one are right for the other."""
+        return (self.dtype, self.encoding, self.keys, repr(self.fill)) == (
+            other.dtype,
+            other.encoding,
+            other.keys,
+            repr(other.fill),
+        )
+
+
+def shape_field(
+    document: Mapping[str, Any], name: str, lowest: int, ndim: int | None = None
+) -> tuple[int, ...]:
+    values = field(document, name, list | tuple)
+    if len(values) > MAX_DIMS:
+        raise LimitError(f"{len(values)} dimensions exceed the limit of {MAX_DIMS}")
+    if not all(type(value) is int and value >= lowest for value in values):
+        raise ValueError(f"{name!r} must hold integers from {lowest} up, not {values!r:.200}")
+    if any(value > MAX_EXTENT for value in values):
+        raise LimitError(f"{name!r} exceeds the limit of 2**62 in a dimension")
+    if ndim is not None and len(values) != ndim:
+        raise ValueError(f"{name!r} has {len(values)} dimensions, and the array has {ndim}")
+    return tuple(values)

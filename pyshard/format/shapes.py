@@ -1,0 +1,78 @@
+"""Checks the chunk and shard shapes that users give, and picks the ones that they leave open."""
+
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+from pyshard.format.boxes import Shape
+
+CHUNK_BYTES = 256 << 10  # a small read or write stays cheap, and compression is near its best
+SHARD_BYTES = 256 << 20
+SHARD_CHUNKS = 4096  # every append writes the index again, here 64 KiB
+_UNBOUNDED = 1 << 40  # for an empty dimension, which is there to be appended to
+
+
+def as_shape(value: Any, what: str, lowest: int, ndim: int | None = None) -> Shape:
+    """A single integer is a shape of one dimension, or of `ndim` equal ones."""
+    try:
+        values = value if isinstance(value, Iterable) else [value] * (1 if ndim is None else ndim)
+        shape = tuple(map(operator.index, values))
+    except TypeError:
+        raise TypeError(f"{what} must be a sequence of integers, not {value!r}") from None
+    if ndim is not None and len(shape) != ndim:
+        raise ValueError(f"{what} {shape} must have {ndim} dimensions, like the array")
+    if any(length < lowest for length in shape):
+        raise ValueError(f"{what} {shape} must be at least {lowest} in each dimension")
+    return shape
+
+
+def grow(unit: Shape, shape: Shape, most_units: int) -> Shape:
+    """A multiple of `unit` that is as near a cube as the array allows.
+
+    The last three dimensions grow first, since those ahead are mostly time and channels.
+    """
+    needed = [-(-(length or _UNBOUNDED) // step) for length, step in zip(shape, unit, strict=True)]
+    counts = [1] * len(shape)
+    while growing := [
+        dim
+        for dim, count in enumerate(counts)
+        if count < needed[dim]
+        and math.prod(counts) // count * min(2 * count, needed[dim]) <= most_units
+    ]:
+        dim = min(growing, key=lambda d: (d < len(shape) - 3, counts[d] * unit[d], -d))
+        counts[dim] = min(2 * counts[dim], needed[dim])
+    return tuple(count * step for count, step in zip(counts, unit, strict=True))
+
+
+def _nearest_divisor(length: int, wanted: int) -> int:
+    divisors = [d for d in range(1, min(length, 8 * wanted) + 1) if length % d == 0]
+    return min([*divisors, length], key=lambda divisor: abs(math.log(divisor / wanted)))
+
+
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def choose(shape: Shape, item_size: int, chunks: Any, shards: Any) -> tuple[Shape, Shape | None]:
+    ndim = len(shape)
+    fixed = None if shards is None or _is_auto(shards) else as_shape(shards, "shards", 1, ndim)
+    if _is_auto(chunks):
+        inner = grow((1,) * ndim, fixed or shape, CHUNK_BYTES // item_size)
+        inner = tuple(map(_nearest_divisor, fixed, inner)) if fixed else inner
+    else:
+        inner = as_shape(chunks, "chunks", 1, ndim)
+    if shards is None or not ndim:
+        return inner, None
+    if fixed is None:
+        most_chunks = min(SHARD_BYTES // (math.prod(inner) * item_size), SHARD_CHUNKS)
+        return inner, grow(inner, shape, most_chunks)
+    if any(map(operator.mod, fixed, inner)):
+        larger = tuple(
+            -(-shard // chunk) * chunk for shard, chunk in zip(fixed, inner, strict=True)
+        )
+        raise ValueError(
+            f"shards {fixed} must be a multiple of chunks {inner} in each dimension: "
+            f"try shards={larger}, or chunks={tuple(map(_nearest_divisor, fixed, inner))}"
+        )
+    return inner, fixed

@@ -1,0 +1,1 @@
+"""Arrays and groups as nodes: finding, walking, creating, replacing, resizing and deleting them."""

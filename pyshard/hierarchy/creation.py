@@ -1,0 +1,102 @@
+"""New arrays and groups, with every argument checked before anything is stored or deleted."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pyshard.engine.base import Engine, parse_metadata
+from pyshard.engine.copying import sources
+from pyshard.engine.copying.running import copy_into
+from pyshard.engine.nodes import Node
+from pyshard.engine.settings import Settings
+from pyshard.errors import ExistsError
+from pyshard.format import new_documents, selections
+from pyshard.hierarchy import drafts, finding, transaction
+from pyshard.hierarchy.drafts import Change, Site
+from pyshard.stores import Location
+
+
+def _lazy_or_loaded(data: Any) -> tuple[Any, tuple[int, ...], np.dtype]:
+    if isinstance(data, Engine):
+        return data, data.metadata.shape, data.dtype
+    if sources.is_array_like(data) and not isinstance(data, np.ndarray) and len(data.shape):
+        try:
+            if not (dtype := sources.numpy_type(data)).hasobject or dtype.kind == "T":
+                return data, tuple(map(int, data.shape)), dtype
+        except (TypeError, ValueError):  # only converting it will tell
+            pass
+    data = np.asarray(data)
+    return data, data.shape, data.dtype
+
+
+def create_array(
+    store: Location,
+    settings: Settings,
+    parents: Sequence[Location],
+    data: Engine | Any,
+    attributes: Mapping[str, Any] | None,
+    overwrite: bool,
+    layout: dict[str, Any],
+) -> Node:
+    """`layout` has the arguments of `array_document`."""
+    if data is not None:
+        data, shape, dtype = _lazy_or_loaded(data)
+        given = {"shape": shape, "dtype": dtype}
+        layout = layout | {name: value for name, value in given.items() if layout[name] is None}
+    if layout["shape"] is None or layout["dtype"] is None:
+        raise TypeError("create_array needs shape and dtype, or data")
+    draft = drafts.array(store, new_documents.array_document(**layout), attributes)
+    metadata = parse_metadata(draft.node)
+    if data is not None and (
+        shape != metadata.shape or (dtype.kind not in "biufc" and isinstance(data, np.ndarray))
+    ):
+        data = selections.fit_value(_loaded(data), metadata.dtype, metadata.shape)
+
+    def fill(site: Site) -> None:
+        copy_into(site.engine("", draft.node), data)
+
+    ensure_groups(parents, settings, draft.node.zarr_format)
+    return transaction.put(settings, Change({"": draft}, None if data is None else fill, overwrite))
+
+
+def _loaded(data: Engine | Any) -> np.ndarray:
+    if not isinstance(data, Engine):
+        return np.asarray(data)
+    values = np.empty(data.metadata.shape, data.dtype)
+    if values.size:
+        data.read([selections.select(..., values.shape).view(values)])
+    return values
+
+
+def create_group(
+    store: Location,
+    settings: Settings,
+    attributes: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    zarr_format: int = 3,
+    parents: Sequence[Location] = (),
+) -> Node:
+    draft = drafts.group(store, zarr_format, attributes)
+    ensure_groups(parents, settings, zarr_format)
+    return transaction.put(settings, Change({"": draft}, overwrite=overwrite))
+
+
+def ensure_group(store: Location, settings: Settings, zarr_format: int) -> Node:
+    """The group that is there, or a new one. Safe when several processes race."""
+    node = finding.find(store, "group", zarr_format)
+    if node is None:
+        try:
+            return create_group(store, settings, zarr_format=zarr_format)
+        except ExistsError:
+            node = finding.load(store)
+    if node.kind != "group":
+        raise ExistsError(f"{store}: it is an array, which cannot have members")
+    return node
+
+
+def ensure_groups(stores: Sequence[Location], settings: Settings, zarr_format: int) -> None:
+    for store in stores:
+        ensure_group(store, settings, zarr_format)

@@ -1,0 +1,51 @@
+"""Deletes the files of an Ownership. It never follows a link, and leaves every other file."""
+
+from __future__ import annotations
+
+import contextlib
+
+from pyshard.engine.nodes import METADATA_KEYS
+from pyshard.errors import BusyError
+from pyshard.format.v3 import UNFINISHED
+from pyshard.hierarchy.ownership import Ownership
+from pyshard.stores import Location
+from pyshard.stores.local import LOCK_SUFFIX
+
+
+def listing(root: Location, owned: Ownership) -> list[str]:
+    return list(root.tree(lambda folder: owned.has_folder(folder[:-1])))
+
+
+def _is_guard(key: str) -> bool:
+    return key.rpartition("/")[2] in (*METADATA_KEYS, UNFINISHED)
+
+
+def clear(root: Location, owned: Ownership, spared: tuple[str, ...]) -> None:
+    """Deletes all but the keys that start with one of `spared`. The documents go first: then no
+    member opens without its chunks, and no writer begins another write."""
+
+    def doomed() -> list[str]:
+        return [k for k in listing(root, owned) if not k.startswith(spared) and owned.has(root, k)]
+
+    keys = doomed()
+    root.delete(filter(_is_guard, keys))
+    _delete_unlocked(root, [key for key in keys if not _is_guard(key)])
+    if root.folder is not None:  # a writer who had begun may have stored its file since
+        _delete_unlocked(root, doomed())
+        root.delete(key for key in doomed() if not key.endswith(LOCK_SUFFIX))
+
+
+def _delete_unlocked(root: Location, keys: list[str]) -> None:
+    for key in keys:
+        if key.endswith(LOCK_SUFFIX):
+            _outwait(root, key.removesuffix(LOCK_SUFFIX))
+    root.delete(key for key in keys if not key.endswith(LOCK_SUFFIX))
+
+
+def _outwait(root: Location, key: str) -> None:
+    """Taking a lock and giving it up removes its file. An append or a job may hold its own for
+    any time, and needs no waiting for: it finds its document gone at its next write."""
+    is_long = key.rpartition("/")[2].startswith(".pyshard-")
+    if lock := root.lock(key):
+        with contextlib.suppress(*[BusyError] * is_long):
+            lock.run(lambda: None, 0 if is_long else None)

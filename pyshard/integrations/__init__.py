@@ -1,0 +1,1 @@
+"""What zarr-python and xarray call."""

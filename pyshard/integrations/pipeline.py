@@ -1,0 +1,136 @@
+"""The codec pipeline, whose public name is in pyshard/zarr_pipeline.py.
+
+zarr-python imports this module whenever pyshard is installed, so at import it needs little of it.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pyshard._native import Listed
+from pyshard.errors import require
+from pyshard.format import selections
+from pyshard.format.selections import Selection
+from pyshard.integrations.zarr_bridge import DeclinedError, Objects, describe
+
+_Default: Any = require("zarr.core.codec_pipeline", "zarr", "the pipeline").BatchedCodecPipeline
+
+_warned: set[str] = set()
+
+
+class Pipeline(_Default):
+    """Does whole reads and writes through libshard, and leaves the rest to the default pipeline."""
+
+    async def read(self, batch_info: Iterable[Any], out: Any, drop_axes: Any = ()) -> Any:
+        batch = list(batch_info)
+        objects = self._objects(batch, writing=False)
+        if objects is None:
+            return await super().read(batch, out, drop_axes)
+        await asyncio.to_thread(_read, objects, batch, out.as_numpy_array(), drop_axes)
+        return _Presence(objects)
+
+    async def write(self, batch_info: Iterable[Any], value: Any, drop_axes: Any = ()) -> None:
+        batch = list(batch_info)
+        objects = self._objects(batch, writing=True)
+        if objects is None:
+            await super().write(batch, value, drop_axes)
+        else:
+            await asyncio.to_thread(_write, objects, batch, value.as_numpy_array(), drop_axes)
+
+    def _objects(self, batch: list[Any], writing: bool) -> Objects | None:
+        if not batch or not hasattr(batch[0][0], "store"):  # or the chunks within one shard
+            return None
+        if writing and batch[0][0].store.read_only:  # for zarr-python to refuse in its own way
+            return None
+        try:
+            return describe(tuple(self), batch, self.__dict__)
+        except DeclinedError as error:
+            reason = str(error)
+            if writing and reason not in _warned:
+                _warned.add(reason)
+                warnings.warn(
+                    f"pyshard leaves these writes to zarr-python, which takes no lock, so "
+                    f"concurrent writes to one shard or chunk can be lost: {reason}",
+                    stacklevel=2,
+                )
+            return None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name[0] != "_"}
+
+
+class _Presence(Sequence[dict[str, str]]):
+    """Whether each object exists. zarr-python seldom asks, so it is looked up only then."""
+
+    def __init__(self, objects: Objects) -> None:
+        self._objects = objects
+
+    def __len__(self) -> int:
+        return len(self._objects.positions)
+
+    def __getitem__(self, number: Any) -> Any:
+        engine, positions = self._objects
+        found = engine.store.version(engine.grid.key(positions[number]))
+        return {"status": "present" if found else "missing"}
+
+
+def _select(key: Any, shape: tuple[int, ...]) -> Selection:
+    """zarr-python spells an outer selection as an open mesh, which need not become points."""
+    if isinstance(key, tuple) and all(
+        isinstance(each, np.ndarray) and each.ndim == len(shape) and each.size == each.shape[dim]
+        for dim, each in enumerate(key)
+    ):
+        return selections.select(tuple(each.ravel() for each in key), shape, outer=True)
+    return selections.select(key, shape)
+
+
+def _in_array(key: Any, objects: Objects, position: tuple[int, ...]) -> Selection:
+    """A selection of one object, in the array's coordinates."""
+    engine = objects.engine
+    selection = _select(key, engine.object_shape)
+    selection.axes = [
+        range(axis.start + origin, axis.stop + origin, axis.step)
+        if isinstance(axis, range)
+        else Listed(axis.coords + origin, axis.positions)
+        for axis, origin in zip(selection.axes, engine.grid.origin(position), strict=True)
+    ]
+    return selection
+
+
+def _part_of(array: np.ndarray, key: Any) -> np.ndarray:
+    return array[(*key, ...) if isinstance(key, tuple) else key]  # type: ignore[no-any-return]
+
+
+def _read(objects: Objects, batch: list[Any], out: np.ndarray, drop_axes: Any) -> None:
+    views, copies = [], []
+    for (_, _, chunk_key, out_key, _), position in zip(batch, objects.positions, strict=True):
+        selection = _in_array(chunk_key, objects, position)
+        keys = out_key if isinstance(out_key, tuple) else (out_key,)
+        direct = out.dtype == objects.engine.dtype and not drop_axes and not selection.points
+        if direct and all(isinstance(key, slice) for key in keys):
+            target = _part_of(out, out_key)
+        else:
+            target = np.empty(selection.shape, objects.engine.dtype)
+            copies.append((out_key, target.squeeze(drop_axes)))
+        if target.shape != selection.shape or not target.flags.writeable:
+            raise ValueError(f"cannot read shape {selection.shape} into the output buffer")
+        views.append(selection.view(target))
+    objects.engine.read(views)
+    for out_key, target in copies:
+        out[out_key] = target if target.ndim else target[()]
+
+
+def _write(objects: Objects, batch: list[Any], value: np.ndarray, drop_axes: Any) -> None:
+    views = []
+    for (_, _, chunk_key, out_key, _), position in zip(batch, objects.positions, strict=True):
+        selection = _in_array(chunk_key, objects, position)
+        part = np.expand_dims(_part_of(value, out_key), drop_axes) if value.ndim else value
+        views.append(
+            selection.view(selections.fit_value(part, objects.engine.dtype, selection.shape))
+        )
+    objects.engine.write(views)

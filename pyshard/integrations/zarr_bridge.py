@@ -1,0 +1,166 @@
+"""zarr-python's stores and codecs, as pyshard's."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from pyshard.engine.base import Engine, parse_metadata
+from pyshard.engine.nodes import Node
+from pyshard.engine.opening import open_engine
+from pyshard.engine.settings import Settings
+from pyshard.errors import MetadataError, PyshardError, UnsupportedError
+from pyshard.format import v2, v3
+from pyshard.format.documents import Document
+from pyshard.format.dtypes import to_v3
+from pyshard.format.grid import KeyEncoding, Position
+from pyshard.format.model import ArrayMetadata
+from pyshard.hierarchy import finding
+from pyshard.stores import Location
+from pyshard.stores.memory import MemoryBackend
+from pyshard.stores.resolve import from_path, resolve
+
+
+class DeclinedError(UnsupportedError):
+    """zarr-python must do this batch itself. The message names no place, to be shown only once."""
+
+
+class Objects(NamedTuple):
+    """The array that a batch belongs to, and the position of each of its objects."""
+
+    engine: Engine
+    positions: list[Position]
+
+
+class _ZarrMemory(MemoryBackend):
+    def _unwrap(self, value: Any) -> Any:
+        return value.as_numpy_array()
+
+    def _wrap(self, data: Any) -> Any:
+        from zarr.core.buffer import cpu
+
+        return cpu.Buffer.from_bytes(bytes(data))
+
+
+def _store(theirs: Any) -> Location:
+    """Only the exact classes, since a subclass may do more than store bytes."""
+    from zarr import storage
+
+    if type(theirs) is storage.LocalStore:
+        return from_path(str(theirs.root))  # where a tilde is a name like any other
+    if type(theirs) is storage.MemoryStore:
+        return Location(_ZarrMemory(vars(theirs)["_store_dict"], f"memory://{id(theirs):x}"))
+    if type(theirs) is storage.ObjectStore:
+        return resolve(theirs.store)
+    raise DeclinedError(f"it does not know the store {type(theirs).__name__}")
+
+
+def _check_classes(codecs: Sequence[Any]) -> None:
+    for codec in codecs:
+        if not type(codec).__module__.startswith(("zarr.", "numcodecs.")):
+            raise DeclinedError(f"it does not know the codec {type(codec).__name__}")
+        _check_classes([*getattr(codec, "codecs", ()), *getattr(codec, "index_codecs", ())])
+
+
+def _document(codecs: Sequence[Any], spec: Any, keys: KeyEncoding) -> Document:
+    """The metadata of an array that is one object large."""
+    version = 2 if type(codecs[0]).__name__ == "V2Codec" else 3
+    fill = spec.fill_value
+    if fill is not None:
+        fill = spec.dtype.to_json_scalar(fill, zarr_format=version)
+    common = {"zarr_format": version, "shape": spec.shape, "fill_value": fill}
+    if version == 2:
+        filters, compressor = codecs[0].filters or (), codecs[0].compressor
+        return common | {
+            "chunks": spec.shape,
+            "dtype": spec.dtype.to_json(zarr_format=2)["name"],
+            "dimension_separator": keys.separator,
+            "order": spec.config.order,
+            "filters": [each.get_config() for each in filters],
+            "compressor": compressor and compressor.get_config(),
+        }
+    _check_classes(codecs)
+    dtype = spec.dtype.to_native_dtype()  # their own spelling of some types comes with a warning
+    return common | {
+        "node_type": "array",
+        "data_type": spec.dtype.to_json(zarr_format=3) if dtype.kind in "biufc" else to_v3(dtype),
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": spec.shape}},
+        "chunk_key_encoding": {
+            "name": "default" if keys.prefixed else "v2",
+            "configuration": {"separator": keys.separator},
+        },
+        "codecs": [codec.to_dict() for codec in codecs],
+    }
+
+
+def _array_and_keys(path: str, ndim: int) -> tuple[str, KeyEncoding]:
+    """zarr-python gives only an object's whole path, which is its array's and then its key."""
+    if not ndim:
+        folder, _, key = path.rpartition("/")
+        return folder, KeyEncoding(key == "c", ".")
+    for separator in "/.":
+        numbers = re.escape(separator).join([r"\d+"] * ndim)
+        for start in (f"c{separator}", ""):
+            if found := re.fullmatch(f"(?s)(?:(.*)/)?{re.escape(start)}{numbers}", path):
+                return found[1] or "", KeyEncoding(bool(start), separator)
+    raise DeclinedError("it does not know the chunk key encoding")
+
+
+def _outline(metadata: ArrayMetadata) -> tuple[Any, ...]:
+    shapes = metadata.chunks, metadata.shards
+    return (metadata.dtype.kind, metadata.dtype.itemsize), shapes, metadata.codec_names
+
+
+def _open(theirs: Any, path: str, codecs: Sequence[Any], spec: Any) -> tuple[str, Engine]:
+    folder, keys = _array_and_keys(path, len(spec.shape))
+    root = _store(theirs)
+    # zarr-python keeps the shape, so nothing counts as out of bounds, and no write drops any row.
+    settings = Settings(writable=True, store_fill=spec.config.write_empty_chunks, bounded=False)
+    try:
+        document = json.loads(json.dumps(_document(codecs, spec, keys)))
+        key = "zarr.json" if document["zarr_format"] == 3 else ".zarray"
+        (v3 if key == "zarr.json" else v2).parse(document)  # for a reason that names no place
+        told = Node(root.child(folder), key, b"", document)
+        engine = open_engine(told, settings, chunks_at=told.store)
+    except (TypeError, ValueError, PyshardError) as error:
+        raise DeclinedError(str(error)) from None
+    # With the stored document, reads and writes notice when the array is replaced.
+    for place in dict.fromkeys([folder, f"{folder}/c".lstrip("/") if keys.prefixed else folder]):
+        stored = finding.find(root.child(place), "array", told.zarr_format)
+        if stored and stored.kind == "array":
+            if _outline(parse_metadata(stored)) != _outline(engine.metadata):
+                raise MetadataError(
+                    f"{stored.where}: the array has been replaced since it was opened"
+                )
+            return place, open_engine(stored, settings)
+    return folder, engine
+
+
+def describe(codecs: Sequence[Any], batch: list[Any], cache: dict[str, Any]) -> Objects:
+    from zarr.core.buffer import cpu
+
+    theirs, path, spec = batch[0][0].store, batch[0][0].path, batch[0][1]
+    if any(each[1].shape != spec.shape for each in batch):
+        raise DeclinedError("the chunks differ in shape")
+    if spec.prototype != cpu.buffer_prototype:
+        raise DeclinedError("the buffers are not NumPy's")
+    version = (id(theirs), spec.shape, spec.dtype, repr(spec.fill_value), spec.config)
+
+    def located(folder: str, engine: Engine) -> Objects | None:
+        start = f"{folder}/".lstrip("/")
+        keys = (
+            each[0].path.removeprefix(start) for each in batch if each[0].path.startswith(start)
+        )
+        positions = [found for found in map(engine.grid.position, keys) if found is not None]
+        return Objects(engine, positions) if len(positions) == len(batch) else None
+
+    known = cache.get("_pyshard")
+    if known is not None and known[0] == version and (objects := located(*known[1])):
+        return objects
+    opened = _open(theirs, path, codecs, spec)
+    cache["_pyshard"] = version, opened, theirs
+    if objects := located(*opened):
+        return objects
+    raise DeclinedError("it does not know the chunk key encoding")

@@ -1,0 +1,1 @@
+"""pyshard.convert: surveys a source, plans its copy, and carries that out."""

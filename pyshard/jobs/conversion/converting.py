@@ -1,0 +1,150 @@
+"""pyshard.convert."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from pyshard.engine import nodes
+from pyshard.engine.copying.budget import DEFAULT_MEMORY, Share
+from pyshard.engine.copying.comparison import Comparison
+from pyshard.engine.copying.tasks import Task, Tick, Work, joined
+from pyshard.engine.executor import run_reads
+from pyshard.engine.nodes import Node
+from pyshard.errors import CorruptDataError, ExistsError
+from pyshard.groups import open_node
+from pyshard.hierarchy.drafts import Change, Draft, Site
+from pyshard.hierarchy.transaction import Place
+from pyshard.jobs import endpoints
+from pyshard.jobs.conversion import other_files
+from pyshard.jobs.conversion.plan import ConversionPlan
+from pyshard.jobs.conversion.storage_choice import Wishes
+from pyshard.jobs.endpoints import Endpoint, StoreOptions
+from pyshard.jobs.runner import Runner
+from pyshard.stores import Location
+
+
+class _OtherFiles(NamedTuple):
+    source: Location
+    target: Location
+    durable: bool = False
+
+    def copy(self, file: tuple[str, int], share: Share, tick: Tick) -> None:
+        other_files.copy(self.source, self.target, *file, self.durable)
+
+    def check(self, file: tuple[str, int], share: Share, tick: Tick) -> None:
+        if not other_files.is_copy(self.source, self.target, *file):
+            raise CorruptDataError(f"{self.target}/{file[0]}: it differs from the source")
+
+
+def _file_work(plan: ConversionPlan, run: Any) -> Work:
+    tasks = [Task(run, file, file[1]) for file in plan.files.items()]
+    largest = min(max(plan.files.values(), default=0), other_files.PART_BYTES)
+    return Work(tasks, len(tasks), sum(plan.files.values()), largest)
+
+
+def _write(plan: ConversionPlan, site: Site, runner: Runner) -> None:
+    parts = []
+    for path, (transfer, _, units) in plan.arrays.items():
+        transfer.target = site.engine(path, plan.drafts[path].node)
+        transfer.is_resumed = site.is_resumed
+        parts.append(transfer.work(units=units))
+    files = _OtherFiles(plan.source, site.store, site.settings.durable)
+    runner.run("convert", joined([*parts, _file_work(plan, files.copy)]))
+
+
+def _verify(plan: ConversionPlan, store: Location, runner: Runner) -> None:
+    parts = [_file_work(plan, _OtherFiles(plan.source, store).check)]
+    for transfer, _, units in plan.arrays.values():
+        comparison = Comparison(transfer.source, transfer.target, runner.task_memory)
+        if units is not None:
+            units = comparison.units_over(transfer.unit, units) | comparison.stored_units()
+        parts.append(comparison.work(units=units))
+    runner.run("verify", joined(parts))
+
+
+def _confirm_finished(plan: ConversionPlan, runner: Runner) -> None:
+    """A kill can come just after the last step. Nothing else says whose the target then is."""
+
+    def check(node: Node) -> None:
+        if nodes.read_bytes(node.store, node.key) != node.raw:
+            raise CorruptDataError(f"{node.where}: it differs from what the source converts to")
+
+    try:
+        run_reads(plan.target, check, [draft.node for draft in plan.drafts.values()])
+        _verify(plan, plan.target, runner)
+    except CorruptDataError as error:
+        raise ExistsError(f"{plan.target}: it is not this conversion's result: {error}") from None
+
+
+def convert(
+    source: Any,
+    target: Any,
+    chunks: Any = None,
+    shards: Any = "auto",
+    compressors: Any = ...,
+    *,
+    chunks_per_shard: Any = None,
+    verify: bool = False,
+    dry_run: bool = False,
+    memory: int | str = DEFAULT_MEMORY,
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: bool = True,
+    client: Any = None,
+    storage_options: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+    durable: bool | None = None,
+    write_strategy: str | None = None,
+) -> Any:
+    """Copies an array or a hierarchy into sharded Zarr v3, and returns the new Array or Group.
+
+    Chunks and compressors stay as they are unless given, and chunks are then packed without being
+    decoded. `shards` is a shape, or a decoded size such as "1GB". `verify` compares the result
+    with the source. `dry_run` writes nothing, and returns the plan as text. `client` is a
+    `distributed.Client`. The other options are those of `open_array`.
+    """
+    wishes = Wishes.checked(chunks, shards, chunks_per_shard, compressors)
+    options = StoreOptions(storage_options, threads, durable, write_strategy)
+    old, new = Endpoint(source, "r", options), Endpoint(target, "r+", options)
+    endpoints.check_apart(old.store, new.store)
+    threads = new.settings.threads or old.settings.threads
+    runner = Runner(old.store, new.store, memory, threads, progress, client)
+    root, place = old.node(), Place(new.store, new.settings)
+    if not resume:  # before a listing that may take long
+        place.check(Change({"": Draft(root)}, overwrite=overwrite, needs_empty_folder=True))
+    plan = ConversionPlan(root, old.settings, new.store, new.settings, wishes, runner.task_memory)
+
+    def fill(site: Site) -> None:
+        _write(plan, site, runner)
+        if verify:
+            _verify(plan, site.store, runner)
+
+    is_copy = functools.partial(other_files.is_copy, old.store, new.store)
+    files = {key: functools.partial(is_copy, key, size) for key, size in plan.files.items()}
+    change = Change(
+        plan.drafts,
+        fill,
+        overwrite,
+        other_files=files,
+        job=plan.job_id,
+        resume=resume,
+        needs_empty_folder=True,
+    )
+    is_begun = place.mark is not None or place.has_staged(change.job)
+    is_finished = resume and not overwrite and place.is_node and not is_begun
+    if not is_finished:
+        place.check(change)
+    if dry_run:
+        return str(plan)
+    for note in plan.notes:
+        warnings.warn(note, stacklevel=2)
+    if is_finished:
+        _confirm_finished(plan, runner)
+    else:
+        if place.is_node and overwrite:
+            endpoints.check_links(old.store, new.store)
+        place.put(change)
+    return open_node(plan.drafts[""].node, new.settings)

@@ -1,0 +1,204 @@
+"""All that a conversion will write, worked out before any of it is."""
+
+from __future__ import annotations
+
+import math
+import operator
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pyshard.display.text import format_bytes
+from pyshard.engine.base import Engine
+from pyshard.engine.copying.packing import Packing
+from pyshard.engine.copying.sources import StoredSource
+from pyshard.engine.copying.transfer import Transfer
+from pyshard.engine.executor import run_reads
+from pyshard.engine.nodes import Node
+from pyshard.engine.opening import open_engine
+from pyshard.engine.settings import Settings
+from pyshard.errors import UnsupportedError
+from pyshard.format import ngff, v3
+from pyshard.format.boxes import Shape
+from pyshard.format.documents import Document
+from pyshard.hierarchy import consolidated, drafts
+from pyshard.hierarchy.drafts import Draft
+from pyshard.jobs import endpoints
+from pyshard.jobs.conversion import storage_choice
+from pyshard.jobs.conversion.conventions import array_fields, strict_json
+from pyshard.jobs.conversion.source_tree import SourceTree
+from pyshard.jobs.conversion.storage_choice import Wishes
+from pyshard.stores import Location
+
+_V2_FIELDS = {"zarr_format", "shape", "chunks", "dtype", "compressor", "filters", "fill_value"}
+_KNOWN_FIELDS = _V2_FIELDS | {"order", "dimension_separator"} | v3.ARRAY_FIELDS
+
+
+class ArrayPlan(NamedTuple):
+    transfer: Transfer
+    why_decoded: str | None
+    units: set[Shape] | None  # the tasks that have anything to do, if a listing can tell
+
+
+class ConversionPlan:
+    """Raises one error that names everything that cannot be converted."""
+
+    def __init__(
+        self,
+        root: Node,
+        reading: Settings,
+        target: Location,
+        settings: Settings,
+        wishes: Wishes,
+        memory: int,
+    ) -> None:
+        self._memory = memory
+        self.source, self.target, self._settings = root.store, target, settings
+        self._tree = tree = SourceTree(root)
+        self.files, self.notes = tree.files, tree.notes
+        self.arrays: dict[str, ArrayPlan] = {}
+        self.drafts: dict[str, Draft] = {}  # of the target
+
+        sources: dict[str, Engine] = {}
+        for path, member in tree.members.items():
+            endpoints.check_apart(member.node.store, target)  # a link can lead anywhere
+            for name in sorted(member.node.document.keys() - _KNOWN_FIELDS):
+                self.notes.append(f"{member.node.where}: its field {name!r} is left out")
+            if member.node.kind == "array":
+                with tree.collecting():
+                    sources[path] = open_engine(member.node, reading)
+        groups = {p: each for p, each in tree.members.items() if each.node.kind == "group"}
+        upgrade = ngff.Upgrade(
+            {path: each.attributes for path, each in groups.items() if each.node.zarr_format == 2},
+            {path: array.metadata.shape for path, array in sources.items()},
+        )
+        self.upgraded = len(upgrade.attributes)
+        self.notes += [f"{self.source.child(path)}: {note}" for path, note in upgrade.notes]
+        for path, member in groups.items():
+            attributes = upgrade.attributes.get(path, member.attributes)
+            with tree.collecting():
+                self._add(path, {"zarr_format": 3, "node_type": "group", "attributes": attributes})
+
+        levels = {p for path, g in groups.items() for p in ngff.level_paths(path, g.attributes)}
+        if groups and not tree.problems:
+            _check_some_fit(wishes, sources, levels)
+
+        def plan_array(path: str) -> None:
+            own = wishes.for_member(sources[path], path in levels) if path else wishes
+            with tree.collecting():
+                self._add_array(path, sources[path], own, upgrade.axis_names.get(path))
+
+        run_reads(self.source, plan_array, sources)
+        self._raise_problems()
+        self.drafts = {path: self.drafts[path] for path in tree.members}
+        self.arrays = {path: self.arrays[path] for path in sources}
+        self.notes.sort()
+        self.job_id = self._job_id()
+        if tree.is_consolidated:  # readers over HTTP may need it
+            entries = {
+                p: consolidated.Entry(d.node.key, d.node.document, {})
+                for p, d in self.drafts.items()
+            }
+            document = consolidated.with_copies(entries[""].document, entries)
+            self.drafts[""] = drafts.of_document(target, "group", document)
+
+    def _add(self, path: str, document: Document) -> Node:
+        attributes = strict_json(document["attributes"])
+        if attributes != document["attributes"]:
+            self.notes.append(
+                f"{self.source.child(path)}: NaN and infinity in its attributes become the "
+                'strings "NaN" and "Infinity", and invalid Unicode is escaped, since they are '
+                "not JSON"
+            )
+        document = document | {"attributes": attributes}
+        self.drafts[path] = drafts.of_document(
+            self.target.child(path), document["node_type"], document
+        )
+        return self.drafts[path].node
+
+    def _add_array(self, path: str, source: Engine, wishes: Wishes, axes: list[str] | None) -> None:
+        try:
+            document, why_decoded = storage_choice.choose(source, wishes)
+        except ValueError as error:
+            raise ValueError(f"{source.store}: {error}") from None
+        attributes = self._tree.members[path].attributes
+        node = self._add(path, document | array_fields(source.metadata, attributes, axes))
+        target = open_engine(node, self._settings)
+        chunks = StoredSource(source)
+        transfer = (Transfer if why_decoded else Packing)(chunks, target, self._memory)
+        units = None
+        if source.store.backend.can_list:
+            others: set[str] = set()
+            units = chunks.cells_under(self._inside(source, others), transfer.unit)
+            for key in others:
+                if key == "c" or target.grid.position(key) is not None:
+                    raise UnsupportedError(f"{source.store}/{key}: a shard needs this file's name")
+            self._tree.take_files(path, others)
+        self.arrays[path] = ArrayPlan(transfer, why_decoded, units)
+
+    def _inside(self, source: Engine, others: set[str]) -> Iterator[Shape]:
+        grid, outside = source.grid.counts, 0
+        for position in source.stored_positions(others):
+            if all(map(int.__lt__, position, grid)):
+                yield position
+            else:
+                outside += 1
+        if outside:
+            self.notes.append(f"{source.store}: {outside} chunks beyond its shape are left out")
+
+    def _raise_problems(self) -> None:
+        problems = sorted(self._tree.problems, key=str)
+        if len(problems) == 1:
+            raise type(problems[0])(f"{problems[0]}; nothing was converted")
+        if problems:
+            kinds = set(map(type, problems))
+            raise (kinds.pop() if len(kinds) == 1 else UnsupportedError)(
+                f"nothing was converted, because of {len(problems)} problems: "
+                + "; ".join(map(str, problems))
+            )
+
+    def _job_id(self) -> str:
+        members = self._tree.members
+        parts = (
+            (os.fsencode(p), members[p].node.raw, new.node.raw) for p, new in self.drafts.items()
+        )
+        return endpoints.job_id(self.source, map(b"\0".join, parts))
+
+    def __str__(self) -> str:
+        lines = [f"{self.source} -> {self.target}"]
+        lines += (f"  {path or '/'}: {_describe(each)}" for path, each in self.arrays.items())
+        lines += (f"  {key}: copy {format_bytes(n)}" for key, n in sorted(self.files.items()))
+        lines += (f"note: {note}" for note in self.notes)
+        packed = sum(each.why_decoded is None for each in self.arrays.values())
+        lines.append(
+            f"arrays to pack: {packed}; to recompress: {len(self.arrays) - packed}; groups: "
+            f"{len(self.drafts) - len(self.arrays)}; other files: {len(self.files)}"
+            + ("; OME-Zarr becomes 0.5" if self.upgraded else "")
+        )
+        return "\n".join(lines)
+
+
+def _check_some_fit(wishes: Wishes, sources: dict[str, Engine], levels: set[str]) -> None:
+    counts = {len(array.metadata.shape) for array in sources.values()}
+    for name, shape in wishes.given_shapes.items():
+        if levels & sources.keys() and len(shape) <= max(counts):
+            continue
+        if sources and len(shape) not in counts:
+            raise ValueError(f"{name} {shape} has {len(shape)} dimensions, and no array has")
+
+
+def _describe(plan: ArrayPlan) -> str:
+    target = plan.transfer.target
+    metadata = target.metadata
+    chunk = metadata.encoding.inner or metadata.encoding
+    names = "+".join(codec.name for codec in chunk.codecs) or "uncompressed"
+    how = f"recompress ({plan.why_decoded})" if plan.why_decoded else "pack"
+    text = f"{how}, {metadata.shape} {metadata.dtype}, {names}, chunks {metadata.chunks}"
+    if metadata.shards:
+        per_unit = math.prod(map(operator.floordiv, plan.transfer.unit, target.object_shape))
+        count = target.grid.object_count
+        count = count if plan.units is None else min(count, len(plan.units) * per_unit)
+        text += (
+            f", shards {metadata.shards}: {count} of {format_bytes(target.object_bytes)} decoded"
+        )
+    return text

@@ -1,0 +1,114 @@
+"""A place in a store, which is all that the rest of pyshard sees of one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from pyshard.errors import ConflictError
+from pyshard.stores.backend import Backend, Blob, Lock, Span, Version
+from pyshard.stores.memory import MemoryBackend
+from pyshard.stores.stats import Stats
+
+
+def checked_path(path: str) -> str:
+    """A path below a store's root, without slashes at its ends. It cannot lead outside."""
+    if not isinstance(path, str):
+        raise TypeError(f"a path must be a string, not {type(path).__name__}")
+    parts = [part for part in path.split("/") if part]
+    if any(part in (".", "..") or "\0" in part or "\\" in part for part in parts):
+        raise ValueError(f"invalid path {path!r}: it may hold no '.', '..', backslash or NUL")
+    return "/".join(parts)
+
+
+def join(*paths: str) -> str:
+    return "/".join(filter(None, paths))
+
+
+class Location:
+    """A place in a backend. Users meet it as `a.store`, of which only `stats` is public."""
+
+    def __init__(self, backend: Backend, prefix: str = "") -> None:
+        self.backend, self.prefix = backend, prefix
+        self._name = f"{backend.name}/{prefix}"[:-1]
+        self.folder = None if backend.folder is None else f"{backend.folder}/{prefix}"[:-1]
+
+    @property
+    def stats(self) -> Stats:
+        return self.backend.stats
+
+    def child(self, path: str) -> Location:
+        if not (path := checked_path(path)):
+            return self
+        child = object.__new__(type(self))  # a place in a MemoryStore is one too
+        Location.__init__(child, self.backend, f"{self.prefix}{path}/")
+        return child
+
+    @property
+    def place(self) -> str:
+        """The same for every spelling of it, and ending with a slash."""
+        if self._name.startswith("/") or not self._name:
+            return os.path.realpath(self._name or "/").rstrip("/") + "/"
+        return f"{self.backend.identity} {self._name.replace('s3a://', 's3://', 1)}/"
+
+    @property
+    def is_link(self) -> bool:
+        """The path that a user gave may be one, and is followed. This is about those below."""
+        return bool(self.prefix) and self.backend.is_link(self.prefix[:-1])
+
+    def get(
+        self, key: str, span: Span = None, expect: Version | None = None, limit: int | None = None
+    ) -> Blob | None:
+        """With `expect`, any other version is a ConflictError, even if the server ignores it."""
+        blob = self.backend.get(self.prefix + key, span, expect, limit)
+        if expect and (blob is None or blob.version.identity != expect.identity):
+            raise ConflictError(f"{self._name}/{key}: it changed while it was being read")
+        return blob
+
+    def walk(self) -> Iterator[tuple[str, int]]:
+        return self.backend.walk(self.prefix)
+
+    def keys(self) -> Iterator[str]:
+        return self.backend.keys(self.prefix)
+
+    def replace(self, key: str, data: Any, durable: bool = False) -> None:
+        self.backend.replace(self.prefix + key, data, durable)
+
+    def size_of(self, key: str) -> int | None:
+        blob = self.get(key, range(1))
+        return blob and blob.size
+
+    def children(self) -> set[str]:
+        return self.backend.children(self.prefix)
+
+    def version(self, key: str) -> Version | None:
+        return self.backend.version(self.prefix + key)
+
+    def put(self, key: str, data: Any, expect: Version | None) -> None:
+        self.backend.put(self.prefix + key, data, expect)
+
+    def tree(self, enters: Callable[[str], bool] = lambda _: True) -> Iterator[str]:
+        return self.backend.tree(self.prefix, enters)
+
+    def delete(self, keys: Iterable[str]) -> None:
+        self.backend.delete([self.prefix + key for key in keys])
+
+    def lock(self, key: str, durable: bool = False) -> Lock | None:
+        return self.backend.lock(self.prefix + key, durable)
+
+    def is_locked(self, key: str) -> bool:
+        return self.backend.is_locked(self.prefix + key)
+
+    def __repr__(self) -> str:
+        return f"<pyshard store {self._name}>"
+
+    def __str__(self) -> str:
+        return self._name
+
+
+class MemoryStore(Location):
+    """An empty store in this process's memory. Pickling copies its contents."""
+
+    def __init__(self) -> None:
+        super().__init__(MemoryBackend())

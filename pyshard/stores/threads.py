@@ -1,0 +1,103 @@
+"""The threads that pyshard's Python runs on. engine/executor.py hands them their work.
+
+A signal handler may use all of this in the middle of any of it, so nothing here waits for a lock
+that its own thread could hold.
+"""
+
+import _thread
+import collections
+import contextlib
+import os
+import queue
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, cast
+
+IDLE_SECONDS = 10
+POLL_SECONDS = 0.1
+
+T = TypeVar("T")
+
+
+def process_lock() -> "threading.RLock":
+    """For a module's own state. A forked child finds it free."""
+    lock = threading.RLock()
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+    )
+    return lock
+
+
+class _Pool:
+    """As many threads as there are tasks. Nothing waits for them at exit, unlike for an
+    executor's, so that a request that hangs cannot delay Ctrl-C."""
+
+    def __init__(self) -> None:
+        self._tasks: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._idle: collections.deque[None] = collections.deque()  # one for each idle thread
+
+    def _reserve(self) -> bool:
+        try:
+            self._idle.pop()
+        except IndexError:
+            return False
+        return True
+
+    def run(self, task: Callable[[], None]) -> None:
+        if not self._reserve():
+            _thread.start_new_thread(self._work, ())
+        self._tasks.put(task)  # last, so that Ctrl-C cannot leave a task without a thread
+
+    def _work(self) -> None:
+        while True:
+            try:
+                self._tasks.get(timeout=IDLE_SECONDS)()
+            except queue.Empty:
+                if self._reserve():
+                    return
+            else:
+                self._idle.append(None)
+
+
+_pool = _Pool()
+os.register_at_fork(after_in_child=lambda: _Pool.__init__(_pool))
+
+
+class Answer(NamedTuple):
+    tag: Any
+    value: Any
+    error: BaseException | None
+
+    def result(self) -> Any:
+        if self.error:
+            raise self.error
+        return self.value
+
+
+def answer(function: Callable[[], Any], tag: Any, caught: type[BaseException]) -> Answer:
+    try:
+        return Answer(tag, function(), None)
+    except caught as error:
+        return Answer(tag, None, error)
+
+
+def start(function: Callable[[], Any], tag: Any, answers: "queue.SimpleQueue[Answer]") -> None:
+    """Runs it on another thread, which puts its outcome into `answers`."""
+    _pool.run(lambda: answers.put(answer(function, tag, BaseException)))
+
+
+def wait(answers: "queue.SimpleQueue[Answer]") -> Answer:
+    """Wakes now and then, since a signal that another thread receives does not end the wait."""
+    while True:
+        with contextlib.suppress(queue.Empty):
+            return answers.get(timeout=POLL_SECONDS)
+
+
+def interruptibly(function: Callable[[], T]) -> T:
+    """Ctrl-C is noticed only by the main thread, and not while a library blocks it."""
+    main = threading.main_thread()
+    if threading.get_ident() != main.ident or not main.is_alive():  # none can start at exit
+        return function()
+    answers: queue.SimpleQueue[Answer] = queue.SimpleQueue()
+    start(function, None, answers)
+    return cast(T, wait(answers).result())
