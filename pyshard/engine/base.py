@@ -134,9 +134,14 @@ class Engine(abc.ABC):
             raise ExistsError(f"{self.store}: another job has taken it over")
         return self.state
 
-    def _check_bounds(self, views: Sequence[View], shape: Shape) -> None:
-        for view in views if self.settings.bounded else ():
-            if any(top >= n for (_, top), n in zip(selections.bounds_of(view), shape, strict=True)):
+    def _check_bounds(self, views: Sequence[View]) -> None:
+        def fit(shape: Shape) -> bool:
+            tops = ((top for _, top in selections.bounds_of(view)) for view in views)
+            return all(all(map(operator.lt, each, shape)) for each in tops)
+
+        if self.settings.bounded and not fit(self.metadata.shape):
+            shape = self.refresh().metadata.shape  # it may have grown again
+            if not fit(shape):
                 raise ShrunkError(
                     f"{self.store}: out of bounds, since the array has shrunk to {shape}"
                 )
@@ -187,7 +192,7 @@ class Engine(abc.ABC):
             pending = _as_handles(pending, table)
         grid, state = self._grid_for(table), self.state
         if self._has_shrunk:
-            self._check_bounds(views, state.metadata.shape)
+            self._check_bounds(views)
         everything = [*pending, *views] if pending else views
         try:
             self._read(grid, everything, len(pending), state)
@@ -196,7 +201,8 @@ class Engine(abc.ABC):
             # chunks are this array's if the document still is, both before and afterwards.
             unguarded = self.refresh()._replace(guard=None, options={})
             self._read(grid, everything, len(pending), unguarded)
-            self._check_bounds(views, self.refresh().metadata.shape)
+            self.refresh()
+            self._check_bounds(views)
         if table:
             for target, found in zip(targets, views, strict=True):
                 target.buffer[...] = table.values(found.buffer)
@@ -207,7 +213,7 @@ class Engine(abc.ABC):
         keeps_all = not self.settings.bounded
         while True:
             if self._has_shrunk and reach is None:
-                self._check_bounds(views, state.metadata.shape)
+                self._check_bounds(views)
             try:
                 return attempt(state, reach or Reach(None if keeps_all else state.metadata.shape))
             except StaleMetadataError:

@@ -66,12 +66,9 @@ class ArrayMetadata(NamedTuple):
 
     def stores_like(self, other: ArrayMetadata) -> bool:
         """Whether objects written for one are right for the other."""
-        return (self.dtype, self.encoding, self.keys, repr(self.fill)) == (
-            other.dtype,
-            other.encoding,
-            other.keys,
-            repr(other.fill),
-        )
+        fills = [m.fill.item() if m.dtype.kind in "TO" else m.fill.tobytes() for m in (self, other)]
+        ours, theirs = ((m.dtype, m.encoding, m.keys) for m in (self, other))
+        return ours == theirs and fills[0] == fills[1]
 
 
 def shape_field(

@@ -102,7 +102,8 @@ class Place:
     def put(self, change: Change) -> None:
         self.check(change)
         root = change.tree[""]
-        if not self.is_node and change.fill is None and len(change.tree) == 1:
+        is_alone = change.fill is None and len(change.tree) == 1
+        if is_alone and not self.is_node and not self.store.is_locked(JOB_LOCK):
             self._put_alone(root)
         else:
             self._exclusively(lambda: self._put(change))
