@@ -13,15 +13,17 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from pyshard._native import View
 from pyshard.display import html
-from pyshard.engine import batching, maintenance
+from pyshard.engine import batching, maintenance, nodes
 from pyshard.engine.base import Engine
 from pyshard.engine.nodes import Node
+from pyshard.engine.opening import open_engine
 from pyshard.engine.settings import Settings
 from pyshard.format import selections
 from pyshard.format.selections import Selection
 from pyshard.format.shapes import as_shape
 from pyshard.hierarchy import resizing
 from pyshard.hierarchy.attributes import Attributes
+from pyshard.hierarchy.streams import Stream
 from pyshard.stores import Location
 
 ITERATION_BYTES = 256 << 20
@@ -210,6 +212,27 @@ class Array:
             raise ValueError(f"cannot append shape {data.shape} to shape {self.shape}")
         self._shape = shape = resizing.append(self._writable_now("append"), data, axis)
         return shape
+
+    def stream(self, start: int | None = None) -> Stream:
+        """Fills the array frame by frame, from this index of its first axis or from its end, and
+        grows that axis as needed. Use it in a `with` block, or close it."""
+        engine = self._writable_now("stream")
+
+        def follow() -> None:
+            self._shape = engine.metadata.shape
+            self._changes += 1
+
+        return Stream(engine, start, (), follow)
+
+    def refresh(self) -> None:
+        """Takes the shape and the attributes as they are now, also if the array was replaced."""
+        if self._batch() is not None:
+            raise ValueError("cannot refresh inside a batch")
+        old = self._engine
+        engine = open_engine(nodes.reload(old.node), old.settings, chunks_at=old.chunks_at)
+        self._engine, self._shape = engine, engine.metadata.shape
+        self._attrs = Attributes(engine.node, engine.settings, engine)
+        self._changes += 1
 
     def compact(self) -> int:
         """Rewrites the shards that hold dead bytes, and returns the bytes freed."""

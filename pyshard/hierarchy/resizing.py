@@ -29,7 +29,7 @@ from pyshard.format.documents import Document
 from pyshard.format.grid import Position
 from pyshard.format.model import MAX_EXTENT
 from pyshard.format.selections import view_of
-from pyshard.hierarchy import consolidated
+from pyshard.hierarchy import claims, consolidated
 
 MAX_PROBES = 256  # with more objects to look for, a listing is quicker
 OBJECTS_PER_WRITE = 2048
@@ -89,10 +89,7 @@ def publish_shape(
 
 
 def _claimed(engine: Engine, action: Callable[[], T]) -> T:
-    lock = engine.store.lock(CLAIM, engine.settings.durable)
-    if lock:
-        engine.refresh()  # so as not to bring back the folder of a deleted array
-    result = lock.run(action) if lock else action()
+    result = claims.briefly(engine, action)
     consolidated.renew(engine.store, engine.node.zarr_format, engine.settings)
     return result
 
