@@ -102,6 +102,24 @@ def to_v3(codec: Codec) -> Document:
     return {"name": name} | ({} if name == "crc32c" else {"configuration": codec.config})
 
 
+def spellings(given: Any, zarr_format: int) -> list[Document]:
+    """A user's filters or serializer as JSON of the format."""
+    if given is None or given == "auto":
+        return []
+    if isinstance(given, list | tuple):
+        return [spelling for each in given for spelling in spellings(each, zarr_format)]
+    for method in ("to_dict", "get_config"):
+        if hasattr(given, method):
+            given = getattr(given, method)()
+    if isinstance(given, dict) and "id" in given:
+        config = {key: value for key, value in given.items() if key != "id"}
+        given = {"name": NUMCODECS + given["id"], "configuration": config}
+    name, config = named(given, "a codec")
+    if zarr_format == 2:
+        return [config | {"id": name.removeprefix(NUMCODECS)}]
+    return [{"name": name, "configuration": config}]
+
+
 def from_user(compressors: Any, dtype: np.dtype, zarr_format: int) -> list[Codec]:
     """Names, JSON of either format, codec objects of zarr-python or numcodecs, or lists of them."""
     if compressors is None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from pyshard._native import MAX_DIMS
 from pyshard.errors import LimitError
-from pyshard.format.documents import field
+from pyshard.format.documents import Document, field
 from pyshard.format.grid import KeyEncoding
 
 MAX_EXTENT = 1 << 62
@@ -36,6 +36,15 @@ class Encoding(NamedTuple):
     index_checksum: bool = True
 
 
+class StoredCodecs(NamedTuple):
+    """A chunk's codecs as the document spells them, in zarr-python's three parts. In a sharded
+    array they are those inside the shard. v2 has no serializer, and at most one compressor."""
+
+    filters: tuple[Document, ...] = ()
+    serializer: Document | None = None
+    compressors: tuple[Document, ...] = ()
+
+
 class ArrayMetadata(NamedTuple):
     zarr_format: int
     shape: tuple[int, ...]
@@ -45,6 +54,7 @@ class ArrayMetadata(NamedTuple):
     keys: KeyEncoding
     dimension_names: tuple[str | None, ...] | None = None
     fill_is_null: bool = False  # v2: other tools may read anything where no chunk is stored
+    stored_codecs: StoredCodecs = StoredCodecs()
 
     @property
     def chunks(self) -> tuple[int, ...]:

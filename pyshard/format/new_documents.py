@@ -20,7 +20,10 @@ def array_document(
     dtype: Any,
     chunks: Any = "auto",
     shards: Any = "auto",
+    filters: Any = "auto",
+    serializer: Any = "auto",
     compressors: Any = "auto",
+    compressor: Any = "auto",
     fill_value: Any = None,
     dimension_names: Sequence[str | None] | None = None,
     index_location: str = "end",
@@ -33,6 +36,14 @@ def array_document(
     _check_choice("order", order, "C", "F")
     shape, dtype = shapes.as_shape(shape, "shape", 0), dtypes.from_user(dtype)
     filled = fill.from_user(fill_value, dtype)
+    if compressor != "auto":
+        if compressors != "auto":
+            raise ValueError("give compressors or compressor, not both")
+        compressors = compressor
+    ahead = codecs.spellings(filters, zarr_format)
+    to_bytes = codecs.spellings(serializer, zarr_format)
+    if len(to_bytes) > zarr_format - 2:
+        raise ValueError("an array has one serializer with zarr_format=3, and none with 2")
     chain = codecs.from_user(compressors, dtype, zarr_format)
     encoding = chunk_key_encoding or ("default" if zarr_format == 3 else "v2")
     if isinstance(encoding, Mapping) and "separator" in encoding:  # zarr-python's short form
@@ -43,9 +54,11 @@ def array_document(
         if not (shards is None or isinstance(shards, str)) or dimension_names or keys.prefixed:
             raise ValueError("shards, dimension_names and 'default' keys need zarr_format=3")
         chunks, _ = shapes.choose(shape, dtype.itemsize, chunks, None)
-        return v2.build(shape, chunks, filled, chain, order, keys.separator)
+        return v2.build(shape, chunks, filled, chain, order, keys.separator, ahead)
     chunks, shards = shapes.choose(shape, dtype.itemsize, chunks, shards)
-    document = v3.build(shape, chunks, shards, filled, chain, order, keys, index_location)
+    document = v3.build(
+        shape, chunks, shards, filled, chain, order, keys, index_location, ahead, *to_bytes
+    )
     if dimension_names is not None:
         document["dimension_names"] = list(dimension_names)
     return document

@@ -5,6 +5,8 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from pyshard.format.boxes import Shape
 
 CHUNK_BYTES = 256 << 10  # a small read or write stays cheap, and compression is near its best
@@ -54,8 +56,23 @@ def _is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
+def _with_whole_axes(value: Any, shape: Shape, unit: Any = 1) -> Any:
+    """-1 or None for an axis means all of it, in whole units. An empty axis gets one unit."""
+    if isinstance(value, int | np.integer):
+        value = [value] * len(shape)
+    if not isinstance(value, tuple | list) or len(value) != len(shape):
+        return value
+    units = as_shape(unit, "chunks", 1, len(shape))
+    return [
+        -(-max(length, 1) // step) * step if given is None or np.array_equal(given, -1) else given
+        for given, length, step in zip(value, shape, units, strict=True)
+    ]
+
+
 def choose(shape: Shape, item_size: int, chunks: Any, shards: Any) -> tuple[Shape, Shape | None]:
     ndim = len(shape)
+    chunks = _with_whole_axes(chunks, shape)
+    shards = _with_whole_axes(shards, shape, 1 if _is_auto(chunks) else chunks)
     fixed = None if shards is None or _is_auto(shards) else as_shape(shards, "shards", 1, ndim)
     if _is_auto(chunks):
         inner = grow((1,) * ndim, fixed or shape, CHUNK_BYTES // item_size)

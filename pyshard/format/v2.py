@@ -1,12 +1,14 @@
 """The .zarray document."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from pyshard.errors import UnsupportedError
 from pyshard.format import codecs, dtypes, fill
 from pyshard.format.documents import Document, field
 from pyshard.format.grid import KeyEncoding
-from pyshard.format.model import ArrayMetadata, Codec, Encoding, shape_field
+from pyshard.format.model import ArrayMetadata, Codec, Encoding, StoredCodecs, shape_field
 
 
 def parse(document: Document) -> ArrayMetadata:
@@ -38,8 +40,16 @@ def parse(document: Document) -> ArrayMetadata:
     )
     value = document.get("fill_value")
     keys = KeyEncoding(False, separator)
+    count = len(field(document, "filters", list, []))
     return ArrayMetadata(
-        2, shape, dtype, fill.from_json(value, dtype), encoding, keys, fill_is_null=value is None
+        2,
+        shape,
+        dtype,
+        fill.from_json(value, dtype),
+        encoding,
+        keys,
+        fill_is_null=value is None,
+        stored_codecs=StoredCodecs(tuple(spellings[:count]), None, tuple(spellings[count:])),
     )
 
 
@@ -50,10 +60,13 @@ def build(
     compressors: list[Codec],
     order: str,
     separator: str,
+    filters: Sequence[Document] = (),
 ) -> Document:
     dtype = fill_value.dtype
     chain = [codecs.to_v2(codec) for codec in compressors]
     serializer = [{"id": dtypes.serializer_of(dtype)}] if dtypes.is_variable(dtype) else []
+    if filters and filters[0] in serializer:
+        serializer = []
     return {
         "zarr_format": 2,
         "shape": list(shape),
@@ -61,7 +74,7 @@ def build(
         "dtype": dtypes.to_v2(dtype),
         "fill_value": fill.to_json(fill_value, 2),
         "order": order,
-        "filters": serializer + chain[:-1] or None,
+        "filters": [*serializer, *filters, *chain[:-1]] or None,
         "compressor": chain[-1] if chain else None,
         "dimension_separator": separator,
     }

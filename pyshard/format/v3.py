@@ -1,5 +1,6 @@
 """The zarr.json document."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from pyshard.errors import LimitError, UnfinishedError, UnsupportedError
 from pyshard.format import codecs, dtypes, fill
 from pyshard.format.documents import Document, field, named
 from pyshard.format.grid import KeyEncoding
-from pyshard.format.model import ArrayMetadata, Codec, Encoding, shape_field
+from pyshard.format.model import ArrayMetadata, Codec, Encoding, StoredCodecs, shape_field
 
 UNFINISHED = "pyshard_unfinished"  # the extension of a placeholder, which no reader understands
 _NODE_FIELDS = {"zarr_format", "node_type", "attributes", "consolidated_metadata"}
@@ -111,6 +112,15 @@ def _encoding(holder: Document, encoding: Encoding, dtype: np.dtype, depth: int)
     return encoding._replace(filters=tuple(filters), codecs=rest)
 
 
+def _stored_codecs(holder: Document) -> StoredCodecs:
+    chain = [{"name": each} if isinstance(each, str) else each for each in holder["codecs"]]
+    serializers = ("sharding_indexed", "bytes", "endian", *dtypes.SERIALIZERS)
+    at = [each["name"] in serializers + _NUMCODECS_SERIALIZERS for each in chain].index(True)
+    if chain[at]["name"] == "sharding_indexed":
+        return _stored_codecs(chain[at]["configuration"])
+    return StoredCodecs(tuple(chain[:at]), chain[at], tuple(chain[at + 1 :]))
+
+
 def key_encoding(spelling: Any) -> KeyEncoding:
     name, config = named(spelling, "'chunk_key_encoding'")
     if name not in ("default", "v2"):
@@ -141,6 +151,7 @@ def parse(document: Document) -> ArrayMetadata:
         _encoding(document, outer, dtype, 0),
         key_encoding(field(document, "chunk_key_encoding", str | dict)),
         None if names is None else tuple(names),
+        stored_codecs=_stored_codecs(document),
     )
 
 
@@ -157,12 +168,17 @@ def build(
     order: str,
     keys: KeyEncoding,
     index_location: str,
+    filters: Sequence[Document] = (),
+    serializer: Document | None = None,
 ) -> Document:
     dtype = fill_value.dtype
-    if dtypes.is_variable(dtype):
+    if serializer:
+        chain = [serializer]
+    elif dtypes.is_variable(dtype):
         chain = [_extension(dtypes.serializer_of(dtype))]
     else:
         chain = [_extension("bytes", endian="big" if dtype.byteorder == ">" else "little")]
+    chain[:0] = filters
     if order == "F" and len(shape) > 1:
         chain.insert(0, _extension("transpose", order=list(range(len(shape)))[::-1]))
     chain += map(codecs.to_v3, compressors)
