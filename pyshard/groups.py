@@ -10,7 +10,7 @@ from pyshard.engine.nodes import Node
 from pyshard.engine.opening import open_engine
 from pyshard.engine.settings import Settings
 from pyshard.errors import MissingMemberError
-from pyshard.hierarchy import creation, finding
+from pyshard.hierarchy import creation, finding, members
 from pyshard.hierarchy.attributes import Attributes
 from pyshard.hierarchy.members import Directory
 from pyshard.stores import Location
@@ -66,7 +66,7 @@ class Group(Mapping[str, "Array | Group"]):
 
     def items(self) -> Any:
         """Fetched concurrently. Names that are only in stale consolidated metadata are left out."""
-        return {name: self._open(node) for name, node in self._directory.nodes().items()}.items()
+        return members.opened(self._directory.below(1), self._open).items()
 
     def values(self) -> Any:
         return dict(self.items()).values()

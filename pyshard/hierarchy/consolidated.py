@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from pyshard.engine import nodes
@@ -11,12 +12,14 @@ from pyshard.engine.executor import run_reads
 from pyshard.engine.nodes import Node
 from pyshard.engine.settings import Settings
 from pyshard.errors import MetadataError, PyshardError, UnfinishedError
-from pyshard.format import documents
+from pyshard.format import documents, new_documents
 from pyshard.format.documents import Document, field
 from pyshard.hierarchy import finding, walking
 from pyshard.stores import Location
+from pyshard.stores.backend import Change
 from pyshard.stores.location import join
 
+MOST_ROUNDS = 3  # members that still change have writers who renew their entries
 _HAS_COPIES = re.compile(rb'"consolidated_metadata"\s*:\s*\{')  # without parsing a long document
 
 
@@ -26,6 +29,10 @@ class Entry(NamedTuple):
     key: str  # of its main document
     document: Document
     attributes: Document
+
+    @property
+    def is_group(self) -> bool:
+        return self.key == ".zgroup" or self.document.get("node_type") == "group"
 
 
 def read(group: Node) -> dict[str, Entry] | None:
@@ -62,11 +69,14 @@ def _from_v3(document: Document, prefix: str) -> dict[str, Entry] | None:
     return entries
 
 
+def _in_order(entries: Mapping[str, Entry]) -> list[tuple[str, Entry]]:
+    """zarr-python expects parents ahead of their members, and siblings together."""
+    return sorted(entries.items(), key=lambda item: (item[0].count("/"), item[0].split("/")))
+
+
 def with_copies(document: Document, entries: Mapping[str, Entry]) -> Document:
     """A v3 group's document."""
-    # zarr-python expects parents ahead of their members, and siblings together
-    paths = sorted(filter(None, entries), key=lambda path: (path.count("/"), path.split("/")))
-    members = {path: dict(entries[path].document) for path in paths}
+    members = {path: dict(entry.document) for path, entry in _in_order(entries) if path}
     holder = {"kind": "inline", "must_understand": False, "metadata": members}
     for member in members.values():
         member.pop("consolidated_metadata", None)
@@ -77,7 +87,7 @@ def with_copies(document: Document, entries: Mapping[str, Entry]) -> Document:
 
 def _to_v2(entries: Mapping[str, Entry]) -> Document:
     files: Document = {}
-    for path, entry in entries.items():
+    for path, entry in _in_order(entries):
         files |= {join(path, entry.key): entry.document, join(path, ".zattrs"): entry.attributes}
     return {"metadata": files, "zarr_consolidated_format": 1}
 
@@ -93,53 +103,126 @@ def _entries(found: Mapping[str, Node | PyshardError], store: Location) -> dict[
     }
 
 
+def _ancestors(path: str) -> list[str]:
+    return [path[:at] for at, letter in enumerate(path) if letter == "/"]
+
+
+def _with_parents(entries: dict[str, Entry], zarr_format: int) -> dict[str, Entry]:
+    """zarr-python needs an entry for each group on the way, also for an implicit one."""
+    key = "zarr.json" if zarr_format == 3 else ".zgroup"
+    missing = {parent for path in entries for parent in _ancestors(path)} - entries.keys()
+    empty = Entry(key, new_documents.group_document(zarr_format), {})
+    return entries | dict.fromkeys(sorted(missing), empty)
+
+
+def _update(
+    group: Location, key: str, change: Change, settings: Settings, is_locked: bool
+) -> bytes | None:
+    """A writer that finds no copies, or the right ones, stores nothing. No condition then tells
+    us that what we are storing has gone stale, so unless a lock orders us, we look again."""
+    before = None
+
+    def remember(raw: bytes | None) -> bytes | None:
+        nonlocal before
+        before = raw
+        return change(raw)
+
+    for _ in range(MOST_ROUNDS):
+        stored = nodes.update_bytes(group, key, remember, settings)
+        if is_locked or stored == before:
+            break
+    return stored
+
+
 def write(group: Node, settings: Settings) -> Node:
     """Copies the documents under the lock, so that no change made meanwhile is missed."""
+    store, is_v3 = group.store, group.zarr_format == 3
+    key = "zarr.json" if is_v3 else ".zmetadata"
 
-    def entries(now: Node) -> dict[str, Entry]:
-        return _entries(walking.descendants(now), now.store)
+    def change(raw: bytes | None) -> bytes:
+        now = nodes.successor(group, raw) if is_v3 else group
+        entries = _entries(walking.descendants(now, any_extension=True), store)
+        entries = _with_parents(entries, group.zarr_format)
+        document = with_copies(now.document, entries) if is_v3 else _to_v2(entries)
+        return documents.encode(document, f"{store}/{key}")
 
-    if group.zarr_format == 3:
-        return nodes.update(group, lambda now: with_copies(now.document, entries(now)), settings)
-    where = f"{group.store}/.zmetadata"
-    nodes.update_bytes(
-        group.store,
-        ".zmetadata",
-        lambda _: documents.encode(_to_v2(entries(group)), where),
-        settings,
-    )
-    return group
+    stored = _update(store, key, change, settings, is_locked=False)
+    return nodes.successor(group, stored) if is_v3 else group
 
 
-def renew(store: Location, zarr_format: int, settings: Settings, below: bool = False) -> None:
-    """After a node has changed, and with `below` its members too: renews their entries in each
-    consolidated group from the one that was opened down to the node."""
-    if (root := settings.root) is None:
-        return
-    parts = store.prefix.removeprefix(root.prefix).split("/")[:-1]
-    for depth in range(len(parts) + (zarr_format == 2)):  # .zmetadata has its own group too
+def _holders(store: Location, zarr_format: int, settings: Settings) -> list[tuple[Location, str]]:
+    """Each consolidated group from the one that was opened down to a node, and the node's path in
+    it. A .zmetadata has an entry for its own group too."""
+    if (root := settings.root) is None or not store.prefix.startswith(root.prefix):
+        return []
+    parts, found = store.prefix.removeprefix(root.prefix).split("/")[:-1], []
+    for depth in range(len(parts) + (zarr_format == 2)):
         group = root.child("/".join(parts[:depth]))
         if zarr_format == 2:
             has_copies = group.version(".zmetadata") is not None
         else:
             has_copies = bool(_HAS_COPIES.search(nodes.read_bytes(group, "zarr.json") or b""))
         if has_copies:
-            _renew_in(group, "/".join(parts[depth:]), zarr_format, settings, below)
+            found.append((group, "/".join(parts[depth:])))
+    return found
 
 
-def _renew_in(
-    group: Location, path: str, zarr_format: int, settings: Settings, below: bool
+def renew(store: Location, zarr_format: int, settings: Settings, below: bool = False) -> None:
+    """After a node has changed, and with `below` its members too: renews their entries in each
+    consolidated group from the one that was opened down to the node."""
+    for group, path in _holders(store, zarr_format, settings):
+        _edit(group, zarr_format, functools.partial(_renewed, group, path, below), settings)
+
+
+def withdraw(store: Location, settings: Settings) -> None:
+    """Before a node's chunks go: removes its entries, by which readers would take the missing
+    chunks for the fill value."""
+    for zarr_format in (2, 3):
+        for group, path in _holders(store, zarr_format, settings):
+            if path:
+                _edit(group, zarr_format, functools.partial(_withdrawn, path), settings)
+
+
+def _withdrawn(path: str, entries: dict[str, Entry], zarr_format: int) -> dict[str, Entry]:
+    start = f"{path}/" if path else ""
+    return {p: entry for p, entry in entries.items() if not f"{p}/".startswith(start)}
+
+
+def _renewed(
+    group: Location, path: str, below: bool, entries: dict[str, Entry], zarr_format: int
+) -> dict[str, Entry]:
+    def current(path: str, below: bool) -> dict[str, Entry]:
+        """Without malformed members, which would make readers refuse the whole group."""
+        try:
+            node = finding.find_any(group.child(path), zarr_format)
+        except MetadataError:
+            return {}
+        if node is None:
+            return {}
+        found = walking.descendants(node, max_depth=None if below else 0, any_extension=True)
+        sound = {join(path, p): n for p, n in found.items() if not isinstance(n, MetadataError)}
+        return _entries(sound, group)
+
+    if not (new := current(path, below)):
+        return _withdrawn(path, entries, zarr_format)
+    if below or not new[path].is_group:
+        entries = _withdrawn(path, entries, zarr_format)
+    entries = entries | new
+    for parent in _ancestors(path):  # another tool may have made them since
+        if parent not in entries or not entries[parent].is_group:
+            entries.pop(parent, None)
+            entries |= current(parent, False)
+    return _with_parents(entries, zarr_format)
+
+
+def _edit(
+    group: Location,
+    zarr_format: int,
+    edit: Callable[[dict[str, Entry], int], dict[str, Entry]],
+    settings: Settings,
 ) -> None:
     key = "zarr.json" if zarr_format == 3 else ".zmetadata"
-    where, member = f"{group}/{key}", group.child(path)
-
-    def current() -> dict[str, Entry]:
-        try:
-            node = finding.find(member, None, zarr_format)
-        except UnfinishedError:
-            node = None
-        found = {} if node is None else walking.descendants(node) if below else {"": node}
-        return {join(path, p): entry for p, entry in _entries(found, member).items()}
+    where = f"{group}/{key}"
 
     def change(raw: bytes | None) -> bytes | None:
         try:
@@ -149,12 +232,13 @@ def _renew_in(
             return raw
         if old is None:
             return raw
-        entries = {
-            p: each
-            for p, each in old.items()
-            if p != path and not (below and p.startswith(f"{path}/"))
-        } | current()
-        new = with_copies(document, entries) if zarr_format == 3 else document | _to_v2(entries)
-        return documents.encode(new, where)
+        entries = edit(old, zarr_format)
+        if zarr_format == 3:
+            return documents.encode(with_copies(document, entries), where)
+        known = _to_v2(old)["metadata"]
+        others = {name: each for name, each in document["metadata"].items() if name not in known}
+        return documents.encode(
+            document | {"metadata": others | _to_v2(entries)["metadata"]}, where
+        )
 
-    nodes.update_bytes(group, key, change, settings)
+    _update(group, key, change, settings, is_locked=group.folder is not None)

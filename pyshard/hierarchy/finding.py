@@ -6,7 +6,8 @@ import contextlib
 
 from pyshard.engine import nodes
 from pyshard.engine.nodes import METADATA_KEYS, NODE_KEYS, Node
-from pyshard.errors import MetadataError, NotFoundError
+from pyshard.errors import MetadataError, NotFoundError, UnfinishedError, UnsupportedError
+from pyshard.format import documents
 from pyshard.format.documents import Document
 from pyshard.stores import Location
 from pyshard.stores.local import LEFTOVERS
@@ -23,6 +24,20 @@ def find(store: Location, kind: str | None = None, zarr_format: int | None = Non
         if (raw := nodes.read_bytes(store, key)) is not None:
             return nodes.parse(store, key, raw)
     return None
+
+
+def find_any(store: Location, zarr_format: int) -> Node | None:
+    """Also a node with an extension that we lack, for work that only copies its document."""
+    try:
+        return find(store, None, zarr_format)
+    except UnfinishedError:
+        raise
+    except UnsupportedError:
+        raw = nodes.read_bytes(store, "zarr.json") if zarr_format == 3 else None
+        document = documents.decode(raw or b"{}", f"{store}/zarr.json")
+        if raw is None or document.get("node_type") not in ("array", "group"):
+            raise
+        return Node(store, "zarr.json", raw, document)
 
 
 def load(store: Location, kind: str | None = None, zarr_format: int | None = None) -> Node:

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import itertools
+import warnings
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 from pyshard.engine import nodes
 from pyshard.engine.executor import run_reads
 from pyshard.engine.nodes import Node
-from pyshard.errors import PyshardError, UnfinishedError, UnsupportedError
+from pyshard.errors import LinkCycleError, PyshardError, UnfinishedError, UnsupportedError
 from pyshard.hierarchy import consolidated, finding, walking
+from pyshard.stores import Location
 from pyshard.stores.location import checked_path, join
+
+T = TypeVar("T")
 
 
 class Directory:
@@ -38,20 +44,20 @@ class Directory:
             self._named = named
         return self._named
 
-    def _candidates(self, path: str = "") -> list[str]:
-        store = self.node.store.child(path)
+    def _listing(self, store: Location) -> set[str]:
         if store.backend.can_list:
-            return finding.folder_names(store.children())
+            return store.children()
         if (named := self.consolidated_names()) is None:
             raise UnsupportedError(
                 f"{store}: the group cannot be listed over HTTP without consolidated "
                 "metadata; open members by name, or run pyshard.consolidate_metadata on it"
             )
-        return finding.folder_names(named.get(store.prefix, set()))
+        return named.get(store.prefix, set())
 
     def names(self) -> list[str]:
         """Without parsing, so that one broken member does not hide the others."""
-        store, names = self.node.store, self._candidates()
+        store = self.node.store
+        names = finding.folder_names(self._listing(store))
         keys = ["zarr.json"] if self.node.zarr_format == 3 else [".zarray", ".zgroup"]
 
         def is_member(name: str) -> bool:
@@ -61,18 +67,28 @@ class Directory:
             return names
         return list(itertools.compress(names, run_reads(store, is_member, names)))
 
-    def nodes(self) -> dict[str, Node]:
-        """Those that a job is still writing are no members yet."""
+    def descendants(self, max_depth: int | None = None) -> dict[str, Node | PyshardError]:
+        return walking.descendants(self.node, self._listing, max_depth)
 
-        def finished(name: str) -> Node | None:
-            try:
-                return self.find(name)
-            except UnfinishedError:
-                return None
+    def below(self, max_depth: int | None = None) -> dict[str, Node | PyshardError]:
+        """Without the group itself, which must be one that can be listed."""
+        found = self.descendants(max_depth)
+        walking.raise_first({"": found.pop("")})
+        return found
 
-        names = self._candidates()
-        found = zip(names, run_reads(self.node.store, finished, names), strict=True)
-        return {name: node for name, node in found if node}
 
-    def descendants(self) -> dict[str, Node | PyshardError]:
-        return walking.descendants(self.node, lambda path, _: self._candidates(path))
+def opened(found: Mapping[str, Node | PyshardError], open_one: Callable[[Node], T]) -> dict[str, T]:
+    """Leaves out what a job is still writing and, with a warning, what has an unknown extension."""
+    members = {}
+    for path, each in found.items():
+        try:
+            if isinstance(each, PyshardError):
+                raise each
+            members[path] = open_one(each)
+        except UnfinishedError:
+            pass
+        except LinkCycleError:
+            raise
+        except UnsupportedError as error:
+            warnings.warn(f"the member {path!r} is left out: {error}", stacklevel=4)
+    return members

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from pyshard.engine.executor import run_reads
-from pyshard.engine.nodes import Node
+from pyshard.engine.nodes import NODE_KEYS, Node
 from pyshard.errors import LimitError, LinkCycleError, PyshardError, UnsupportedError
 from pyshard.hierarchy import finding
 from pyshard.stores import Location
@@ -18,8 +18,14 @@ MAX_DEPTH = 32
 T = TypeVar("T")
 
 
+class _TooDeepError(LimitError):
+    pass
+
+
 def walk(
-    root: Location, visit: Callable[[str, Location], tuple[T | None, Iterable[str]]]
+    root: Location,
+    visit: Callable[[str, Location], tuple[T | None, Iterable[str]]],
+    refuses_cycles: bool = True,
 ) -> dict[str, T | PyshardError]:
     """Visits each level's folders concurrently. `visit` gets a folder's path and place, and gives
     what it found there, if anything, and the names of the folders below to go on with.
@@ -29,7 +35,7 @@ def walk(
 
     def take(path: str) -> tuple[T | PyshardError | None, list[str]]:
         try:
-            found, names = visit(path, _enter(root, path))
+            found, names = visit(path, _enter(root, path, refuses_cycles))
             return found, [join(path, name) for name in names]
         except PyshardError as error:
             return error, []
@@ -45,15 +51,15 @@ def walk(
     return dict(sorted(results.items(), key=lambda item: item[0].split("/")))
 
 
-def _enter(root: Location, path: str) -> Location:
+def _enter(root: Location, path: str, refuses_cycles: bool) -> Location:
     try:
         store = root.child(path)
     except ValueError as error:
         raise UnsupportedError(f"{root}: {error}") from None
     parts = path.split("/")
     if len(parts) > MAX_DEPTH:
-        raise LimitError(f"{store}: groups nest deeper than the limit of {MAX_DEPTH}")
-    if path and store.is_link:
+        raise _TooDeepError(f"{store}: groups nest deeper than the limit of {MAX_DEPTH}")
+    if path and refuses_cycles and store.is_link:
         above = (root.child("/".join(parts[:depth])) for depth in range(len(parts)))
         if any(each.place.startswith(os.path.realpath(str(store)) + "/") for each in above):
             raise LinkCycleError(
@@ -64,19 +70,44 @@ def _enter(root: Location, path: str) -> Location:
 
 
 def descendants(
-    root: Node, member_names: Callable[[str, Location], Iterable[str]] | None = None
+    root: Node,
+    listing: Callable[[Location], set[str]] = Location.children,
+    max_depth: int | None = None,
+    any_extension: bool = False,
 ) -> dict[str, Node | PyshardError]:
-    """A node, at the path "", and all below it. `member_names` stands in for a listing."""
+    """A node, at the path "", and all that is up to `max_depth` folders below it.
+
+    Some writers leave out the groups on the way to a member. Such an *implicit group* is searched,
+    but is not itself in the result. With `any_extension`, nodes that we could not open are too.
+    """
+    implicit: set[str] = set()
 
     def visit(path: str, store: Location) -> tuple[Node | None, Iterable[str]]:
-        node = finding.find(store, None, root.zarr_format) if path else root
-        if node is None or node.kind == "array":
+        node: Node | None = root
+        if path and any_extension:
+            node = finding.find_any(store, root.zarr_format)
+        elif path:
+            node = finding.find(store, None, root.zarr_format)
+        is_deepest = max_depth is not None and path.count("/") + bool(path) >= max_depth
+        if is_deepest or (node and node.kind == "array"):
             return node, ()
-        if member_names:
-            return node, member_names(path, store)
-        return node, finding.folder_names(store.children())
+        if node:
+            return node, finding.folder_names(listing(store))
+        if path.rpartition("/")[2].startswith(".") or store.is_link:
+            return None, ()  # .git, a file server's snapshots, or a link to any amount of data
+        names = listing(store)
+        implicit.add(path)
+        # With a document, it is of the other format, or a job is still writing it.
+        return None, finding.folder_names(names) if names.isdisjoint(NODE_KEYS) else ()
 
-    return walk(root.store, visit)
+    # Other folders may nest without end, or link back to the group, and that is no fault of Zarr's.
+    return {
+        path: each
+        for path, each in walk(root.store, visit, refuses_cycles=max_depth != 1).items()
+        if not (
+            isinstance(each, _TooDeepError | LinkCycleError) and path.rpartition("/")[0] in implicit
+        )
+    }
 
 
 def raise_first(found: dict[str, T | PyshardError]) -> dict[str, T]:
