@@ -14,10 +14,17 @@ from pyshard.stores import resolve
 
 
 def _shape(text: str) -> Any:
-    if not re.fullmatch(r"\d+([,x]\d+)*,?", text):
-        raise argparse.ArgumentTypeError(f"expected a shape such as 1,64,64, not {text!r}")
-    lengths = tuple(map(int, re.findall(r"\d+", text)))
-    return int(text) if text.isdecimal() else lengths
+    length = r"(-1|\d+)"
+    if re.fullmatch(rf"{length}([,x]{length})*,?", text):
+        lengths = tuple(map(int, re.findall(length, text)))
+        return lengths[0] if re.fullmatch(length, text) else lengths
+    pairs = [re.fullmatch(rf"\s*([^=]*[^=\s])\s*=\s*{length}\s*", p) for p in text.split(",")]
+    named = {pair[1]: int(pair[2]) for pair in pairs if pair}
+    if len(named) != len(pairs):
+        raise argparse.ArgumentTypeError(
+            f"expected a shape like 1,64,64, or distinct names as in time=-1,lat=16, not {text!r}"
+        )
+    return named
 
 
 def _chunks(text: str) -> Any:
@@ -50,8 +57,13 @@ def add_commands(commands: Any) -> None:
     parser = add_command(commands, "convert", summary, _convert)
     parser.add_argument("source", help="the path or URL of an array or group; it is only read")
     parser.add_argument("target", help="the path or URL of the copy")
+    # Before Python 3.14, argparse would take a shape such as -1,16 for an option.
+    vars(parser)["_negative_number_matcher"] = re.compile(r"-\d")
     parser.add_argument(
-        "--chunks", type=_chunks, metavar="SHAPE", help="such as 1,64,64, or auto (default: keep)"
+        "--chunks",
+        type=_chunks,
+        metavar="SHAPE",
+        help="such as 1,64,64 or time=-1,lat=16, where -1 is a whole axis, or auto (default: keep)",
     )
     shards = parser.add_mutually_exclusive_group()
     shards.add_argument(
@@ -59,7 +71,7 @@ def add_commands(commands: Any) -> None:
         type=_shards,
         default="auto",
         metavar="SHAPE|SIZE",
-        help="a shape, a decoded size such as 1GB, or none (default: auto)",
+        help="a shape as for --chunks, a decoded size such as 1GB, or none (default: auto)",
     )
     shards.add_argument(
         "--chunks-per-shard", type=_shape, metavar="COUNTS", help="along each axis, such as 1,8,8"

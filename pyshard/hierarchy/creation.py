@@ -13,7 +13,14 @@ from pyshard.engine.copying.running import copy_into
 from pyshard.engine.nodes import Node
 from pyshard.engine.settings import Settings
 from pyshard.errors import ExistsError
-from pyshard.format import new_documents, selections
+from pyshard.format import (
+    dtypes,
+    named_shapes,
+    new_documents,
+    selections,
+    shapes,
+    xarray_conventions,
+)
 from pyshard.hierarchy import drafts, finding, transaction
 from pyshard.hierarchy.drafts import Change, Site
 from pyshard.stores import Location
@@ -32,6 +39,27 @@ def _lazy_or_loaded(data: Any) -> tuple[Any, tuple[int, ...], np.dtype]:
     return data, data.shape, data.dtype
 
 
+def _with_plain_shapes(
+    layout: dict[str, Any], attributes: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """Takes chunks and shards by dimension name, and zarr-python's mapping for shards."""
+    chunks, shards = layout["chunks"], layout["shards"]
+    if isinstance(shards, Mapping) and isinstance(shards.get("shape"), Sequence):
+        if unknown := shards.keys() - {"shape", "index_location"}:
+            raise ValueError(f"shards has no setting {unknown.pop()!r}")
+        location = shards.get("index_location") or layout["index_location"]
+        layout = layout | {"shards": shards["shape"], "index_location": location}
+        shards = shards["shape"]
+    if not isinstance(chunks, Mapping) and not isinstance(shards, Mapping):
+        return layout
+    shape = shapes.as_shape(layout["shape"], "shape", 0)
+    listed = xarray_conventions.listed_dimensions({}, dict(attributes or {}), len(shape))
+    names = list(layout["dimension_names"] or listed or ())
+    item_size = dtypes.from_user(layout["dtype"]).itemsize
+    chunks, shards = named_shapes.for_new_array(shape, item_size, names, chunks, shards)
+    return layout | {"chunks": chunks, "shards": shards}
+
+
 def create_array(
     store: Location,
     settings: Settings,
@@ -48,6 +76,7 @@ def create_array(
         layout = layout | {name: value for name, value in given.items() if layout[name] is None}
     if layout["shape"] is None or layout["dtype"] is None:
         raise TypeError("create_array needs shape and dtype, or data")
+    layout = _with_plain_shapes(layout, attributes)
     draft = drafts.array(store, new_documents.array_document(**layout), attributes)
     metadata = parse_metadata(draft.node)
     if data is not None and (

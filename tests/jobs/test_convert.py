@@ -76,7 +76,8 @@ def test_codecs_that_v3_readers_lack_are_replaced(tmp_path, data, options):
     assert "recompress (not every reader has" in pyshard.convert(
         source, tmp_path / "b", dry_run=True
     )
-    pyshard.convert(source, tmp_path / "b", verify=True)
+    with pytest.warns(UserWarning, match="stored without"):
+        pyshard.convert(source, tmp_path / "b", verify=True)
     assert_peers_read(tmp_path / "b", data)
 
 

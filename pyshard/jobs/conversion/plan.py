@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 import os
@@ -18,14 +19,13 @@ from pyshard.engine.nodes import Node
 from pyshard.engine.opening import open_engine
 from pyshard.engine.settings import Settings
 from pyshard.errors import UnsupportedError
-from pyshard.format import ngff, v3
+from pyshard.format import named_shapes, ngff, v3
 from pyshard.format.boxes import Shape
 from pyshard.format.documents import Document
 from pyshard.hierarchy import consolidated, drafts
 from pyshard.hierarchy.drafts import Draft
 from pyshard.jobs import endpoints
-from pyshard.jobs.conversion import storage_choice
-from pyshard.jobs.conversion.conventions import array_fields, strict_json
+from pyshard.jobs.conversion import conventions, storage_choice
 from pyshard.jobs.conversion.source_tree import SourceTree
 from pyshard.jobs.conversion.storage_choice import Wishes
 from pyshard.stores import Location
@@ -80,11 +80,24 @@ class ConversionPlan:
                 self._add(path, {"zarr_format": 3, "node_type": "group", "attributes": attributes})
 
         levels = {p for path, g in groups.items() for p in ngff.level_paths(path, g.attributes)}
-        if groups and not tree.problems:
-            _check_some_fit(wishes, sources, levels)
+        names = {
+            path: conventions.dimension_names(
+                array.node.document,
+                array.metadata,
+                tree.members[path].attributes,
+                upgrade.axis_names.get(path),
+            )
+            for path, array in sources.items()
+        }
+        if not tree.problems:
+            for option, lengths in wishes.given(dict).items():
+                named_shapes.check_known(lengths, option, itertools.chain(*names.values()))
+            if groups:
+                _check_some_fit(wishes, sources, levels)
 
         def plan_array(path: str) -> None:
             own = wishes.for_member(sources[path], path in levels) if path else wishes
+            own = own.by_axis(sources[path], names[path])
             with tree.collecting():
                 self._add_array(path, sources[path], own, upgrade.axis_names.get(path))
 
@@ -103,7 +116,7 @@ class ConversionPlan:
             self.drafts[""] = drafts.of_document(target, "group", document)
 
     def _add(self, path: str, document: Document) -> Node:
-        attributes = strict_json(document["attributes"])
+        attributes = conventions.strict_json(document["attributes"])
         if attributes != document["attributes"]:
             self.notes.append(
                 f"{self.source.child(path)}: NaN and infinity in its attributes become the "
@@ -118,11 +131,15 @@ class ConversionPlan:
 
     def _add_array(self, path: str, source: Engine, wishes: Wishes, axes: list[str] | None) -> None:
         try:
-            document, why_decoded = storage_choice.choose(source, wishes)
+            document, why_decoded, notes = storage_choice.choose(source, wishes)
         except ValueError as error:
             raise ValueError(f"{source.store}: {error}") from None
         attributes = self._tree.members[path].attributes
-        node = self._add(path, document | array_fields(source.metadata, attributes, axes))
+        fields, more = conventions.array_fields(
+            source.node.document, source.metadata, attributes, axes
+        )
+        self.notes += [f"{source.store}: {note}" for note in notes + more]
+        node = self._add(path, document | fields)
         target = open_engine(node, self._settings)
         chunks = StoredSource(source)
         transfer = (Transfer if why_decoded else Packing)(chunks, target, self._memory)
@@ -180,7 +197,7 @@ class ConversionPlan:
 
 def _check_some_fit(wishes: Wishes, sources: dict[str, Engine], levels: set[str]) -> None:
     counts = {len(array.metadata.shape) for array in sources.values()}
-    for name, shape in wishes.given_shapes.items():
+    for name, shape in wishes.given(tuple).items():
         if levels & sources.keys() and len(shape) <= max(counts):
             continue
         if sources and len(shape) not in counts:

@@ -4,27 +4,34 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from pyshard.engine.base import Engine
 from pyshard.engine.copying.budget import parse_size
 from pyshard.errors import UnsupportedError
-from pyshard.format import boxes, codecs, dtypes, shapes, v3
+from pyshard.format import boxes, codecs, dtypes, named_shapes, shapes, v3
 from pyshard.format.boxes import Shape
 from pyshard.format.documents import Document
 from pyshard.format.grid import KeyEncoding
 from pyshard.format.model import Codec, Encoding
+from pyshard.format.named_shapes import WHOLE, Names
 
 KEEP = "keep"
 MOST_CHUNKS = 1 << 18  # in a shard that is given by its size: an index of 4 MiB
 _PORTABLE = ("zstd", "gzip", "blosc", "crc32c")  # what every reader of v3 has
+_DEFAULTS = {"chunks": None, "shards": "auto", "chunks_per_shard": None}
 
 
 def _shape_option(value: Any, what: str, words: tuple[str, ...] = ()) -> Any:
-    """None, one of the words, an integer for every dimension, or a shape."""
+    """None, one of the words, an integer for every dimension, a shape, or lengths by name."""
     if value is None or (isinstance(value, str) and value in words):
         return value
-    shape = shapes.as_shape(value, what, 1)
+    if isinstance(value, Mapping):
+        return named_shapes.checked(value, what)
+    shape = shapes.as_shape(value, what, WHOLE)
+    if 0 in shape:
+        raise ValueError(f"{what} {shape} must be at least 1, or -1, in each dimension")
     return shape if hasattr(value, "__iter__") else shape[0]
 
 
@@ -52,12 +59,12 @@ class Wishes(NamedTuple):
             KEEP if compressors is ... else compressors,
         )
 
-    @property
-    def given_shapes(self) -> dict[str, Shape]:
+    def given(self, kind: type) -> dict[str, Any]:
+        """The options that are shapes (`tuple`), or lengths by name (`dict`)."""
         return {
             name: value
             for name in ("chunks", "shards", "chunks_per_shard")
-            if isinstance(value := getattr(self, name), tuple)
+            if isinstance(value := getattr(self, name), kind)
         }
 
     def for_member(self, array: Engine, is_level: bool) -> Wishes:
@@ -66,16 +73,44 @@ class Wishes(NamedTuple):
         Images and their labels have their last axes in common. Tables and coordinates do not.
         """
         ndim, fitted = len(array.metadata.shape), self
-        for name, shape in self.given_shapes.items():
-            other = "auto" if name == "shards" else None
+        for name, shape in self.given(tuple).items():
             padded = ((1,) * ndim + shape)[len(shape) :]
-            value: Any = padded if is_level or len(shape) == ndim else other
+            value: Any = padded if is_level or len(shape) == ndim else _DEFAULTS[name]
             fitted = fitted._replace(**{name: value})
         if fitted.chunks is None and isinstance(fitted.shards, int | tuple):
+            shards = shapes.as_shape(fitted.shards, "shards", WHOLE, ndim)
             chunks = array.metadata.chunks  # small levels often have smaller ones
-            counts = boxes.divided_up(shapes.as_shape(fitted.shards, "shards", 1, ndim), chunks)
-            fitted = fitted._replace(shards=tuple(map(operator.mul, counts, chunks)))
+            fitted = fitted._replace(shards=tuple(map(_rounded_up, shards, chunks)))
         return fitted
+
+    def by_axis(self, array: Engine, names: Names) -> Wishes:
+        """With lengths by name made shapes. An option that names none of the axes is left out."""
+        shape, chunks, fitted = array.metadata.shape, array.metadata.chunks, self
+        for option, lengths in self.given(dict).items():  # chunks come first
+            value: Any
+            if lengths.keys().isdisjoint(names):
+                value = _DEFAULTS[option]
+            elif option == "shards":
+                value = self._shards_by_axis(_shapes(array, fitted._replace(shards=None))[0], names)
+            else:
+                others = chunks if option == "chunks" else (1,) * len(shape)
+                value = named_shapes.by_axis(lengths, names, others)
+            fitted = fitted._replace(**{option: value})
+        return fitted
+
+    def _shards_by_axis(self, chunks: Shape, names: Names) -> Shape:
+        """Variables differ in the chunks that they keep, so there a length is rounded up."""
+        shards = named_shapes.by_axis(self.shards, names, chunks)
+        if not isinstance(self.chunks, dict | None):
+            return shards
+        return tuple(
+            shard if name in (self.chunks or ()) else _rounded_up(shard, chunk)
+            for shard, chunk, name in zip(shards, chunks, names, strict=True)
+        )
+
+
+def _rounded_up(shard: int, chunk: int) -> int:
+    return shard if shard == WHOLE else -(-shard // chunk) * chunk
 
 
 def _shapes(source: Engine, wishes: Wishes) -> tuple[Shape, Shape | None]:
@@ -86,9 +121,10 @@ def _shapes(source: Engine, wishes: Wishes) -> tuple[Shape, Shape | None]:
         most = min(wishes.shard_bytes // (math.prod(chunks) * item_size), MOST_CHUNKS)
         shards = shapes.grow(chunks, shape, most)
     elif shards and wishes.chunks_per_shard is not None:
-        counts = shapes.as_shape(wishes.chunks_per_shard, "chunks_per_shard", 1, len(shape))
+        needed = boxes.divided_up(shape, chunks)
+        counts = shapes.as_shape(wishes.chunks_per_shard, "chunks_per_shard", WHOLE, len(shape))
+        counts = tuple(max(n, 1) if c == WHOLE else c for c, n in zip(counts, needed, strict=True))
         if isinstance(wishes.chunks_per_shard, int):
-            needed = boxes.divided_up(shape, chunks)
             counts = tuple(min(a, b or a) for a, b in zip(counts, needed, strict=True))
         shards = tuple(map(operator.mul, counts, chunks))
     return chunks, shards
@@ -98,19 +134,45 @@ def _innermost(encoding: Encoding) -> Encoding:
     return _innermost(encoding.inner) if encoding.inner else encoding
 
 
-def _compressors(source: Engine, wish: Any) -> list[Codec]:
-    dtype = source.metadata.dtype
-    if not (isinstance(wish, str) and wish == KEEP):
-        return codecs.from_user(wish, dtype, 3)
-    chunk = _innermost(source.metadata.encoding)
-    portable = all(codec.name in _PORTABLE for codec in chunk.codecs)
-    # Without those, what compressed the data may have been a filter, or a codec of the shard.
-    is_compressed_here = any(codec.name != "crc32c" for codec in chunk.codecs)
-    outer = source.metadata.encoding
-    is_raw = len(chunk.filters) == source.is_variable and not (outer.inner and outer.codecs)
-    if portable and (is_compressed_here or is_raw):
-        return list(chunk.codecs)
-    return codecs.from_user("auto", dtype, 3)
+def _all_codecs(encoding: Encoding) -> list[Codec]:
+    """Of a chunk and of the shards around it, but not what only lays out the items."""
+    own = [
+        codec
+        for codec in encoding.filters + encoding.codecs
+        if not codec.name.endswith(("transpose", *dtypes.SERIALIZERS))
+    ]
+    return (_all_codecs(encoding.inner) if encoding.inner else []) + own
+
+
+def _compressors(source: Engine, wish: Any) -> tuple[list[Codec], list[str]]:
+    """The new chain, and notes on what it lacks without the user's having asked."""
+    metadata = source.metadata
+    old = _all_codecs(metadata.encoding)
+    dropped = [codec for codec in old if codec.name not in _PORTABLE]
+    instead = ""
+    if isinstance(wish, str) and wish == KEEP:
+        chain = list(_innermost(metadata.encoding).codecs)
+        chain = [codec for codec in chain if codec.name in _PORTABLE]
+        if all(codec.name == "crc32c" for codec in chain):
+            # What compressed the data may have been a filter, or a codec of the shard.
+            others = [c for c in old if c.name in _PORTABLE and c.name != "crc32c"]
+            if dropped and not others:
+                others = codecs.from_user("auto", metadata.dtype, 3)
+                instead = f"; it is compressed with {others[0].name} instead"
+            chain = others + chain
+    else:
+        chain = codecs.from_user(wish, metadata.dtype, 3)
+        # A v2 document's last codec is its compressor, even where it is run like a filter.
+        replaced = old[-1:] if source.node.document.get("compressor") else []
+        replaced += _innermost(metadata.encoding).codecs + metadata.encoding.codecs
+        dropped = [codec for codec in dropped if codec not in replaced]
+    if not dropped:
+        return chain, []
+    names = " and ".join(codec.name.removeprefix(codecs.NUMCODECS) for codec in dropped)
+    return chain, [
+        f"it is stored without {names}, which not every reader has{instead}. Its values stay "
+        "the same, but it may take more space"
+    ]
 
 
 def _why_decoded(source: Engine, chunks: Shape, shards: Any, chain: list[Codec]) -> str | None:
@@ -133,13 +195,18 @@ def _why_decoded(source: Engine, chunks: Shape, shards: Any, chain: list[Codec])
     return None if shards else "no shards"
 
 
-def choose(source: Engine, wishes: Wishes) -> tuple[Document, str | None]:
-    """The new document, and why the chunks must be decoded, or None if they can be packed."""
+class Choice(NamedTuple):
+    document: Document
+    why_decoded: str | None  # None if the chunks can be packed
+    notes: list[str]
+
+
+def choose(source: Engine, wishes: Wishes) -> Choice:
     metadata = source.metadata
     if metadata.dtype.names is not None:
         raise UnsupportedError(f"{source.node.where}: Zarr v3 has no structured data types")
     chunks, shards = _shapes(source, wishes)
-    chain = _compressors(source, wishes.compressors)
+    chain, notes = _compressors(source, wishes.compressors)
     reason = _why_decoded(source, chunks, shards, chain)
     chunk, fill = _innermost(metadata.encoding), metadata.fill
     if not source.is_variable:
@@ -151,4 +218,4 @@ def choose(source: Engine, wishes: Wishes) -> tuple[Document, str | None]:
     if reason is None and chunk.order != tuple(sorted(chunk.order)):
         transpose = {"name": "transpose", "configuration": {"order": list(chunk.order)}}
         document["codecs"][0]["configuration"]["codecs"].insert(0, transpose)
-    return document, reason
+    return Choice(document, reason, notes)
