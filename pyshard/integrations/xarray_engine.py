@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import base64
-import struct
-from collections.abc import Iterable
+import contextlib
+import copy
+import warnings
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,17 +16,17 @@ from xarray.core import indexing
 
 from pyshard import api
 from pyshard.arrays import Array
-from pyshard.engine.opening import open_engine
 from pyshard.errors import MetadataError
-from pyshard.groups import Group
-from pyshard.hierarchy import walking
-from pyshard.hierarchy.members import Directory
+from pyshard.format import xarray_conventions
+from pyshard.format.xarray_conventions import DIMENSIONS, FILL
+from pyshard.groups import Group, open_node
+from pyshard.hierarchy import members
 
-_DIMENSIONS = "_ARRAY_DIMENSIONS"
 _DECODING = (
     *("mask_and_scale", "decode_times", "concat_characters", "decode_coords"),
     *("drop_variables", "use_cftime", "decode_timedelta"),
 )
+_STORE_OPTIONS = ("zarr_format", "storage_options", "threads", "durable", "write_strategy")
 
 
 def _as_points(key: Any, shape: tuple[int, ...]) -> Any:
@@ -65,106 +66,210 @@ def _visible(attributes: dict[str, Any]) -> dict[str, Any]:
 
 
 def _dimensions(array: Array, attributes: dict[str, Any]) -> Any:
-    if array.zarr_format == 3:
-        names = array.dimension_names or ()
-    elif _DIMENSIONS in attributes:
-        names = attributes.pop(_DIMENSIONS)
-    else:
-        netcdf = array.__pyshard__().node.document.get("_NCZARR_ARRAY", {})
-        names = tuple(path.rpartition("/")[2] for path in netcdf.get("dimrefs", ()))
+    names: Any = array.dimension_names or ()
+    if array.zarr_format == 2:
+        document = array.__pyshard__().node.document
+        names = xarray_conventions.listed_dimensions(document, attributes, array.ndim) or ()
+        attributes.pop(DIMENSIONS, None)
     if len(names) != array.ndim:
         raise MetadataError(
             f"{array.store}: xarray needs a name for each dimension, in dimension_names or in the "
-            f"attribute {_DIMENSIONS}"
+            f"attribute {DIMENSIONS}"
         )
     return names
 
 
-def _decode_fill(value: Any, dtype: np.dtype) -> Any:
-    """xarray stores a float as the base64 of a double, since JSON has no NaN."""
+def _decode_fill(array: Array, stored: Any) -> Any:
+    value, dtype = xarray_conventions.decode_fill(stored, array.dtype), array.dtype
+    if value is None or dtype.kind not in "biufSU":
+        return value
+    try:
+        if dtype.kind in "biu":
+            return bool(value) if dtype.kind == "b" else int(value)
+        # As xarray does. A number such as 1e20 equals no float32 until it is rounded to one.
+        is_exact = dtype.kind == "f" and str(stored).endswith("=")
+        return value if is_exact else np.array(value, dtype)[()]
+    except (TypeError, ValueError, OverflowError):
+        raise MetadataError(f"{array.store}: its {FILL} {stored!r:.100} is no {dtype}") from None
 
-    def double(text: str) -> float:
-        return float(struct.unpack("<d", base64.b64decode(text))[0])
 
-    if dtype.kind == "c" and isinstance(value, list):
-        return complex(*map(double, value))
-    if dtype.kind == "f" and isinstance(value, str):
-        return double(value)
-    if dtype.kind == "O" and isinstance(value, str):
-        return base64.b64decode(value)
-    return value if value is None or dtype.kind not in "biufSU" else np.array(value, dtype)[()]
+def _codecs(array: Array) -> dict[str, Any]:
+    """As zarr-python's objects, for `to_zarr`. That could not use any that zarr-python lacks."""
+    node = array.__pyshard__().node
+    names = ["compressors", "filters", *["serializer"] * (array.zarr_format == 3)]
+    with contextlib.suppress(ImportError, KeyError, TypeError, ValueError):
+        import zarr
+
+        with warnings.catch_warnings(action="ignore"):
+            nowhere = zarr.storage.StorePath(zarr.storage.MemoryStore())
+            theirs = zarr.Array.from_dict(nowhere, copy.deepcopy(node.document))
+        return {name: getattr(theirs, name) for name in names}
+    return {}
 
 
 class _DataStore(AbstractDataStore):
-    def __init__(self, group: Group, arrays: dict[str, Array], fill_is_mask: bool | None) -> None:
-        self._group, self._arrays = group, arrays
-        self._fill_is_mask = group.zarr_format == 2 if fill_is_mask is None else fill_is_mask
+    def __init__(
+        self, group: Group | None, arrays: dict[str, Array], fill_is_mask: bool | None
+    ) -> None:
+        self._group, self._arrays, self._fill_is_mask = group, arrays, fill_is_mask
 
     def get_attrs(self) -> dict[str, Any]:
-        return _visible(self._group.attrs.asdict())
+        return _visible(self._group.attrs.asdict()) if self._group else {}
 
     def get_variables(self) -> dict[str, xr.Variable]:
         return {name: self._variable(array) for name, array in self._arrays.items()}
 
     def _variable(self, array: Array) -> xr.Variable:
-        attributes = array.attrs.asdict()
-        attributes = _visible(attributes) if array.zarr_format == 2 else attributes
+        attributes, is_v2 = array.attrs.asdict(), array.zarr_format == 2
+        attributes = _visible(attributes) if is_v2 else attributes
         dimensions = _dimensions(array, attributes)
-        encoding: dict[str, Any] = {
+        encoding: dict[str, Any] = _codecs(array) | {
             "chunks": array.chunks,
             "shards": array.shards,
             "preferred_chunks": dict(zip(dimensions, array.shards or array.chunks, strict=True)),
         }
         if array.dtype.kind == "T":
             encoding["dtype"] = array.dtype
-        if self._fill_is_mask and array.fill_value is not None:
-            attributes["_FillValue"] = array.fill_value
-        elif not self._fill_is_mask and "_FillValue" in attributes:
-            attributes["_FillValue"] = _decode_fill(attributes["_FillValue"], array.dtype)
+        if is_v2 if self._fill_is_mask is None else self._fill_is_mask:
+            if array.fill_value is not None:
+                attributes[FILL] = array.fill_value
+            elif isinstance(attributes.get(FILL), str):
+                attributes[FILL] = _decode_fill(array, attributes[FILL])
+        else:
+            if not is_v2:
+                encoding["fill_value"] = array.fill_value
+            if FILL in attributes:
+                attributes[FILL] = _decode_fill(array, attributes[FILL])
         data = indexing.LazilyIndexedArray(_LazyArray(array))
         return xr.Variable(dimensions, data, attributes, encoding)
 
 
-def _datasets(store: Any, options: dict[str, Any], recursive: bool) -> dict[str, xr.Dataset]:
-    decoding = {name: options.pop(name) for name in _DECODING if name in options}
-    dropped = decoding.get("drop_variables") or ()
+def _datasets(
+    root: Group, max_depth: int | None, fill_is_mask: bool | None, decoding: dict[str, Any]
+) -> dict[str, xr.Dataset]:
+    """By path below the root."""
+    dropped = decoding["drop_variables"] or ()
     dropped = {dropped} if isinstance(dropped, str) else set(dropped)
-    fill_is_mask = options.pop("use_zarr_fill_value_as_mask", None)
-    options.pop("consolidated", None)  # it is used wherever it is needed
-    path = f"{options.pop('path', '')}/{options.pop('group', None) or ''}".strip("/")
-    root = api.open_group(store, path=path, **options)
+    decoding["drop_variables"] = dropped  # it may have been an iterator
     node, settings, _ = root.__pyshard__()
-    if recursive:
-        found = walking.raise_first(Directory(node).descendants())
-    else:
-        found = {"": node} | Directory(node).nodes()
+    found = {
+        path: each
+        for path, each in members.Directory(node).below(max_depth).items()
+        if path.rpartition("/")[2] not in dropped or getattr(each, "kind", None) == "group"
+    }
+    groups: dict[str, Group | None] = {"": root}
     arrays: dict[str, dict[str, Array]] = {}
-    for path, each in found.items():
+    for path, each in members.opened(found, lambda node: open_node(node, settings)).items():
         parent, _, name = path.rpartition("/")
-        if each.kind == "array" and name not in dropped:
-            arrays.setdefault(parent, {})[name] = Array(open_engine(each, settings))
-    datasets = {}
-    for path, each in found.items():
-        if each.kind == "group" and (recursive or not path):
-            source = _DataStore(Group(each, settings), arrays.get(path, {}), fill_is_mask)
-            datasets[f"/{path}"] = StoreBackendEntrypoint().open_dataset(source, **decoding)
-    return datasets
+        if isinstance(each, Array):
+            groups.setdefault(parent, None)  # it may be implicit
+            arrays.setdefault(parent, {})[name] = each
+        elif max_depth is None:
+            groups[path] = each
+    return {
+        path: StoreBackendEntrypoint().open_dataset(
+            _DataStore(group, arrays.get(path, {}), fill_is_mask), **decoding
+        )
+        for path, group in groups.items()
+    }
+
+
+def _open(arguments: dict[str, Any], max_depth: int | None) -> dict[str, xr.Dataset]:
+    """Takes the arguments of any of the engine's methods, by name."""
+    options = {name: arguments[name] for name in _STORE_OPTIONS}
+    path = f"{arguments['path']}/{arguments['group'] or ''}".strip("/")
+    if arguments["mode"] not in ("r", "r+"):
+        raise ValueError(f"this engine only reads: mode must be 'r', not {arguments['mode']!r}")
+    root = api.open_group(arguments["filename_or_obj"], path=path, **options)
+    decoding = {name: arguments[name] for name in _DECODING}
+    return _datasets(root, max_depth, arguments["use_zarr_fill_value_as_mask"], decoding)
 
 
 class XarrayEngine(BackendEntrypoint):
-    """Takes xarray's decoding options, `group`, and the options of `pyshard.open_group`."""
+    """Takes the options of xarray's own Zarr engine, and those of `pyshard.open_group`.
+
+    `consolidated` and `cache_members` change nothing: consolidated metadata is used where a store
+    cannot be listed, and members are opened once.
+    """
 
     description = "Open Zarr v2 and v3 groups through pyshard"
     open_dataset_parameters = ("filename_or_obj", *_DECODING)
     supports_groups = True
 
     def open_dataset(
-        self, filename_or_obj: Any, *, drop_variables: Iterable[str] | None = None, **options: Any
+        self,
+        filename_or_obj: Any,
+        *,
+        mask_and_scale: Any = True,
+        decode_times: Any = True,
+        concat_characters: Any = True,
+        decode_coords: Any = True,
+        drop_variables: str | Iterable[str] | None = None,
+        use_cftime: Any = None,
+        decode_timedelta: Any = None,
+        group: str | None = None,
+        mode: str = "r",
+        consolidated: bool | None = None,
+        cache_members: bool = True,
+        use_zarr_fill_value_as_mask: bool | None = None,
+        zarr_format: int | None = None,
+        path: str = "",
+        storage_options: Mapping[str, Any] | None = None,
+        threads: int | None = None,
+        durable: bool = False,
+        write_strategy: str = "auto",
     ) -> xr.Dataset:
-        return _datasets(filename_or_obj, options | {"drop_variables": drop_variables}, False)["/"]
+        return _open(locals(), 1)[""]
 
-    def open_groups_as_dict(self, filename_or_obj: Any, **options: Any) -> dict[str, xr.Dataset]:
-        return _datasets(filename_or_obj, options, True)
+    def open_groups_as_dict(
+        self,
+        filename_or_obj: Any,
+        *,
+        mask_and_scale: Any = True,
+        decode_times: Any = True,
+        concat_characters: Any = True,
+        decode_coords: Any = True,
+        drop_variables: str | Iterable[str] | None = None,
+        use_cftime: Any = None,
+        decode_timedelta: Any = None,
+        group: str | None = None,
+        mode: str = "r",
+        consolidated: bool | None = None,
+        cache_members: bool = True,
+        use_zarr_fill_value_as_mask: bool | None = None,
+        zarr_format: int | None = None,
+        path: str = "",
+        storage_options: Mapping[str, Any] | None = None,
+        threads: int | None = None,
+        durable: bool = False,
+        write_strategy: str = "auto",
+    ) -> dict[str, xr.Dataset]:
+        """As in xarray's own engine, names are relative if `group` is given."""
+        datasets = _open(locals(), None).items()
+        return {(name or "." if group else f"/{name}"): each for name, each in datasets}
 
-    def open_datatree(self, filename_or_obj: Any, **options: Any) -> xr.DataTree:
-        return xr.DataTree.from_dict(self.open_groups_as_dict(filename_or_obj, **options))
+    def open_datatree(
+        self,
+        filename_or_obj: Any,
+        *,
+        mask_and_scale: Any = True,
+        decode_times: Any = True,
+        concat_characters: Any = True,
+        decode_coords: Any = True,
+        drop_variables: str | Iterable[str] | None = None,
+        use_cftime: Any = None,
+        decode_timedelta: Any = None,
+        group: str | None = None,
+        mode: str = "r",
+        consolidated: bool | None = None,
+        cache_members: bool = True,
+        use_zarr_fill_value_as_mask: bool | None = None,
+        zarr_format: int | None = None,
+        path: str = "",
+        storage_options: Mapping[str, Any] | None = None,
+        threads: int | None = None,
+        durable: bool = False,
+        write_strategy: str = "auto",
+    ) -> xr.DataTree:
+        datasets = _open(locals(), None).items()
+        return xr.DataTree.from_dict({f"/{name}": each for name, each in datasets})
