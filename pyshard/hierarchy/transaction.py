@@ -243,6 +243,7 @@ class Place:
     def _retire(self, named: Ownership, spared: Iterable[str], doomed: Ownership) -> Node:
         """Makes the node unopenable, and deletes its files."""
         self._swap_document(placeholder := _placeholder(None, named))
+        consolidated.withdraw(self.store, self._settings)
         deletion.clear(self.store, doomed, ("zarr.json", JOB_LOCK, *spared))
         return Node(self.store, "zarr.json", placeholder, {})
 
