@@ -7,6 +7,7 @@ when the task ends, however that happens.
 
 from __future__ import annotations
 
+import os
 import tempfile
 from collections.abc import Callable, Iterator
 
@@ -14,11 +15,12 @@ import numpy as np
 
 from pyshard.engine.copying.sources import Buffer, Source
 from pyshard.engine.copying.tasks import Tick
+from pyshard.engine.executor import run_to_the_end
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.stores.local import named_errors
 
-PIECE_BYTES = 4 << 20  # that are copied at a time on their way to or from the file
+PIECE_BYTES = 1 << 20  # that are copied at a time, where the file has them in another order
 
 
 class Spill:
@@ -32,13 +34,14 @@ class Spill:
         tiles_in: Callable[[Box], Iterator[tuple[Box, int]]],
         fill: np.ndarray,
         folder: str | None,
+        threads: int,
     ) -> None:
+        self._threads = threads
         self._box, self._block, self._tiles_in, self._fill = box, block, tiles_in, fill
         self._empty: set[Box] = set()
         self._where = f"a temporary file in {folder or tempfile.gettempdir()}"
-        self._passing = Buffer(fill.dtype)
         with named_errors(self._where):
-            self._file = tempfile.TemporaryFile(dir=folder, suffix=".__tmp")  # noqa: SIM115
+            self._file = tempfile.TemporaryFile(buffering=0, dir=folder, suffix=".__tmp")  # noqa: SIM115
 
     def close(self) -> None:
         with named_errors(self._where):
@@ -48,13 +51,39 @@ class Spill:
         cells = boxes.positions(boxes.cells_of(box, self._block))
         return (boxes.overlap(boxes.cell_box(each, self._block), self._box) for each in cells)
 
-    def _pieces(self, block: Box, tile: Box, start: int) -> Iterator[tuple[Box, np.ndarray]]:
-        """What the two share, a little at a time, with the file at its start."""
-        shared, size = boxes.overlap(block, tile), self._fill.itemsize
-        self._file.seek((start + boxes.offset_in(shared, tile)) * size)
-        dims, ones = range(len(tile)), (1,) * len(tile)
-        step = boxes.slab(ones, boxes.shape_of(shared), PIECE_BYTES // size, dims)
-        return ((piece, self._passing.shaped(piece)) for piece in boxes.cut(shared, step))
+    def _move(self, values: np.ndarray, offset: int, is_writing: bool) -> None:
+        """Between these items and the file's, which start so many items into it."""
+        offset *= values.itemsize
+        if not values.flags.c_contiguous:
+            whole, ones = boxes.whole(values.shape), (1,) * values.ndim
+            step = boxes.slab(
+                ones, values.shape, PIECE_BYTES // values.itemsize, range(values.ndim)
+            )
+            for piece in boxes.cut(whole, step):
+                part = values[boxes.key_of(piece)]
+                items = part.copy() if is_writing else np.empty_like(part, order="C")
+                self._move(
+                    items, offset // values.itemsize + boxes.offset_in(piece, whole), is_writing
+                )
+                if not is_writing:
+                    part[...] = items
+            return
+        rest = values.reshape(-1).view(np.uint8).data
+        with named_errors(self._where):
+            while len(rest):
+                done = (os.pwritev if is_writing else os.preadv)(
+                    self._file.fileno(), [rest], offset
+                )
+                if not done:
+                    raise OSError("it was cut short")
+                rest, offset = rest[done:], offset + done
+
+    def _move_all(self, parts: list[tuple[np.ndarray, int]], is_writing: bool) -> None:
+        def move(share: int) -> None:
+            for part in parts[share :: self._threads]:
+                self._move(*part, is_writing)
+
+        run_to_the_end(self._threads, move, range(self._threads))
 
     def load(self, source: Source, buffer: Buffer, tick: Tick) -> None:
         for block in self._blocks_in(self._box):
@@ -63,21 +92,22 @@ class Spill:
                 continue
             values = buffer.shaped(block)
             source.read([(block, values)])
-            with named_errors(self._where):
-                for tile, start in self._tiles_in(block):
-                    for piece, items in self._pieces(block, tile, start):
-                        items[...] = values[boxes.key_of(piece, block)]
-                        self._file.write(items.reshape(-1).view(np.uint8).data)
+            parts = [
+                (values[boxes.key_of(shared, block)], start + boxes.offset_in(shared, tile))
+                for tile, start in self._tiles_in(block)
+                for shared in [boxes.overlap(block, tile)]
+            ]
+            self._move_all(parts, is_writing=True)
             tick(source.weight(block) // 2)
 
     def read(self, tile: Box, out: np.ndarray) -> None:
-        ((_, start),) = self._tiles_in(tile)
+        ((_, start),), parts = self._tiles_in(tile), []
         for block in self._blocks_in(tile):
+            shared = boxes.overlap(block, tile)
             if block in self._empty:
-                out[boxes.key_of(boxes.overlap(block, tile), tile)] = self._fill
-                continue
-            with named_errors(self._where):
-                for piece, items in self._pieces(block, tile, start):
-                    if self._file.readinto(items.reshape(-1).view(np.uint8).data) != items.nbytes:
-                        raise OSError("it was cut short")
-                    out[boxes.key_of(piece, tile)] = items
+                out[boxes.key_of(shared, tile)] = self._fill
+            else:
+                parts.append(
+                    (out[boxes.key_of(shared, tile)], start + boxes.offset_in(shared, tile))
+                )
+        self._move_all(parts, is_writing=False)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from pyshard._native import ObjectViews, View
+from pyshard._native import ObjectViews, View, usable_cpus
 from pyshard.engine.base import Engine, NewShard
 from pyshard.engine.copying import tiling
 from pyshard.engine.copying.budget import Share, tile_room
@@ -32,6 +32,7 @@ from pyshard.format.grid import Position
 from pyshard.format.selections import view_of
 
 LARGE_CHUNK_BYTES = 256 << 10  # copying one takes longer than making a view for it
+SPILL_THREADS = 4  # more do not make one file faster
 WORTH_LISTING = 64  # tasks; fewer are cheaper to try
 
 
@@ -183,7 +184,10 @@ class Transfer:
         # Beside the target, since the temporary folder is often small, or is memory itself.
         place = self.target.owner.store if self.target.owner else self.target.store
         fill, folder = self.target.metadata.fill, place.folder
-        self.spill = Spill(box, block, lambda part: self._tiles_in(box, part), fill, folder)
+        threads = min(self.share.threads or usable_cpus(), SPILL_THREADS)
+        self.spill = Spill(
+            box, block, lambda part: self._tiles_in(box, part), fill, folder, threads
+        )
         with contextlib.closing(self.spill):
             self.spill.load(self.source, self.buffer, tick)
             yield tiles()
