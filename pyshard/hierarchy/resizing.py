@@ -13,6 +13,7 @@ so readers may see the rows blank until they are stored.
 import contextlib
 import itertools
 import math
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
@@ -31,7 +32,7 @@ from pyshard.format.model import MAX_EXTENT
 from pyshard.format.selections import view_of
 from pyshard.hierarchy import claims, consolidated
 
-MAX_PROBES = 256  # with more objects to look for, a listing is quicker
+MAX_PROBES = 256  # with more objects to look for, a listing may be quicker
 OBJECTS_PER_WRITE = 2048
 
 T = TypeVar("T")
@@ -42,9 +43,13 @@ def _beyond(engine: Engine, shape: Shape, reach: Shape, dims: Sequence[int]) -> 
     first = [end // length for end, length in zip(shape, engine.object_shape, strict=True)]
     counts = boxes.divided_up(reach, engine.object_shape)
     slabs = [[range(first[d] * (d == dim), n) for d, n in enumerate(counts)] for dim in dims]
-    if sum(math.prod(map(len, slab)) for slab in slabs) <= MAX_PROBES:
-        return sorted({position for slab in slabs for position in itertools.product(*slab)})
-    return [each for each in engine.stored_positions() if any(each[d] >= first[d] for d in dims)]
+    # Whichever is fewer: the objects that there are, or those that there could be.
+    probes = sum(math.prod(map(len, slab)) for slab in slabs)
+    if probes > MAX_PROBES:
+        stored = list(itertools.islice(engine.stored_positions(), min(probes, sys.maxsize)))
+        if len(stored) < probes:
+            return [each for each in stored if any(each[d] >= first[d] for d in dims)]
+    return sorted({position for slab in slabs for position in itertools.product(*slab)})
 
 
 def clear_beyond(engine: Engine, state: State, reach: Shape) -> None:
