@@ -5,6 +5,7 @@ VENV ?= .venv
 PYTHON ?= python3
 CFLAGS ?= -O3 -g
 OBJCOPY ?= objcopy
+SYSTEM ?= $(shell uname)
 
 VERSION := $(shell sed -n 's/^.define VERSION "\(.*\)"/\1/p' csrc/base/base.c)
 ABI := 0
@@ -15,21 +16,26 @@ HEADERS := $(wildcard csrc/*.h csrc/*/*.h)
 OBJECTS := $(SOURCES:csrc/%.c=$(BUILD)/%.o)
 LIBS := -pthread -ldl
 
-ifeq ($(shell uname),Darwin)
+ifeq ($(SYSTEM),Darwin)
 SHARED := libshard.dylib
 SONAME := libshard.$(ABI).dylib
-SHARED_FLAGS := -dynamiclib -install_name $(PREFIX)/lib/$(SONAME)
+INSTALL_NAME := $(abspath $(PREFIX))/lib/$(SONAME)
+SHARED_FLAGS := -dynamiclib -install_name $(INSTALL_NAME)
 LOCALIZE := true
 else
 SHARED := libshard.so
 SONAME := libshard.so.$(ABI)
+INSTALL_NAME := $(SONAME)
 # Pool threads outlive a dlclose, so the library stays mapped.
 SHARED_FLAGS := -shared -Wl,-soname,$(SONAME) -Wl,-z,nodelete
 LOCALIZE := $(OBJCOPY) --localize-hidden
 endif
 
-.PHONY: all install clean
-all: $(BUILD)/$(SHARED) $(BUILD)/libshard.a $(BUILD)/libshard.pc
+CMAKE_FILES := $(BUILD)/libshardConfig.cmake $(BUILD)/libshardConfigVersion.cmake
+
+.PHONY: all shared install clean always
+all: shared $(BUILD)/libshard.a $(BUILD)/libshard.pc $(CMAKE_FILES)
+shared: $(BUILD)/$(SHARED)
 
 $(BUILD)/%.o: csrc/%.c $(HEADERS)
 	@mkdir -p $(@D)
@@ -46,19 +52,22 @@ $(BUILD)/libshard.a: $(OBJECTS)
 	mv $(BUILD)/libshard.combined $(BUILD)/libshard.o
 	rm -f $@ && $(AR) rcs $@ $(BUILD)/libshard.o
 
-# Always made again, because it depends on PREFIX.
-.PHONY: $(BUILD)/libshard.pc
-$(BUILD)/libshard.pc:
+# Always made again, because they depend on PREFIX.
+vpath %.in csrc cmake
+$(BUILD)/libshard.pc $(CMAKE_FILES): $(BUILD)/%: %.in always
 	@mkdir -p $(BUILD)
-	sed 's|@PREFIX@|$(abspath $(PREFIX))|; s|@VERSION@|$(VERSION)|' csrc/libshard.pc.in > $@
+	sed -e 's|@PREFIX@|$(abspath $(PREFIX))|; s|@VERSION@|$(VERSION)|' \
+		-e 's|@SONAME@|$(SONAME)|; s|@INSTALL_NAME@|$(INSTALL_NAME)|' $< > $@
 
 install: all
-	install -d "$(DESTDIR)$(PREFIX)/include" "$(DESTDIR)$(PREFIX)/lib/pkgconfig"
+	install -d "$(DESTDIR)$(PREFIX)/include" "$(DESTDIR)$(PREFIX)/lib/pkgconfig" \
+		"$(DESTDIR)$(PREFIX)/lib/cmake/libshard"
 	install -m 644 csrc/shard.h "$(DESTDIR)$(PREFIX)/include"
 	install -m 755 $(BUILD)/$(SONAME) "$(DESTDIR)$(PREFIX)/lib"
 	ln -sf $(SONAME) "$(DESTDIR)$(PREFIX)/lib/$(SHARED)"
 	install -m 644 $(BUILD)/libshard.a "$(DESTDIR)$(PREFIX)/lib"
 	install -m 644 $(BUILD)/libshard.pc "$(DESTDIR)$(PREFIX)/lib/pkgconfig"
+	install -m 644 $(CMAKE_FILES) "$(DESTDIR)$(PREFIX)/lib/cmake/libshard"
 
 clean:
 	rm -rf build pyshard/*.so
@@ -68,9 +77,10 @@ clean:
 C_TESTS := $(patsubst tests/c/%.c,$(BUILD)/%,$(wildcard tests/c/test_*.c))
 FUZZERS := $(patsubst tests/fuzz/%.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))
 FUZZ_SECONDS ?= 300
+ZIG ?= zig
 STRICT := -g -Werror -fno-sanitize-recover=all -DNO_THREADS_AFTER_FORK
 
-.PHONY: test-c test-sanitizers test-aarch64 fuzz run-fuzzers
+.PHONY: test-c test-sanitizers test-aarch64 build-macos examples fuzz run-fuzzers
 $(BUILD)/test_%: tests/c/test_%.c $(wildcard tests/c/*.h) $(OBJECTS)
 	$(CC) $(FLAGS) $(LDFLAGS) $< $(OBJECTS) $(LIBS) -lm -o $@
 
@@ -82,9 +92,21 @@ test-sanitizers:
 	$(MAKE) test-c BUILD=build/tsan CC=clang CFLAGS='-O1 $(STRICT) -fsanitize=thread' \
 		RUNNER='setarch -R'
 
+# With the 64 KiB pages that many aarch64 servers have.
 test-aarch64:
 	$(MAKE) test-c BUILD=build/aarch64 CC=aarch64-linux-gnu-gcc CFLAGS='-O3 $(STRICT) -DNO_LIBRARIES' \
-		RUNNER='qemu-aarch64 -L /usr/aarch64-linux-gnu'
+		RUNNER='qemu-aarch64 -p 65536 -L /usr/aarch64-linux-gnu'
+
+# Compiles and links for both of macOS's processors. Nothing is run.
+build-macos: build-macos-aarch64 build-macos-x86_64
+build-macos-x86_64: CPU := -mcpu=nehalem
+build-macos-%:
+	$(MAKE) shared examples BUILD=build/macos-$* SYSTEM=Darwin CC='$(ZIG) cc -target $*-macos $(CPU)' \
+		CFLAGS='-O1 -Werror'
+
+examples: $(patsubst examples/%.c,$(BUILD)/example_%,$(wildcard examples/*.c))
+$(BUILD)/example_%: examples/%.c $(BUILD)/$(SHARED)
+	$(CC) -std=c11 -Wall -Wextra -Icsrc $(CFLAGS) $< $(BUILD)/$(SONAME) -o $@
 
 $(BUILD)/fuzz_%: tests/fuzz/fuzz_%.c tests/fuzz/fuzz.h $(OBJECTS)
 	$(CC) $(FLAGS) -fsanitize=fuzzer $< $(OBJECTS) $(LIBS) -lm -o $@
@@ -97,7 +119,8 @@ run-fuzzers: $(FUZZERS:=.run)
 .SECONDARY: $(FUZZERS)
 $(BUILD)/fuzz_%.run: $(BUILD)/fuzz_%
 	@mkdir -p $<.corpus
-	@$< $<.corpus -max_total_time=$(FUZZ_SECONDS) -timeout=10 -artifact_prefix=$<- > $<.log 2>&1; \
+	@$< $<.corpus $(wildcard tests/fuzz/$*) -max_total_time=$(FUZZ_SECONDS) -timeout=10 \
+		-artifact_prefix=$<- > $<.log 2>&1; \
 		status=$$?; echo "$<: $$(tail -n 1 $<.log)"; exit $$status
 
 # ---- Python --------------------------------------------------------------------------------------

@@ -1,8 +1,9 @@
 /* libshard: read and write sharded Zarr arrays. This header is the reference manual.
  *
- * libshard knows bytes, not names: it parses no JSON and builds no keys. The caller describes how
- * one stored object (a shard, or a chunk of an unsharded array) is encoded, as a shard_layout, and
- * then reads or writes any number of objects in one call.
+ * It has two levels. Most programs need only "Arrays" and "Streams" at the end of this file, which
+ * open a local array by its path. The sections before them are the engine, for programs with their
+ * own metadata or transport: the caller describes how one stored object (a shard, or a chunk of an
+ * unsharded array) is encoded, as a shard_layout, and reads or writes many objects in one call.
  *
  * Conventions
  * - A function that can fail returns a shard_status and, if `error` is not NULL, describes the
@@ -40,13 +41,13 @@ typedef enum shard_status {
   SHARD_OK = 0,
   SHARD_INVALID = 1,     /* the caller's arguments make no sense */
   SHARD_CORRUPT = 2,     /* the stored bytes are malformed */
-  SHARD_UNSUPPORTED = 3, /* well formed, but not implemented (Blosc's Snappy) */
+  SHARD_UNSUPPORTED = 3, /* well formed, but not implemented, such as a codec */
   SHARD_LIMIT = 4,       /* past one of the limits above */
   SHARD_NO_MEMORY = 5,
   SHARD_IO = 6,         /* a system call failed; see shard_error.os_error */
-  SHARD_NO_LIBRARY = 7, /* a compression library could not be bound */
+  SHARD_NO_LIBRARY = 7, /* a library for compression or JSON could not be bound */
   SHARD_CANCELLED = 8,  /* shard_options.cancelled asked to stop */
-  SHARD_STALE = 9       /* shard_options.guard_path no longer holds the expected bytes */
+  SHARD_STALE = 9       /* the array was replaced, or shard_options.guard_path has changed */
 } shard_status;
 
 /* Written only on failure. */
@@ -60,16 +61,17 @@ typedef struct shard_error {
 /* A short constant description of a status. Never NULL. */
 const char *shard_status_name(shard_status status);
 
-/* ---- Compression libraries --------------------------------------------------------------------
+/* ---- Libraries for compression and JSON -------------------------------------------------------
  * libshard links to none. On first use it takes each from the process's global scope, or else
  * loads the system's shared library. To choose another provider, bind it before that. A library is
  * bound whole or not at all, is tried on a few bytes first, and stays bound: later binds succeed
  * and change nothing. */
 
 typedef enum shard_library {
-  SHARD_LIBRARY_ZSTD = 0,   /* libzstd 1.4+ */
-  SHARD_LIBRARY_LZ4 = 1,    /* liblz4 1.7+ */
-  SHARD_LIBRARY_DEFLATE = 2 /* libdeflate 1.0+, for gzip and zlib */
+  SHARD_LIBRARY_ZSTD = 0,    /* libzstd 1.4+ */
+  SHARD_LIBRARY_LZ4 = 1,     /* liblz4 1.7+ */
+  SHARD_LIBRARY_DEFLATE = 2, /* libdeflate 1.0+, for gzip and zlib */
+  SHARD_LIBRARY_JSON = 3     /* json-c 0.14+, only for shard_array */
 } shard_library;
 
 typedef void (*shard_function)(void);
@@ -427,6 +429,126 @@ shard_status shard_lock_replace(shard_lock *lock, const void *data, size_t size,
 
 /* Releases and frees the lock. NULL is allowed. */
 void shard_lock_release(shard_lock *lock);
+
+/* ---- Arrays -----------------------------------------------------------------------------------
+ * A Zarr array in a local folder: v2 or v3, sharded or not. Any number of threads and processes, in
+ * C or in Python, may read and write one array at once.
+ *
+ * Items in memory are always in the machine's byte order. Of shard_options, these functions use
+ * threads, stats, cancelled, user, durable and rewrite. Messages name the file at fault. */
+
+/* Past these limits, shard_array_open gives SHARD_LIMIT. */
+#define SHARD_MAX_METADATA_BYTES 67108864
+#define SHARD_MAX_METADATA_DEPTH 128      /* JSON lists and objects within each other */
+#define SHARD_MAX_METADATA_VALUES 4194304 /* where an object counts as 8 */
+
+typedef struct shard_array shard_array;
+
+typedef enum shard_mode { SHARD_READ_ONLY = 0, SHARD_READ_WRITE = 1 } shard_mode;
+
+/* Reads the folder's zarr.json, or else its .zarray. On failure `*array` is NULL, and the status is
+ * - SHARD_IO with ENOENT if there is neither, and SHARD_INVALID for a group;
+ * - SHARD_CORRUPT for malformed metadata, or for the output of a job that has not finished;
+ * - SHARD_UNSUPPORTED for strings of variable length, structured types, codecs other than those of
+ *   shard_codec_id, and extensions. */
+shard_status shard_array_open(const char *path, shard_mode mode, shard_array **array,
+                              shard_error *error);
+
+/* A new Zarr v3 array. */
+typedef struct shard_array_spec {
+  int ndim;
+  const int64_t *shape; /* for a stream, let the first length be 0 */
+  const int64_t *chunks;
+  const int64_t *shards; /* multiples of the chunks; NULL gives each chunk a file of its own */
+  /* "bool", "int8" to "int64", "uint8" to "uint64", "float16" to "float64", "complex64" or
+   * "complex128" */
+  const char *data_type;
+  const void *fill;          /* one item; NULL is zero */
+  const shard_codec *codecs; /* for each chunk; with none, chunks are not compressed */
+  size_t codec_count;
+  const char *const *dimension_names; /* UTF-8; the list or any name may be NULL */
+  const char *attributes;             /* the text of a JSON object, or NULL */
+} shard_array_spec;
+
+/* Creates an array and opens it for writing. Missing folders are made, but do not become groups.
+ * Nothing is ever replaced: a folder with a Zarr node or any visible file in it gives SHARD_IO with
+ * EEXIST. Of several processes that create one array at once, exactly one succeeds. */
+shard_status shard_array_create(const char *path, const shard_array_spec *spec,
+                                const shard_options *options, shard_array **array,
+                                shard_error *error);
+
+/* Frees the handle, once its streams are closed and its calls have returned. There is nothing to
+ * flush. NULL is allowed. */
+void shard_array_close(shard_array *array);
+
+/* These never change. The pointers are valid until the array is closed. */
+int shard_array_ndim(const shard_array *array);
+const int64_t *shard_array_chunks(const shard_array *array);
+const int64_t *shard_array_shards(const shard_array *array); /* NULL if it is not sharded */
+/* A name of shard_array_spec.data_type, or NumPy's name for another type: "datetime64[ms]",
+ * "timedelta64[10us]", "S7" or "V7" (seven bytes), "U4" (four UTF-32 characters). */
+const char *shard_array_data_type(const shard_array *array);
+size_t shard_array_item_size(const shard_array *array);
+const void *shard_array_fill(const shard_array *array);
+
+/* Copies the shape into `shape`, which has room for shard_array_ndim lengths. It is the shape as
+ * last seen: by shard_array_refresh, or by a read or write that noticed a change. */
+void shard_array_shape(const shard_array *array, int64_t *shape);
+
+/* Looks at the metadata again, to see what others have appended. Here and below, SHARD_STALE means
+ * that the array was deleted, or replaced by one that is stored in another way: open it again. */
+shard_status shard_array_refresh(shard_array *array, shard_error *error);
+
+/* The attributes as they are now, as the text of a JSON object. It is yours to shard_free. */
+shard_status shard_array_attributes(shard_array *array, char **text, shard_error *error);
+
+/* Reads the box of `count` items from `start` (NULL is zeros) into `data`, in C order. The box must
+ * lie within the shape, which is refreshed if it does not, and `size` must be exactly its bytes.
+ * Otherwise as shard_read. */
+shard_status shard_array_read(shard_array *array, const int64_t *start, const int64_t *count,
+                              void *data, size_t size, const shard_options *options,
+                              shard_error *error);
+
+/* Writes such a box. As with shard_write, each file changes atomically, and writers of different
+ * items never undo each other's work. */
+shard_status shard_array_write(shard_array *array, const int64_t *start, const int64_t *count,
+                               const void *data, size_t size, const shard_options *options,
+                               shard_error *error);
+
+/* ---- Streams ----------------------------------------------------------------------------------
+ * A stream fills an array in C order, frame by frame, and grows its first axis as needed. A frame
+ * is the last two axes: a row if there are only two, and an item if there is only one. A layer is
+ * the fewest frames in a row that fill whole chunks.
+ *
+ * The stream has buffers for two layers. While you fill one, a background thread stores the other
+ * and then publishes the new shape. So readers never see a frame that is not stored, and if the
+ * process is killed, the array is valid and holds the layers that were published.
+ *
+ * One thread at a time may use a stream, and only in the process that opened it. */
+
+typedef struct shard_stream shard_stream;
+
+#define SHARD_AT_END -1
+
+/* Starts at index `start` of the first axis, which is at most its length, or SHARD_AT_END. Waits
+ * for an append or resize that is under way. If the array has an open stream, in any process, this
+ * gives SHARD_IO with EBUSY. The array and options->stats must outlive the stream, and
+ * options->cancelled is polled only during this call. */
+shard_status shard_stream_open(shard_array *array, int64_t start, const shard_options *options,
+                               shard_stream **stream, shard_error *error);
+
+/* Copies `size` bytes, which must be whole frames. Waits only while both buffers are full. Once
+ * storing has failed, this and every later call report that failure. */
+shard_status shard_stream_write(shard_stream *stream, const void *frames, size_t size,
+                                shard_error *error);
+
+/* Returns when every frame so far is stored and visible. Frames that are still missing within the
+ * last index of the first axis read as the fill value. Chunks that a flush stores in part are
+ * encoded again later. */
+shard_status shard_stream_flush(shard_stream *stream, shard_error *error);
+
+/* Flushes, and frees the stream even if that fails. NULL is allowed. */
+shard_status shard_stream_close(shard_stream *stream, shard_error *error);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

@@ -13,7 +13,6 @@ typedef struct {
   size_t size, position;
 } zstd_buffer;
 
-/* Each list makes a table's fields and the names of its symbols. */
 #define ZSTD_FUNCTIONS(X)                                                      \
   X(unsigned, ZSTD_versionNumber, void)                                        \
   X(void *, ZSTD_createCCtx, void)                                             \
@@ -45,19 +44,19 @@ typedef struct {
     size_t *)                                                                                   \
   X(int, libdeflate_zlib_decompress, void *, const void *, size_t, void *, size_t, size_t *)
 
-#define FIELD(result, name, ...) result (*name)(__VA_ARGS__);
 #define SYMBOL(result, name, ...) #name,
-enum { MAX_SYMBOLS = 16 };
+enum { MAX_SYMBOLS = 24 };
 
 static struct {
-  ZSTD_FUNCTIONS(FIELD)
+  ZSTD_FUNCTIONS(LIBRARY_FIELD)
 } zstd;
 static struct {
-  LZ4_FUNCTIONS(FIELD)
+  LZ4_FUNCTIONS(LIBRARY_FIELD)
 } lz4;
 static struct {
-  DEFLATE_FUNCTIONS(FIELD)
+  DEFLATE_FUNCTIONS(LIBRARY_FIELD)
 } deflate;
+struct json_functions json_c;
 
 enum {
   ZSTD_PARAMETER_LEVEL = 100,
@@ -97,6 +96,7 @@ static const library_info libraries[] = {
      &deflate,
      sizeof deflate,
      FORMAT_GZIP},
+    {"json-c", SONAME("libjson-c", "5"), {JSON_FUNCTIONS(SYMBOL)}, &json_c, sizeof json_c, 0},
 };
 enum { LIBRARY_COUNT = sizeof libraries / sizeof *libraries };
 
@@ -138,6 +138,25 @@ static bool round_trips(stream_format format) {
   return passed;
 }
 
+static bool parses_json(void) {
+  static const char text[] = "18446744073709551615";
+  void *parser = json_c.json_tokener_new_ex(2);
+  if (!parser) return false;
+  json *value = json_c.json_tokener_parse_ex(parser, text, sizeof text);
+  bool passed = value && json_c.json_object_get_uint64(value) == UINT64_MAX;
+  json_c.json_object_put(value);
+  json_c.json_tokener_free(parser);
+  return passed;
+}
+
+/* As the decimal digits MMmmpp, or 0 if the library does not tell. */
+static unsigned version_of(shard_library library) {
+  if (library == SHARD_LIBRARY_ZSTD) return zstd.ZSTD_versionNumber();
+  if (library == SHARD_LIBRARY_LZ4) return (unsigned)lz4.LZ4_versionNumber();
+  unsigned packed = library == SHARD_LIBRARY_JSON ? (unsigned)json_c.json_c_version_num() : 0;
+  return (packed >> 16) * 10000 + (packed >> 8 & 255) * 100 + (packed & 255);
+}
+
 shard_status shard_library_bind(shard_library library, const shard_function *functions,
                                 const char *provider, shard_error *error) {
   if (!is_library(library) || !functions || !provider)
@@ -151,10 +170,8 @@ shard_status shard_library_bind(shard_library library, const shard_function *fun
   pthread_mutex_lock(&binding);
   if (!bound[library]) {
     memcpy(info->table, functions, info->table_size);
-    if (round_trips(info->trial)) {
-      unsigned version = library == SHARD_LIBRARY_ZSTD  ? zstd.ZSTD_versionNumber()
-                         : library == SHARD_LIBRARY_LZ4 ? (unsigned)lz4.LZ4_versionNumber()
-                                                        : 0;
+    if (library == SHARD_LIBRARY_JSON ? parses_json() : round_trips(info->trial)) {
+      unsigned version = version_of(library);
       snprintf(providers[library], sizeof providers[library], version ? "%s (%u.%u.%u)" : "%s",
                provider, version / 10000, version / 100 % 100, version % 100);
       bound[library] = true;

@@ -3,9 +3,13 @@
  * page. ext4 and XFS move the size of a direct write once, when all of it has succeeded. */
 #include "io/publish.h"
 
+/* A tail must share no page with the old bytes: ext4 buffers a direct write after all if it cannot
+ * drop the cached page. Network and parallel file systems give a transfer size of many megabytes as
+ * their block size, which would only be padding. */
 size_t target_tail_alignment(const target *self) {
-  size_t block = (size_t)self->old.stat.st_blksize;
-  return block > DIRECT_ALIGNMENT && block <= 64 * KIB ? block : DIRECT_ALIGNMENT;
+  enum { LARGEST_USEFUL_BLOCK = 128 * KIB };
+  size_t page = (size_t)sysconf(_SC_PAGESIZE), block = (size_t)self->old.stat.st_blksize;
+  return block > page && block <= LARGEST_USEFUL_BLOCK && block % page == 0 ? block : page;
 }
 
 #ifdef __linux__
@@ -19,7 +23,9 @@ size_t target_tail_alignment(const target *self) {
 
 /* From the kernel's stable ABI, so that old or absent kernel headers do not matter. */
 #define CLONE_FILE _IOW(0x94, 9, int)
-enum { EXT4_MAGIC = 0xEF53, XFS_MAGIC = 0x58465342, WANT_DIO_ALIGN = 0x2000, IS_DAX = 0x200000 };
+#define GET_FILE_FLAGS _IOR('f', 1, long)
+enum { EXT4_MAGIC = 0xEF53, XFS_MAGIC = 0x58465342, OVERLAY_MAGIC = 0x794C7630 };
+enum { USES_EXTENTS = 0x80000, WANT_DIO_ALIGN = 0x2000, IS_DAX = 0x200000 };
 typedef struct {
   uint32_t mask, block_size;
   uint64_t attributes;
@@ -37,18 +43,32 @@ static bool direct_io_is_real(int fd, size_t alignment) {
          alignment % info.dio_offset_align == 0 && info.dio_memory_align <= DIRECT_ALIGNMENT;
 }
 
+/* overlayfs hands writes and stat() to the file system beneath, but hides its name. Of those that
+ * confirm direct I/O, only ext4 gives its files this flag. */
+static bool lies_on_ext4(int fd) {
+  int flags[2] = {0};
+  return ioctl(fd, GET_FILE_FLAGS, flags) == 0 && flags[0] & USES_EXTENTS;
+}
+
+static bool moves_size_once(const target *self, int fd, uint64_t offset) {
+  struct statfs system;
+  size_t alignment = target_tail_alignment(self);
+  if (fstatfs(fd, &system) || system.f_bsize <= 0 || alignment % (size_t)system.f_bsize)
+    return false;
+  /* XFS zeroes a gap through the page cache, which some kernels let move the size. */
+  return (system.f_type == EXT4_MAGIC || (system.f_type == XFS_MAGIC && offset == self->old.size) ||
+          (system.f_type == OVERLAY_MAGIC && lies_on_ext4(fd))) &&
+         direct_io_is_real(fd, alignment);
+}
+
 static bool can_append_directly(const target *self, uint64_t offset, size_t size) {
   const source *old = &self->old;
-  struct statfs system;
   struct rlimit limit;
   /* Another link is somebody's snapshot. Only the owner can set the mtime. A size limit would cut
    * the write short. */
-  if (old->stat.st_nlink != 1 || old->stat.st_uid != geteuid() || fstatfs(old->fd, &system) ||
-      getrlimit(RLIMIT_FSIZE, &limit) || offset + size > limit.rlim_cur)
-    return false;
-  /* XFS zeroes a gap through the page cache, which some kernels let move the size. */
-  return (system.f_type == EXT4_MAGIC || (system.f_type == XFS_MAGIC && offset == old->size)) &&
-         direct_io_is_real(old->fd, target_tail_alignment(self));
+  return old->stat.st_nlink == 1 && old->stat.st_uid == geteuid() &&
+         getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + size <= limit.rlim_cur &&
+         moves_size_once(self, old->fd, offset);
 }
 
 static shard_status append_directly(target *self, bytes tail, uint64_t offset, shard_error *error) {
@@ -56,8 +76,9 @@ static shard_status append_directly(target *self, bytes tail, uint64_t offset, s
   int fd SCOPED(close_descriptor) =
       open(self->lock->path, O_WRONLY | O_DIRECT | O_NOFOLLOW | O_CLOEXEC);
   struct stat now;
+  /* On overlayfs, opening has copied a file of a lower layer up, perhaps to another file system. */
   if (fd < 0 || fstat(fd, &now) || now.st_ino != old->stat.st_ino ||
-      now.st_size != old->stat.st_size)
+      now.st_size != old->stat.st_size || !moves_size_once(self, fd, offset))
     return SHARD_OK;
 
   ssize_t put;

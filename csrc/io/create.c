@@ -11,13 +11,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 
 #include "io/guard.h"
 #include "io/publish.h"
 
 bool creation_stands(const creation *made, const char *path) {
-  char lock[4096];
+  char lock[PATH_MAX];
   struct stat named;
   return (size_t)snprintf(lock, sizeof lock, "%s" LOCK_SUFFIX, path) < sizeof lock &&
          path_is_missing(lock) && lstat(path, &named) == 0 && named.st_ino == made->inode &&

@@ -196,7 +196,7 @@ static shard_status set_paths(shard_lock *self, const char *path, shard_error *e
   self->temporary_path = self->lock_path + room;
   strcpy(self->path, path);
   snprintf(self->lock_path, room, "%s" LOCK_SUFFIX, path);
-  snprintf(self->temporary_path, room, "%s.__tmp", path);
+  snprintf(self->temporary_path, room, "%s" TEMPORARY_SUFFIX, path);
   return SHARD_OK;
 }
 

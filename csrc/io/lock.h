@@ -6,6 +6,7 @@
 #include "base/pool.h"
 
 #define LOCK_SUFFIX ".__lock"
+#define TEMPORARY_SUFFIX ".__tmp"
 
 struct shard_lock {
   int fd;
@@ -19,6 +20,7 @@ struct shard_lock {
 
 /* If `*lock` holds another file's lock, that is given up. On failure `*lock` is NULL. */
 shard_status lock_acquire(call *in, const char *path, shard_lock **lock, shard_error *error);
+static inline void lock_release(shard_lock **lock) { shard_lock_release(*lock); }
 
 bool path_is_missing(const char *path);
 /* To be freed. NULL if there is no memory. */

@@ -34,7 +34,7 @@ shard_status target_delete(target *self, shard_error *error);
 /* All of that for bytes that are at hand. NULL data deletes. */
 shard_status target_replace(target *self, bytes data, shard_error *error);
 
-/* What direct I/O asks of a tail's address in memory. */
+/* Of a tail's address in memory. Where the kernel asks for more, no direct I/O is used. */
 #define DIRECT_ALIGNMENT 4096
 
 /* A tail starts at, and is as long as, a multiple of this. */

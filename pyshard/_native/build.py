@@ -19,7 +19,7 @@ extern "Python" shard_status on_transform(
 def declarations(header: str) -> str:
     header = re.sub(r"/\*.*?\*/", "", header, flags=re.DOTALL)
     header = re.sub(r"#ifdef __cplusplus.*?#endif", "", header, flags=re.DOTALL)
-    return re.sub(r"^#(?!define \w+ +\d).*$", "", header, flags=re.MULTILINE)
+    return re.sub(r"^#(?!define \w+ +-?\d).*$", "", header, flags=re.MULTILINE)
 
 
 SOURCES = Path("csrc")

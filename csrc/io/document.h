@@ -1,0 +1,41 @@
+/* An array's zarr.json or .zarray, as it was at one moment. */
+#ifndef SHARD_DOCUMENT_H
+#define SHARD_DOCUMENT_H
+
+#include <stdatomic.h>
+
+#include "extension.h"
+#include "format/metadata.h"
+
+/* Shared, and immutable except for what its contexts remember. */
+typedef struct {
+  atomic_int references;
+  char *path, *claim_path;
+  bytes text;
+  metadata *metadata;
+  shard_context ordinary; /* for reads and writes, which must keep the rows that others claim */
+  shard_context claimant; /* for the holder of that claim */
+} document;
+
+/* Held by whoever changes the shape, and in addition by a stream. */
+#define ROWS_LOCK ".pyshard-rows"
+#define STREAM_LOCK ".pyshard-stream"
+
+/* To be freed. NULL if there is no memory. */
+char *join_path(const char *folder, const char *name);
+
+/* Names a file in the message of a failure. Of a long path, the end says most. */
+shard_status in_file(shard_status status, shard_error *error, const char *path);
+
+/* The whole of a metadata file, to be freed. `text->data` is NULL if it is missing. */
+shard_status read_metadata_file(const char *path, bytes *text, shard_error *error);
+
+/* Parses a copy of the text. */
+shard_status document_create(const char *folder, int version, bytes text, document **result,
+                             shard_error *error);
+shard_status document_load(const char *folder, document **result, shard_error *error);
+
+void document_release(document **self);
+#define DOCUMENT(name) document *name SCOPED(document_release) = NULL
+
+#endif

@@ -1,0 +1,182 @@
+#include "ops/array.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <unistd.h>
+
+/* Guards every array's `latest`. There is only one, so that a fork can hold it. */
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+
+static void lock(void) { pthread_mutex_lock(&mutex); }
+static void unlock(void) { pthread_mutex_unlock(&mutex); }
+
+__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(lock, unlock, unlock); }
+
+static const storage *storage_of(const shard_array *self) {
+  return &self->first->metadata->storage;
+}
+
+/* ---- Opening --------------------------------------------------------------------------------- */
+
+shard_status array_begin(const char *path, shard_mode mode, shard_array **array,
+                         shard_error *error) {
+  if (!path || !*path || (unsigned)mode > SHARD_READ_WRITE)
+    return fail(error, SHARD_INVALID, "a path and a known mode are needed");
+  if (strstr(path, "://"))
+    return fail(error, SHARD_UNSUPPORTED, "libshard opens only local folders, not URLs");
+  char *current AUTO_FREE = *path == '/' ? NULL : getcwd(NULL, 0);
+  if (*path != '/' && !current) return fail_os(error, errno, "find the current directory");
+  if (!(*array = calloc(1, sizeof **array))) return fail_memory(error);
+  (*array)->mode = mode;
+  char *folder = (*array)->folder = current ? join_path(current, path) : strdup(path);
+  if (!folder) return fail_memory(error);
+  for (size_t end = strlen(folder); end > 1 && folder[end - 1] == '/';) folder[--end] = '\0';
+  return SHARD_OK;
+}
+
+shard_status array_adopt(shard_array *self, document *first, shard_error *error) {
+  first->references += 2;
+  self->first = self->latest = first;
+  TRY(in_file(metadata_layout(first->metadata, &self->layout, error), error, first->path));
+  const storage *stored = storage_of(self);
+  const char *start = !stored->ndim               ? (stored->keys_have_prefix ? "c" : "0")
+                      : !stored->keys_have_prefix ? ""
+                      : stored->keys_have_slashes ? "c/"
+                                                  : "c.";
+  if (!(self->prefix = join_path(self->folder, start))) return fail_memory(error);
+  self->grid = (shard_grid){.layout = self->layout,
+                            .prefix = self->prefix,
+                            .key_start = strlen(self->folder) + 1,
+                            .separator = stored->keys_have_slashes ? '/' : '.'};
+  return SHARD_OK;
+}
+
+shard_status shard_array_open(const char *path, shard_mode mode, shard_array **array,
+                              shard_error *error) {
+  if (!array) return fail(error, SHARD_INVALID, "a result is needed");
+  *array = NULL;
+  shard_array *made SCOPED(array_release) = NULL;
+  DOCUMENT(first);
+  TRY(array_begin(path, mode, &made, error));
+  TRY(document_load(made->folder, &first, error));
+  TRY(array_adopt(made, first, error));
+  *array = made, made = NULL;
+  return SHARD_OK;
+}
+
+void shard_array_close(shard_array *array) {
+  if (!array) return;
+  document_release(&array->first);
+  document_release(&array->latest);
+  shard_layout_free(array->layout);
+  free(array->prefix);
+  free(array->folder);
+  free(array);
+}
+
+/* ---- Metadata -------------------------------------------------------------------------------- */
+
+int shard_array_ndim(const shard_array *array) { return storage_of(array)->ndim; }
+const char *shard_array_data_type(const shard_array *array) { return storage_of(array)->type.name; }
+size_t shard_array_item_size(const shard_array *array) { return storage_of(array)->type.size; }
+const void *shard_array_fill(const shard_array *array) { return array->first->metadata->fill; }
+
+const int64_t *shard_array_chunks(const shard_array *array) {
+  return storage_of(array)->levels[storage_of(array)->level_count > 1].shape;
+}
+
+const int64_t *shard_array_shards(const shard_array *array) {
+  return storage_of(array)->level_count > 1 ? storage_of(array)->levels->shape : NULL;
+}
+
+document *array_latest(const shard_array *self) {
+  lock();
+  document *latest = self->latest;
+  latest->references++;
+  unlock();
+  return latest;
+}
+
+void shard_array_shape(const shard_array *array, int64_t *shape) {
+  DOCUMENT(seen);
+  seen = array_latest(array);
+  for (int d = 0; d < shard_array_ndim(array); d++) shape[d] = seen->metadata->shape[d];
+}
+
+static bool has_same_text(const document *a, const document *b) {
+  return a->text.size == b->text.size && !memcmp(a->text.data, b->text.data, a->text.size);
+}
+
+static shard_status load_same_array(const shard_array *self, document **now, shard_error *error) {
+  shard_error cause;
+  shard_status status = document_load(self->folder, now, &cause);
+  if (status == SHARD_NO_MEMORY || (status == SHARD_IO && cause.os_error != ENOENT)) {
+    if (error) *error = cause;
+    return status;
+  }
+  if (status != SHARD_OK)
+    return fail(error, SHARD_STALE, "the array was deleted or replaced: %.450s", cause.message);
+  if (metadata_stores_alike(self->first->metadata, (*now)->metadata)) return SHARD_OK;
+  fail(error, SHARD_STALE, "the array was replaced by another since it was opened");
+  return in_file(SHARD_STALE, error, self->folder);
+}
+
+shard_status array_reload(shard_array *self, document **seen, shard_error *error) {
+  for (;;) {
+    DOCUMENT(before);
+    DOCUMENT(now);
+    before = array_latest(self);
+    TRY(load_same_array(self, &now, error));
+    lock();
+    /* If another thread has loaded something else meanwhile, nothing says which is the newer. */
+    bool is_known = has_same_text(self->latest, now),
+         is_newer = !is_known && self->latest == before;
+    if (is_newer) self->latest = now, now = before;
+    unlock();
+    if (is_known || is_newer) break;
+  }
+  document_release(seen);
+  *seen = array_latest(self);
+  return SHARD_OK;
+}
+
+shard_status shard_array_refresh(shard_array *array, shard_error *error) {
+  if (!array) return fail(error, SHARD_INVALID, "an array is needed");
+  DOCUMENT(seen);
+  return array_reload(array, &seen, error);
+}
+
+static shard_status copy_attributes(bytes found, char **text, shard_error *error) {
+  JSON(value);
+  if (found.data) TRY(json_parse(found, &value, error));
+  if (value && json_kind_of(value) != JSON_OBJECT)
+    return fail(error, SHARD_CORRUPT, "the attributes are not a JSON object");
+  const uint8_t *start = value ? memchr(found.data, '{', found.size) : NULL;
+  *text = start ? strndup((const char *)start, found.size - (size_t)(start - found.data))
+                : strdup("{}");
+  return *text ? SHARD_OK : fail_memory(error);
+}
+
+shard_status shard_array_attributes(shard_array *array, char **text, shard_error *error) {
+  if (!array || !text) return fail(error, SHARD_INVALID, "an array and a result are needed");
+  *text = NULL;
+  DOCUMENT(seen);
+  bytes found;
+  TRY(array_reload(array, &seen, error));
+  if (storage_of(array)->version == 3) {
+    TRY(json_member_text(seen->text, "attributes", &found, error));
+    return in_file(copy_attributes(found, text, error), error, seen->path);
+  }
+  char *path AUTO_FREE = join_path(array->folder, ".zattrs");
+  if (!path) return fail_memory(error);
+  TRY(read_metadata_file(path, &found, error));
+  shard_status status = copy_attributes(found, text, error);
+  free((void *)found.data);
+  return in_file(status, error, path);
+}
+
+shard_status array_check_writable(const shard_array *self, shard_error *error) {
+  if (self->mode == SHARD_READ_WRITE) return SHARD_OK;
+  fail(error, SHARD_INVALID, "the array was opened for reading only");
+  return in_file(SHARD_INVALID, error, self->folder);
+}

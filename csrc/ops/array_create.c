@@ -1,0 +1,65 @@
+/* Creating an array where there is nothing yet. */
+#include <dirent.h>
+#include <errno.h>
+
+#include "io/lock.h"
+#include "ops/array.h"
+
+static bool is_in_the_way(const char *name) {
+  if (!strcmp(name, "zarr.json" LOCK_SUFFIX) || !strcmp(name, "zarr.json" TEMPORARY_SUFFIX))
+    return false;
+  return *name != '.' || !strcmp(name, ".zarray") || !strcmp(name, ".zgroup");
+}
+
+static shard_status check_vacant(const char *folder, shard_error *error) {
+  DIR *listing = opendir(folder);
+  if (!listing) return errno == ENOENT ? SHARD_OK : fail_os(error, errno, "create an array there");
+  struct dirent *entry;
+  do errno = 0;
+  while ((entry = readdir(listing)) && !is_in_the_way(entry->d_name));
+  shard_status status = SHARD_OK;
+  if (entry) {
+    status =
+        fail(error, SHARD_IO, "cannot create an array there, since '%.200s' exists", entry->d_name);
+    if (error) error->os_error = EEXIST;
+  } else if (errno) {
+    status = fail_os(error, errno, "list it");
+  }
+  closedir(listing);
+  return status;
+}
+
+static shard_status publish_first(const shard_array *self, const shard_options *options,
+                                  shard_error *error) {
+  TRY(check_vacant(self->folder, error)); /* so as not to put even a lock among others' files */
+  shard_lock *lock SCOPED(lock_release) = NULL;
+  TRY(shard_lock_acquire(self->first->path, options, &lock, error));
+  TRY(check_vacant(self->folder, error));
+  return shard_lock_replace(lock, self->first->text.data, self->first->text.size, options, error);
+}
+
+/* The document goes through the same parser as any other, which checks most of the spec. */
+static shard_status describe(shard_array *self, const shard_array_spec *spec, shard_error *error) {
+  SCRATCH(text);
+  DOCUMENT(first);
+  TRY(metadata_spell(spec, &text, error));
+  TRY(document_create(self->folder, 3, buffer_bytes(&text), &first, error));
+  return array_adopt(self, first, error);
+}
+
+shard_status shard_array_create(const char *path, const shard_array_spec *spec,
+                                const shard_options *options, shard_array **array,
+                                shard_error *error) {
+  if (array) *array = NULL;
+  if (!spec || !array) return fail(error, SHARD_INVALID, "a spec and a result are needed");
+  shard_array *made SCOPED(array_release) = NULL;
+  TRY(array_begin(path, SHARD_READ_WRITE, &made, error));
+  shard_status status = describe(made, spec, error);
+  if (status == SHARD_CORRUPT) status = SHARD_INVALID;
+  if (status != SHARD_OK && error) error->status = status;
+  TRY(status);
+  shard_options own = array_options(options);
+  TRY(in_file(publish_first(made, &own, error), error, made->folder));
+  *array = made, made = NULL;
+  return SHARD_OK;
+}
