@@ -24,9 +24,16 @@ PUBLISHERS = {
     "ext4": "direct",
     "xfs": "direct",
     "btrfs": "clone",
+    "overlay": "direct",
     "tmpfs": "copy",
     "rewrite": "copy",
 }
+
+
+# One shared folder as two clients see it, such as the mounts that tests/nfs.sh makes.
+MOUNTS = [Path(each) for each in os.environ.get("PYSHARD_TEST_MOUNTS", "").split(":") if each]
+if MOUNTS:
+    PUBLISHERS["network"] = "copy"
 
 
 def _run(*command):
@@ -37,30 +44,64 @@ def _run(*command):
 
 
 @contextlib.contextmanager
-def mounted(kind, megabytes=400, options="loop"):
-    """A new file system in an image file, which needs root."""
-    if os.geteuid() or not shutil.which(f"mkfs.{kind}"):
-        raise UnavailableError(f"testing on {kind} needs root and mkfs.{kind}")
-    with tempfile.TemporaryDirectory() as scratch:
-        image, folder = Path(scratch, "image"), Path(scratch, "mount")
-        folder.mkdir()
-        image.touch()
-        os.truncate(image, megabytes << 20)
-        _run(f"mkfs.{kind}", "-q", image)
-        _run("mount", "-o", options, image, folder)
+def _mounting(*arguments):
+    if os.geteuid():
+        raise UnavailableError("mounting needs root")
+    with tempfile.TemporaryDirectory() as folder:
+        _run("mount", *arguments, folder)
         try:
-            yield folder
+            yield Path(folder)
         finally:
             _run("umount", "--lazy", folder)
+
+
+@contextlib.contextmanager
+def mounted(kind, megabytes=400, options="loop", settings=()):
+    """A new file system in an image file. `settings` are for mkfs."""
+    tool = shutil.which(f"mkfs.{kind}", path=f"{os.environ['PATH']}:/usr/sbin:/sbin")
+    if not tool:
+        # CI can install this, so there it is a failure. What a kernel can mount is beyond it.
+        kind_of_error = RuntimeError if os.environ.get("PYSHARD_REQUIRE_ALL") else UnavailableError
+        raise kind_of_error(f"mkfs.{kind} is not installed")
+    with tempfile.NamedTemporaryFile() as image:
+        image.truncate(megabytes << 20)
+        _run(tool, "-q", *settings, image.name)
+        with _mounting("-o", options, image.name) as folder:
+            yield folder
+
+
+@contextlib.contextmanager
+def overlay(lower, upper):
+    """As in a container: `lower` is the image, and changes go into `upper`."""
+    with tempfile.TemporaryDirectory(dir=upper) as own:
+        for name in ("upper", "work"):
+            Path(own, name).mkdir()
+        layers = f"lowerdir={lower},upperdir={own}/upper,workdir={own}/work"
+        with _mounting("-t", "overlay", "-o", layers, "overlay") as folder:
+            yield folder
 
 
 @contextlib.contextmanager
 def place(name):
     with contextlib.ExitStack() as stack:
         parent = "/dev/shm" if name == "tmpfs" else tempfile.gettempdir()
-        if not os.path.isdir(parent) or not shutil.which("findmnt"):
+        if name == "network":
+            parent = MOUNTS[0]
+        elif not os.path.isdir(parent) or not shutil.which("findmnt"):
             raise UnavailableError("these tests need Linux")
-        if name not in ("rewrite", *_run("findmnt", "-no", "FSTYPE", "-T", parent).split()):
+        elif name == "overlay":
+            lower, upper = (stack.enter_context(place("ext4")).folder for _ in range(2))
+            parent = stack.enter_context(overlay(lower, upper))
+        elif name not in ("rewrite", *_run("findmnt", "-no", "FSTYPE", "-T", parent).split()):
             parent = stack.enter_context(mounted(name))
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=parent)))
         yield Place(folder, PUBLISHERS[name], "rewrite" if name == "rewrite" else "auto")
+
+
+if __name__ == "__main__":
+    for name in PUBLISHERS:
+        try:
+            with place(name):
+                print(f"{name}: tested")
+        except UnavailableError as reason:
+            print(f"{name}: NOT TESTED, because this machine cannot mount it: {reason}")
