@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "io/lock.h"
+#include "io/network.h"
 #include "io/source.h"
 
 char *join_path(const char *folder, const char *name) {
@@ -35,7 +36,16 @@ static shard_status read_whole(const char *path, bytes *text, shard_error *error
 }
 
 shard_status read_metadata_file(const char *path, bytes *text, shard_error *error) {
-  return in_file(read_whole(path, text, error), error, path);
+  shard_error cause;
+  shard_status status;
+  int tries = 0;
+  network_notice(path);
+  do {
+    network_refresh(path);
+    status = read_whole(path, text, &cause);
+  } while (network_wants_retry(status, &cause, &tries));
+  if (status != SHARD_OK && error) *error = cause;
+  return in_file(status, error, path);
 }
 
 void document_release(document **self) {

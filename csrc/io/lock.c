@@ -22,6 +22,7 @@
 #include <unistd.h>
 
 #include "io/guard.h"
+#include "io/network.h"
 
 enum { FIRST_PAUSE_NS = 20000, LONGEST_PAUSE_NS = 2000000 };
 
@@ -82,6 +83,7 @@ shard_status sync_file(int fd, shard_error *error) {
 
 bool path_is_missing(const char *path) {
   struct stat unused;
+  network_refresh(path);
   return lstat(path, &unused) && errno == ENOENT;
 }
 
@@ -114,9 +116,9 @@ static shard_status make_parent(const char *path, bool durable, shard_error *err
 }
 
 static shard_status open_lock_file(shard_lock *self, const call *in, shard_error *error) {
-  int flags = O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
+  int flags = O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, tries = 0;
   for (bool made_parent = false; (self->fd = open(self->lock_path, flags, 0666)) < 0;) {
-    if (errno == EINTR) continue;
+    if (errno == EINTR || (errno == ESTALE && ++tries < MAX_STALE_TRIES)) continue;
     if (errno != ENOENT || made_parent) return fail_os(error, errno, "create its lock file");
     TRY(guard_write(in, error)); /* so as not to bring back the folders of a deleted array */
     TRY(make_parent(self->path, in->options.durable, error));
@@ -165,19 +167,39 @@ static shard_status check_worth_waiting(const shard_lock *self, const call *in,
   return SHARD_OK;
 }
 
+/* NFS cannot lock a file that another client has unlinked, and version 3 says only ENOLCK. */
+static bool was_unlinked(const shard_lock *self, int refusal) {
+  if (refusal != ENOLCK) return refusal == ESTALE;
+  network_notice(self->lock_path);
+  network_refresh(self->lock_path);
+  struct stat locked, named;
+  return fstat(self->fd, &locked) || lstat(self->lock_path, &named) ||
+         locked.st_ino != named.st_ino;
+}
+
+/* Keeps the lock that was just taken if its name still leads to it, and otherwise closes it. */
+static shard_status confirm_lock(shard_lock *self, const call *in, shard_error *error) {
+  network_notice(self->lock_path);
+  network_refresh(self->lock_path); /* which also serves the file that it guards */
+  struct stat locked, named;
+  bool is_gone = fstat(self->fd, &locked) || lstat(self->lock_path, &named);
+  if (is_gone && errno != ENOENT && errno != ESTALE)
+    return fail_os(error, errno, "examine its lock file");
+  if (!is_gone && locked.st_dev == named.st_dev && locked.st_ino == named.st_ino)
+    note_holder(self, in, &locked);
+  else
+    close_lock_file(self);
+  return SHARD_OK;
+}
+
 static shard_status wait_for_lock(shard_lock *self, call *in, shard_error *error) {
   for (long pause = FIRST_PAUSE_NS;; pause = MIN(pause + pause / 4, LONGEST_PAUSE_NS)) {
     if (self->fd < 0) TRY(open_lock_file(self, in, error));
     int refusal = set_lock(self->fd, true);
     if (refusal == 0) {
-      struct stat locked, named;
-      if (fstat(self->fd, &locked)) return fail_os(error, errno, "examine its lock file");
-      int missing = lstat(self->lock_path, &named);
-      if (missing && errno != ENOENT) return fail_os(error, errno, "examine its lock file");
-      if (!missing && locked.st_dev == named.st_dev && locked.st_ino == named.st_ino) {
-        note_holder(self, in, &locked);
-        return SHARD_OK;
-      }
+      TRY(confirm_lock(self, in, error));
+      if (self->fd >= 0) return SHARD_OK;
+    } else if (was_unlinked(self, refusal)) {
       close_lock_file(self);
     } else if (refusal == EAGAIN || refusal == EACCES || refusal == EINTR) {
       TRY(check_worth_waiting(self, in, error));

@@ -7,6 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "io/network.h"
 #include "io/permissions.h"
 
 static void discard_temporary(target *self) {
@@ -102,6 +103,9 @@ static shard_status rename_temporary(target *self, shard_error *error) {
     TRY(sync_file(self->out.fd, error));
   int fd = self->out.fd;
   self->out.fd = -1;
+  /* NFS moves a file that is open here out of the way first, and its name would lead nowhere until
+   * the rename is done. */
+  if (network_was_met() && self->old.fd >= 0) close(self->old.fd), self->old.fd = -1;
   /* NFS reports a full disk only on closing. */
   if (close(fd) == 0 && rename(self->lock->temporary_path, self->lock->path) == 0) return SHARD_OK;
   int cause = errno;
