@@ -40,10 +40,8 @@ shard_status read_metadata_file(const char *path, bytes *text, shard_error *erro
   shard_status status;
   int tries = 0;
   network_notice(path);
-  do {
-    network_refresh(path);
-    status = read_whole(path, text, &cause);
-  } while (network_wants_retry(status, &cause, &tries));
+  do status = read_whole(path, text, &cause);
+  while (network_wants_retry(status, &cause, path, &tries));
   if (status != SHARD_OK && error) *error = cause;
   return in_file(status, error, path);
 }

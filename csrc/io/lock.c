@@ -171,7 +171,7 @@ static shard_status check_worth_waiting(const shard_lock *self, const call *in,
 static bool was_unlinked(const shard_lock *self, int refusal) {
   if (refusal != ENOLCK) return refusal == ESTALE;
   network_notice(self->lock_path);
-  network_refresh(self->lock_path);
+  network_look_up(self->lock_path);
   struct stat locked, named;
   return fstat(self->fd, &locked) || lstat(self->lock_path, &named) ||
          locked.st_ino != named.st_ino;
@@ -180,7 +180,7 @@ static bool was_unlinked(const shard_lock *self, int refusal) {
 /* Keeps the lock that was just taken if its name still leads to it, and otherwise closes it. */
 static shard_status confirm_lock(shard_lock *self, const call *in, shard_error *error) {
   network_notice(self->lock_path);
-  network_refresh(self->lock_path); /* which also serves the file that it guards */
+  network_look_up(self->lock_path);
   struct stat locked, named;
   bool is_gone = fstat(self->fd, &locked) || lstat(self->lock_path, &named);
   if (is_gone && errno != ENOENT && errno != ESTALE)
@@ -247,6 +247,7 @@ static shard_status take_lock(shard_lock *self, call *in, const char *path, shar
     if (status != SHARD_OK) close_lock_file(self);
     TRY(status);
     unlink(self->temporary_path); /* a dead writer's */
+    network_look_up(self->path);
   }
   return guard_write(in, error);
 }

@@ -1,5 +1,6 @@
 #include "io/network.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <unistd.h>
@@ -9,26 +10,32 @@
 #ifdef __linux__
 #include <sys/vfs.h>
 
-static bool is_local(const struct statfs *system) {
-  enum {
-    EXT4 = 0xEF53,
-    XFS = 0x58465342,
-    TMPFS = 0x01021994,
-    OVERLAY = 0x794C7630,
-    ZFS = 0x2FC12FC1
+static bool is_coherent(const struct statfs *system) {
+  static const uint32_t KINDS[] = {
+      0xEF53,     /* ext4 */
+      0x58465342, /* XFS */
+      0x9123683E, /* btrfs */
+      0x01021994, /* tmpfs */
+      0x794C7630, /* overlayfs */
+      0x2FC12FC1, /* ZFS */
+      0xF2F52010, /* F2FS */
+      0x73717368, /* SquashFS */
+      0x0BD00BD0, /* Lustre, whose servers call back what clients have cached */
+      0x47504653, /* GPFS, likewise */
   };
-  static const uint32_t BTRFS = 0x9123683E, F2FS = 0xF2F52010;
-  uint32_t kind = (uint32_t)system->f_type;
-  return kind == EXT4 || kind == XFS || kind == TMPFS || kind == OVERLAY || kind == ZFS ||
-         kind == BTRFS || kind == F2FS;
+  for (size_t i = 0; i < sizeof KINDS / sizeof *KINDS; i++)
+    if (KINDS[i] == (uint32_t)system->f_type) return true;
+  return false;
 }
+static bool is_nfs(const struct statfs *system) { return system->f_type == 0x6969; }
 #else
 #include <sys/mount.h>
 
-static bool is_local(const struct statfs *system) { return system->f_flags & MNT_LOCAL; }
+static bool is_coherent(const struct statfs *system) { return system->f_flags & MNT_LOCAL; }
+static bool is_nfs(const struct statfs *system) { return !strcmp(system->f_fstypename, "nfs"); }
 #endif
 
-static atomic_bool was_met;
+static atomic_bool was_met, nfs_was_met;
 
 bool network_was_met(void) { return was_met; }
 
@@ -42,7 +49,8 @@ static void visit_folder(const char *path, bool (*visit)(const char *folder)) {
 static bool examine(const char *folder) {
   struct statfs system;
   if (statfs(folder, &system)) return false;
-  if (!is_local(&system)) was_met = true;
+  if (is_nfs(&system)) nfs_was_met = true;
+  if (!is_coherent(&system)) was_met = true;
   return true;
 }
 
@@ -54,9 +62,35 @@ static bool reopen(const char *folder) {
 }
 
 void network_notice(const char *path) {
-  if (!was_met) visit_folder(path, examine);
+  if (!nfs_was_met) visit_folder(path, examine);
+}
+
+void network_notice_file(const char *path, const struct stat *file) {
+  static _Atomic uint64_t last_device = UINT64_MAX;
+  if (last_device == (uint64_t)file->st_dev) return;
+  network_notice(path);
+  last_device = (uint64_t)file->st_dev;
 }
 
 void network_refresh(const char *path) {
   if (was_met) visit_folder(path, reopen);
+}
+
+void network_look_up(const char *path) {
+  network_refresh(path);
+  if (!nfs_was_met) return;
+  /* A client that holds a delegation for reading trusts the file's name, even if it got that just
+   * after the file was replaced. Opening for writing hands the delegation back. */
+  int fd = open(path, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+  if (fd >= 0) close(fd);
+  /* Linux asks the server about a known name that is to be created. This link always fails. */
+  if (link("/", path)) return;
+}
+
+bool network_wants_retry(shard_status status, const shard_error *error, const char *path,
+                         int *tries) {
+  if (status != SHARD_IO || !error || error->os_error != ESTALE || !path) return false;
+  network_notice(path);
+  network_look_up(path);
+  return ++*tries < MAX_STALE_TRIES;
 }

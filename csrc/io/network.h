@@ -4,23 +4,28 @@
 #ifndef SHARD_NETWORK_H
 #define SHARD_NETWORK_H
 
-#include <errno.h>
+#include <sys/stat.h>
 
 #include "base/base.h"
 
 /* Looks at the file system that a path is on, or would be on. Once the process has met one that is
- * not known to be local, it takes the precautions everywhere, since they only cost time. */
+ * not known to be coherent, it takes the precautions everywhere, since they only cost time. */
 void network_notice(const char *path);
+/* The same for a file that is open, at no cost if the last one was on the same device. */
+void network_notice_file(const char *path, const struct stat *file);
 bool network_was_met(void);
 
 /* Makes the next use of a name ask the server, if its folder has changed. */
 void network_refresh(const char *path);
 
+/* For writers. A folder can change unseen within one tick of the server's clock, so this also asks
+ * about the name itself, if it is known to exist. */
+void network_look_up(const char *path);
+
 enum { MAX_STALE_TRIES = 100 };
 
-/* Whether a read failed because another client replaced the file, and is worth another try. */
-static inline bool network_wants_retry(shard_status status, const shard_error *error, int *tries) {
-  return status == SHARD_IO && error && error->os_error == ESTALE && ++*tries < MAX_STALE_TRIES;
-}
+/* Whether work on a file failed because another client replaced it, and is worth another try. */
+bool network_wants_retry(shard_status status, const shard_error *error, const char *path,
+                         int *tries);
 
 #endif

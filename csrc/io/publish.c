@@ -93,6 +93,17 @@ shard_status target_begin(target *self, shard_error *error) {
   return self->old.present ? keep_permissions(self->out.fd, &self->old, error) : SHARD_OK;
 }
 
+/* A network file system may have said from its cache that there is no old file. Unlike a rename,
+ * a link then fails, and corrects the cache. */
+static bool give_name(const target *self) {
+  const char *from = self->lock->temporary_path, *to = self->lock->path;
+  if (network_was_met() && !self->old.present && !self->is_covered) {
+    if (link(from, to) == 0) return unlink(from), true;
+    if (errno == EEXIST) return errno = ESTALE, false;
+  }
+  return rename(from, to) == 0;
+}
+
 static shard_status rename_temporary(target *self, shard_error *error) {
   /* Some file systems refuse to set times. The new inode is then enough. */
   int64_t shown = self->old.present ? nanoseconds(self->old.stat.st_mtim) : 0;
@@ -107,7 +118,7 @@ static shard_status rename_temporary(target *self, shard_error *error) {
    * the rename is done. */
   if (network_was_met() && self->old.fd >= 0) close(self->old.fd), self->old.fd = -1;
   /* NFS reports a full disk only on closing. */
-  if (close(fd) == 0 && rename(self->lock->temporary_path, self->lock->path) == 0) return SHARD_OK;
+  if (close(fd) == 0 && give_name(self)) return SHARD_OK;
   int cause = errno;
   unlink(self->lock->temporary_path);
   return fail_os(error, cause, "replace it");
