@@ -8,9 +8,19 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
+
 
 class UnavailableError(Exception):
     pass
+
+
+@contextlib.contextmanager
+def or_skip():
+    try:
+        yield
+    except UnavailableError as reason:
+        pytest.skip(f"this machine cannot mount that: {reason}")
 
 
 class Place(NamedTuple):
@@ -44,7 +54,7 @@ def _run(*command):
 
 
 @contextlib.contextmanager
-def _mounting(*arguments):
+def mounting(*arguments):
     if os.geteuid():
         raise UnavailableError("mounting needs root")
     with tempfile.TemporaryDirectory() as folder:
@@ -66,7 +76,7 @@ def mounted(kind, megabytes=400, options="loop", settings=()):
     with tempfile.NamedTemporaryFile() as image:
         image.truncate(megabytes << 20)
         _run(tool, "-q", *settings, image.name)
-        with _mounting("-o", options, image.name) as folder:
+        with mounting("-o", options, image.name) as folder:
             yield folder
 
 
@@ -77,7 +87,7 @@ def overlay(lower, upper):
         for name in ("upper", "work"):
             Path(own, name).mkdir()
         layers = f"lowerdir={lower},upperdir={own}/upper,workdir={own}/work"
-        with _mounting("-t", "overlay", "-o", layers, "overlay") as folder:
+        with mounting("-t", "overlay", "-o", layers, "overlay") as folder:
             yield folder
 
 

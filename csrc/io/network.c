@@ -94,3 +94,8 @@ bool network_wants_retry(shard_status status, const shard_error *error, const ch
   network_look_up(path);
   return ++*tries < MAX_STALE_TRIES;
 }
+
+void shard_refresh_name(const char *path, bool was_stale) {
+  network_notice(path);
+  (was_stale ? network_look_up : network_refresh)(path);
+}

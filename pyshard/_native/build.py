@@ -1,6 +1,7 @@
 """Describes the extension module to cffi. The declarations come from the headers themselves."""
 
 import re
+import sysconfig
 from pathlib import Path
 
 from cffi import FFI
@@ -37,5 +38,5 @@ builder.set_source(
     extra_compile_args=["-std=c11", "-O3", "-g1", "-pthread", "-fvisibility=hidden"],
     extra_link_args=["-pthread"],
     libraries=["dl"],
-    py_limited_api=True,
+    py_limited_api=not sysconfig.get_config_var("Py_GIL_DISABLED"),
 )

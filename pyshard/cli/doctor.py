@@ -1,0 +1,151 @@
+"""pyshard doctor: what a folder and this machine offer, found by trying it."""
+
+import argparse
+import json
+import mmap
+import os
+import re
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pyshard import __version__, _native, api
+from pyshard.display.text import format_bytes, printable
+from pyshard.errors import BusyError, MissingPackageError, PyshardError
+from pyshard.stores import MemoryStore
+
+CHUNK_BYTES, CHUNKS, TRIES = 64 << 10, 64, 7
+METHODS = {
+    "append": "appended to the shard",
+    "clone": "appended to a clone of the shard, which then replaces it",
+    "rewrite": "the whole shard is copied, so smaller shards make them cheaper",
+}
+CODECS = {"zstd": "zstd", "lz4": "lz4", "deflate": "gzip"}  # one for each library
+
+
+def add_commands(commands: Any) -> None:
+    summary = "try out a local folder: its file system, small writes, locks and more"
+    parser = commands.add_parser("doctor", help=summary, description=summary)
+    parser.set_defaults(run=_run)
+    parser.add_argument("path", help="a folder, or where one is to be")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def _file_system(folder: Path) -> str | None:
+    """Only Linux says."""
+    try:
+        mounts = os.fsdecode(Path("/proc/self/mounts").read_bytes()).splitlines()
+    except OSError:
+        return None
+    kinds = {}
+    for _, point, kind, *_ in (line.split(" ") for line in mounts):
+        kinds[Path(re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), point))] = kind
+    return next((kinds[each] for each in (folder, *folder.parents) if each in kinds), None)
+
+
+def _locks(scratch: str) -> dict[str, Any]:
+    options = _native.Options(_native.Counters())
+    holder, rival = (_native.FileLock(f"{scratch}/probe", options) for _ in range(2))
+    try:
+        holder.run(lambda: rival.run(lambda: None, seconds=0))
+    except BusyError:
+        return {"work": True}
+    except PyshardError as error:
+        return {"work": False, "error": str(error)}
+    return {"work": False, "error": "two writers got the same lock, so they could lose data"}
+
+
+def _small_writes(scratch: str) -> dict[str, Any]:
+    """Changes single chunks of a shard, and sees what becomes of its file."""
+    data = np.ones((CHUNKS, CHUNK_BYTES), "u1")
+    array = api.create_array(
+        f"{scratch}/array", data=data, chunks=(1, CHUNK_BYTES), shards=data.shape, compressors=None
+    )
+    shard, stats, seconds = f"{scratch}/array/c/0/0", array.store.stats, []
+    for row in range(TRIES):  # the first may differ, as on XFS
+        inode, written, start = os.stat(shard).st_ino, stats.bytes_written, time.perf_counter()
+        array[row] = 2
+        seconds.append(time.perf_counter() - start)
+    written = stats.bytes_written - written
+    is_same_file = os.stat(shard).st_ino == inode
+    return {
+        "method": "rewrite" if written >= data.nbytes else "append" if is_same_file else "clone",
+        "chunk_bytes": CHUNK_BYTES,
+        "shard_bytes": data.nbytes,
+        "bytes_written": written,
+        "milliseconds": round(1000 * statistics.median(seconds), 3),
+    }
+
+
+def _try_writing(folder: Path) -> dict[str, Any]:
+    found: dict[str, Any] = {"writable": False, "locks": None, "small_writes": None}
+    try:
+        with tempfile.TemporaryDirectory(prefix=".pyshard-doctor-", dir=folder) as scratch:
+            found["locks"] = _locks(scratch)
+            found["small_writes"] = _small_writes(scratch)
+        return found | {"writable": True}
+    except (OSError, PyshardError) as error:
+        return found | {"error": getattr(error, "strerror", None) or str(error)}
+
+
+def _compressors() -> dict[str, str | None]:
+    for codec in CODECS.values():  # the system's library is looked for only on first use
+        try:
+            api.create_array(MemoryStore(), data=[1], compressors=codec)
+        except MissingPackageError:
+            continue
+    return _native.providers()
+
+
+def _examine(path: str) -> dict[str, Any]:
+    if "://" in path:
+        raise ValueError("doctor examines local folders, not URLs")
+    place = Path(os.path.realpath(path))
+    folder = next(each for each in (place, *place.parents) if os.path.isdir(each))
+    return {
+        "version": __version__,
+        "path": str(folder),
+        "file_system": _file_system(folder),
+        "block_bytes": os.stat(folder).st_blksize,
+        "page_bytes": mmap.PAGESIZE,
+        **_try_writing(folder),
+        "threads": _native.usable_cpus(),
+        "compressors": _compressors(),
+    }
+
+
+def _lines(report: dict[str, Any]) -> dict[str, str]:
+    block, page = format_bytes(report["block_bytes"]), format_bytes(report["page_bytes"])
+    lines = {
+        "folder": report["path"],
+        "file system": f"{report['file_system'] or 'unknown'} (blocks of {block}, pages of {page})",
+    }
+    if writes := report["small_writes"]:
+        chunk, shard, written = (
+            format_bytes(writes[name]) for name in ("chunk_bytes", "shard_bytes", "bytes_written")
+        )
+        lines["small writes"] = METHODS[writes["method"]]
+        lines["their cost"] = (
+            f"{written} written and {writes['milliseconds']:.2f} ms, "
+            f"for a chunk of {chunk} in a shard of {shard}"
+        )
+    if not report["writable"]:
+        lines["writing"] = f"fails: {report['error']}"
+    if locks := report["locks"]:
+        lines["locks"] = "work on this machine" if locks["work"] else f"fail: {locks['error']}"
+    lines["threads"] = str(report["threads"])
+    return lines | {name: where or "not found" for name, where in report["compressors"].items()}
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    report = _examine(arguments.path)
+    if arguments.json:
+        print(json.dumps(report, indent=2))
+    else:
+        for name, value in _lines(report).items():
+            print(printable(f"{name + ':':14}{value}"))
+    return 0 if report["writable"] and report["locks"]["work"] else 1
