@@ -40,6 +40,10 @@ shard_status shard_lock_try(const char *path, double seconds, const shard_option
  * EDEADLK. Python runs signal handlers in the middle of calls, and they may write. */
 void shard_refuse_deadlocks(void);
 
+/* Before a file is opened by other means: makes a network file system see what other clients have
+ * done to its name. `was_stale` says that the last try gave ESTALE. */
+void shard_refresh_name(const char *path, bool was_stale);
+
 /* ---- Whole arrays ---------------------------------------------------------------------------- */
 
 /* An array's objects, which all have one layout. An object's path is `prefix`, and then the numbers

@@ -1,6 +1,7 @@
 #include "io/guard.h"
 
 #include "io/lock.h"
+#include "io/network.h"
 
 static uint64_t fingerprint(const struct stat *file) {
   uint64_t parts[] = {(uint64_t)file->st_dev, file->st_ino, (uint64_t)file->st_size,
@@ -11,8 +12,8 @@ static uint64_t fingerprint(const struct stat *file) {
 }
 
 /* Sets `*version` if the file's times will show its next change. */
-static shard_status compare(const char *path, bytes expected, uint64_t *version,
-                            shard_error *error) {
+static shard_status compare_once(const char *path, bytes expected, uint64_t *version,
+                                 shard_error *error) {
   CALL(uncounted, NULL);
   SOURCE(file, &uncounted);
   SCRATCH(spare);
@@ -25,6 +26,15 @@ static shard_status compare(const char *path, bytes expected, uint64_t *version,
     if (!found.size || memcmp(found.data, expected.data, found.size) == 0) return SHARD_OK;
   }
   return fail(error, SHARD_STALE, "the array's metadata has changed");
+}
+
+static shard_status compare(const char *path, bytes expected, uint64_t *version,
+                            shard_error *error) {
+  shard_status status;
+  int tries = 0;
+  do status = compare_once(path, expected, version, error);
+  while (network_wants_retry(status, error, path, &tries));
+  return status;
 }
 
 static uint64_t confirmed_version(const shard_context *context) {
@@ -59,6 +69,7 @@ shard_status guard_write(const call *in, shard_error *error) {
   /* An append publishes its shape before it gives up its claim, so in this order one is seen. */
   if (options->array_shape && context->claim_path && !path_is_missing(context->claim_path))
     return fail(error, SHARD_STALE, "an append has claimed rows beyond the array's shape");
+  if (context->document_path) network_look_up(context->document_path);
   return check_document(context, error);
 }
 

@@ -4,6 +4,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "io/network.h"
+
 #define MAX_TRANSFER (256 * MIB) /* macOS refuses 2 GiB, and a call can be cancelled in between */
 
 shared_index *index_allocate(const shard_layout *shard) {
@@ -25,6 +27,7 @@ void source_close(source *self) {
 }
 
 shard_status source_open_file(source *self, const char *path, shard_error *error) {
+  network_refresh(path);
   do self->fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO must not block */
   while (self->fd < 0 && errno == EINTR);
   if (self->fd < 0) {
@@ -35,6 +38,7 @@ shard_status source_open_file(source *self, const char *path, shard_error *error
     return SHARD_OK;
   }
   if (fstat(self->fd, &self->stat)) return fail_os(error, errno, "examine it");
+  network_notice_file(path, &self->stat);
   if (!S_ISREG(self->stat.st_mode)) return fail(error, SHARD_CORRUPT, "not a regular file");
   self->present = true;
   self->size = (uint64_t)self->stat.st_size;

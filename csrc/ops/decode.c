@@ -4,6 +4,7 @@
 #include "base/workspace.h"
 #include "format/cells.h"
 #include "io/guard.h"
+#include "io/network.h"
 
 #define LOCAL_GAP (4 * KIB) /* about as dear as another system call */
 
@@ -216,7 +217,11 @@ static shard_status read_objects(void *argument, size_t task, shard_error *error
     if (continues(job, i)) continue;
     size_t windows = 1;
     while (continues(job, i + windows)) windows++;
-    TRY(in_object(read_object(job->call, job->layout, &job->objects[i], windows, error), error, i));
+    shard_status status;
+    int tries = 0;
+    do status = read_object(job->call, job->layout, &job->objects[i], windows, error);
+    while (network_wants_retry(status, error, job->objects[i].path, &tries));
+    TRY(in_object(status, error, i));
   }
   return SHARD_OK;
 }

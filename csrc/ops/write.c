@@ -1,5 +1,6 @@
 /* The planner: for each object, whether to append to it, rewrite it, delete it or leave it. */
 #include "io/create.h"
+#include "io/network.h"
 #include "io/publish.h"
 #include "ops/encode.h"
 
@@ -146,11 +147,21 @@ typedef struct {
 
 static void release_lock(shard_lock **lock) { shard_lock_release(*lock); }
 
-static shard_status update_one(const update_job *job, size_t i, shard_lock **relay,
-                               shard_error *error) {
+static shard_status update_once(const update_job *job, size_t i, shard_lock **relay,
+                                shard_error *error) {
   TARGET(file, job->call, &job->results[i]);
   file.relay = relay;
   return in_object(job->update(&file, job->layout, &job->objects[i], error), error, i);
+}
+
+static shard_status update_one(const update_job *job, size_t i, shard_lock **relay,
+                               shard_error *error) {
+  shard_status status;
+  int tries = 0;
+  do status = update_once(job, i, relay, error);
+  while (!job->results[i].outcome &&
+         network_wants_retry(status, error, job->objects[i].path, &tries));
+  return status;
 }
 
 static shard_status try_creating(const update_job *job, size_t i, shard_error *error) {
@@ -211,6 +222,7 @@ static shard_status update_all(update_job job, const shard_options *options, sha
       return in_object(SHARD_INVALID, error, i);
     }
   }
+  if (job.count && job.objects->path) network_notice(job.objects->path);
   CALL(self, options);
   job.call = &self;
   size_t share = job.count / (4 * (size_t)self.threads);

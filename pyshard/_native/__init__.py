@@ -4,7 +4,7 @@ from pyshard._native.array_grid import Grid, Split
 from pyshard._native.calls import Context, Counters, Options, usable_cpus, version
 from pyshard._native.layout import MAX_DIMS, MAX_NESTING, CustomCodec, Layout, LayoutSpec
 from pyshard._native.libraries import providers
-from pyshard._native.locking import FileLock
+from pyshard._native.locking import FileLock, refresh_name
 from pyshard._native.operations import (
     ABSENT,
     Outcome,
@@ -53,6 +53,7 @@ __all__ = [
     "providers",
     "read",
     "read_downsampled",
+    "refresh_name",
     "repair",
     "usable_cpus",
     "verify",

@@ -13,6 +13,11 @@ T = TypeVar("T")
 lib.shard_refuse_deadlocks()
 
 
+def refresh_name(path: str, was_stale: bool) -> None:
+    """Makes a network file system see what other clients have done to a file."""
+    lib.shard_refresh_name(os.fsencode(path), was_stale)
+
+
 class FileLock:
     """It ends with `release`, with this object, or with the process."""
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from pyshard import __version__, _native
-from pyshard.cli import convert, info, pyramid, upkeep
+from pyshard.cli import convert, doctor, info, pyramid, upkeep
 from pyshard.cli.common import complain
 from pyshard.errors import PyshardError
 
@@ -29,7 +29,7 @@ def _parser() -> argparse.ArgumentParser:
         "--version", action=_Version, nargs=0, help="show the version and the compressors in use"
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (info, upkeep, convert, pyramid):
+    for module in (info, upkeep, convert, pyramid, doctor):
         module.add_commands(commands)
     return parser
 

@@ -7,11 +7,12 @@ import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from pyshard._native import FileLock, Options
+from pyshard._native import FileLock, Options, refresh_name
 from pyshard.errors import PyshardError, StoreError
 from pyshard.stores.backend import Backend, Blob, Change, Span, Version, resolve_span
 
 LOCK_SUFFIX, TEMPORARY_SUFFIX = LEFTOVERS = (".__lock", ".__tmp")
+MAX_STALE_TRIES = 100
 _NOTHING_TO_DELETE = (errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR, errno.EBUSY)
 
 
@@ -90,6 +91,16 @@ class LocalBackend(Backend):
         self.name = self.folder = path.rstrip("/")
 
     def get(self, key: str, span: Span, expect: Version | None, limit: int | None) -> Blob | None:
+        for tries in range(MAX_STALE_TRIES):
+            refresh_name(f"{self.folder}/{key}", tries > 0)
+            try:
+                return self._get(key, span, limit)
+            except StoreError as error:
+                if error.errno != errno.ESTALE:  # on NFS: another client has just replaced it
+                    raise
+        return self._get(key, span, limit)
+
+    def _get(self, key: str, span: Span, limit: int | None) -> Blob | None:
         path = f"{self.folder}/{key}"
         with named_errors(path):
             try:
