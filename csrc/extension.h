@@ -8,6 +8,28 @@
 /* The default number of threads: the CPUs that the process may run on, within its CPU quota. */
 int shard_usable_cpus(void);
 
+/* ---- The cache of decoded chunks ------------------------------------------------------------- */
+
+/* Reads whose context names it keep the chunks that they use only in part, up to `capacity` bytes.
+ * Any number of threads and arrays may share it. NULL if there is no memory. */
+typedef struct shard_cache shard_cache;
+shard_cache *shard_cache_create(size_t capacity);
+void shard_cache_free(shard_cache *cache);
+size_t shard_cache_used(shard_cache *cache);
+
+/* shard_read, with a number for the version of each object that is not a file. Objects with equal
+ * numbers must have equal bytes. 0 is unknown: the cache then compares the stored bytes. */
+shard_status shard_read_versions(const shard_layout *layout, const shard_object *objects,
+                                 const uint64_t *versions, size_t count,
+                                 const shard_options *options, shard_error *error);
+
+/* Fills the views from what the cache holds of that version, without any stored bytes. `served` has
+ * a zeroed flag for each entry of object->index or, without an index, one for the object. Those of
+ * the chunks that need not be fetched are set. */
+shard_status shard_read_cached(const shard_layout *layout, const shard_object *object,
+                               uint64_t version, const shard_options *options, bool *served,
+                               shard_error *error);
+
 /* ---- Contexts -------------------------------------------------------------------------------- */
 
 /* What the calls on one open array share. shard_options cannot grow, so it points to one of these
@@ -25,10 +47,60 @@ typedef struct shard_context {
   /* Append to a shard even where a rewrite would be cheaper this once, since more is to come. */
   bool prefer_appending;
 
+  /* Where reads keep decoded chunks, or NULL. Contexts with the same `array_number` share entries,
+   * and must have the same layout. A read of all of a chunk within `array_shape` passes it by. */
+  shard_cache *cache;
+  uint64_t array_number;
+  const int64_t *array_shape;
+
   uint64_t confirmed; /* libshard's own: the version of the file that last held the bytes, or 0 */
 } shard_context;
 
 void shard_context_attach(shard_context *context, shard_options *options);
+
+/* ---- Items of variable length ---------------------------------------------------------------- */
+
+/* Owns strings or bytes. Views and chunks hold a handle for each: a pointer, which is NULL for the
+ * fill value. Threads may share a table. With `is_text`, what is decoded must be valid UTF-8. */
+typedef struct shard_items shard_items;
+shard_items *shard_items_create(const void *fill, uint32_t fill_size, bool is_text);
+void shard_items_free(shard_items *table);
+
+/* From `count` items in the form of Zarr's vlen-bytes to their handles, and back. */
+shard_status shard_items_split(shard_items *table, const void *data, size_t size, void *handles,
+                               size_t count, shard_error *error);
+size_t shard_items_joined_size(const shard_items *table, const void *handles, size_t count);
+void shard_items_join(const shard_items *table, const void *handles, size_t count, void *data);
+
+/* The same as a custom codec, for chunks of `count` handles. `user` is a shard_items_codec. */
+typedef struct shard_items_codec {
+  shard_items *table;
+  size_t count;
+  uint64_t max_size;
+} shard_items_codec;
+shard_status shard_items_transform(void *user, bool encode, const void *data, size_t size,
+                                   shard_output *output, shard_error *error);
+
+/* An array of NumPy's StringDType, with the functions of NumPy's C API that reach its strings. */
+typedef struct shard_string {
+  size_t size;
+  const void *data;
+} shard_string;
+
+typedef struct shard_strings {
+  char *data;
+  size_t count, stride;
+  void *type;
+  void *(*acquire)(void *type);
+  void (*release)(void *allocator);
+  int (*load)(void *allocator, const void *item, shard_string *result);
+  int (*pack)(void *allocator, void *item, const void *data, size_t size);
+} shard_strings;
+
+shard_status shard_items_from_strings(shard_items *table, const shard_strings *from, void *handles,
+                                      shard_error *error);
+shard_status shard_items_to_strings(const shard_items *table, const void *handles,
+                                    const shard_strings *to, shard_error *error);
 
 /* ---- Locks ----------------------------------------------------------------------------------- */
 

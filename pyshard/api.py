@@ -19,9 +19,10 @@ def locate(
     threads: int | None = None,
     durable: bool = False,
     write_strategy: str = "auto",
+    cache: int | str | None = None,
 ) -> tuple[Location, Settings]:
     """Takes the options that are accepted wherever a store is."""
-    settings = Settings.checked(mode, threads, durable, write_strategy)
+    settings = Settings.checked(mode, threads, durable, write_strategy, cache)
     found = resolve(store, path, storage_options)
     if settings.writable:
         settings.check_writable(found)
@@ -38,12 +39,15 @@ def open_array(
     threads: int | None = None,
     durable: bool = False,
     write_strategy: str = "auto",
+    cache: int | str | None = None,
 ) -> Array:
     """Opens an array for reading, or with mode "r+" for writing too.
 
     `store` is a path, a URL or a store object, and `path` a place below it.
     """
-    found, settings = locate(store, mode, path, storage_options, threads, durable, write_strategy)
+    found, settings = locate(
+        store, mode, path, storage_options, threads, durable, write_strategy, cache
+    )
     return Array(open_engine(finding.load(found, "array", zarr_format), settings))
 
 
@@ -57,9 +61,12 @@ def open_group(
     threads: int | None = None,
     durable: bool = False,
     write_strategy: str = "auto",
+    cache: int | str | None = None,
 ) -> Group:
     """Opens a group, like `open_array`. Its members inherit the options."""
-    found, settings = locate(store, mode, path, storage_options, threads, durable, write_strategy)
+    found, settings = locate(
+        store, mode, path, storage_options, threads, durable, write_strategy, cache
+    )
     return Group(finding.load(found, "group", zarr_format), settings)
 
 
@@ -73,9 +80,12 @@ def open(
     threads: int | None = None,
     durable: bool = False,
     write_strategy: str = "auto",
+    cache: int | str | None = None,
 ) -> Array | Group:
     """Opens whichever is there, like `open_array`."""
-    found, settings = locate(store, mode, path, storage_options, threads, durable, write_strategy)
+    found, settings = locate(
+        store, mode, path, storage_options, threads, durable, write_strategy, cache
+    )
     return open_node(finding.load(found, None, zarr_format), settings)
 
 
@@ -101,6 +111,7 @@ def create_array(
     threads: int | None = None,
     durable: bool = False,
     write_strategy: str = "auto",
+    cache: int | str | None = None,
 ) -> Array:
     """Creates an array, from `shape` and `dtype` or from `data`, and opens it for writing.
 
@@ -108,7 +119,9 @@ def create_array(
     chunk by itself. `compressors` is a name, the spec's JSON, a list of those, or None.
     `overwrite` replaces an array or group that is there, and deletes no file that is not Zarr's.
     """
-    found, settings = locate(store, "r+", path, storage_options, threads, durable, write_strategy)
+    found, settings = locate(
+        store, "r+", path, storage_options, threads, durable, write_strategy, cache
+    )
     layout = dict(
         shape=shape,
         dtype=dtype,
@@ -139,9 +152,12 @@ def create_group(
     threads: int | None = None,
     durable: bool = False,
     write_strategy: str = "auto",
+    cache: int | str | None = None,
 ) -> Group:
     """Creates a group and opens it for writing."""
-    found, settings = locate(store, "r+", path, storage_options, threads, durable, write_strategy)
+    found, settings = locate(
+        store, "r+", path, storage_options, threads, durable, write_strategy, cache
+    )
     return Group(
         creation.create_group(found, settings, attributes, overwrite, zarr_format), settings
     )
@@ -156,10 +172,13 @@ def consolidate_metadata(
     threads: int | None = None,
     durable: bool = False,
     write_strategy: str = "auto",
+    cache: int | str | None = None,
 ) -> Group:
     """Copies the metadata of all that is below a group into it, so that HTTP readers can list it.
 
     Changes that are made through the group renew the copy. After any other, call this again.
     """
-    found, settings = locate(store, "r+", path, storage_options, threads, durable, write_strategy)
+    found, settings = locate(
+        store, "r+", path, storage_options, threads, durable, write_strategy, cache
+    )
     return Group(consolidated.write(finding.load(found, "group", zarr_format), settings), settings)

@@ -135,12 +135,27 @@ class Array:
 
     __getitem__ = read
 
-    def read_many(self, keys: Iterable[Any]) -> list[Any]:
-        """`[self[key] for key in keys]` in one pass, with shared chunks decoded once."""
+    def read_many(self, keys: Iterable[Any], out: np.ndarray | None = None) -> Any:
+        """`[self[key] for key in keys]` in one pass, with shared chunks decoded once.
+
+        With `out`, it fills `out[i]` with the i-th selection instead, and returns `out`.
+        """
         chosen = [selections.select(key, self._shape) for key in keys]
-        pairs = [(each, np.empty(each.shape, self.dtype)) for each in chosen]
-        self._fill([each.view(out) for each, out in pairs if out.size])
-        return [out[()] if each.scalar else out for each, out in pairs]
+        if out is None:
+            pairs = [(each, np.empty(each.shape, self.dtype)) for each in chosen]
+        elif not isinstance(out, np.ndarray) or out.dtype != self.dtype:
+            raise TypeError(f"out must be a NumPy array of {self.dtype}")
+        elif out.shape[:1] != (len(chosen),):
+            raise ValueError(f"out has shape {out.shape}, but there are {len(chosen)} keys")
+        else:
+            pairs = [(s, _checked_out(out[i, ...], s, self.dtype)) for i, s in enumerate(chosen)]
+        self._fill([each.view(part) for each, part in pairs if part.size])
+        if out is None:
+            return [part[()] if each.scalar else part for each, part in pairs]
+        for i, (each, part) in enumerate(pairs):
+            if each.points:
+                out[i, ...] = part
+        return out
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self._write(selections.select(key, self._shape), value)
@@ -160,7 +175,7 @@ class Array:
 
     def _fill(self, views: list[View]) -> None:
         batch = self._batches.current() if self._batches else None
-        self._engine.read(views, batch.overlapping(views) if batch else ())
+        self._engine.read(views, batch.overlapping(views) if batch else (), cached=True)
 
     def _write(self, selection: Selection, value: Any) -> None:
         self._engine.settings.check_writable(self.store)

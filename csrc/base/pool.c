@@ -71,7 +71,8 @@ void call_begin(call *self, const shard_options *options) {
   if (options) self->options = *options;
   self->threads =
       MIN(self->options.threads > 0 ? self->options.threads : shard_usable_cpus(), MAX_THREADS);
-  if (self->options.cancelled) self->next_poll = monotonic_ns() + POLL_NS;
+  self->began = monotonic_ns();
+  self->next_poll = self->began + POLL_NS;
 }
 
 /* No file has this size, so it can say that shard_options.guard is a context. */

@@ -18,9 +18,10 @@ typedef struct {
   int threads;
   int helpers; /* pool threads now working for this call; guarded by the pool's mutex */
   pthread_t caller;
-  uint64_t next_poll;
+  uint64_t began, next_poll;
   atomic_bool cancelled;
   atomic_bool met_unchecked; /* a read must check its guard before it returns */
+  atomic_bool met_cold;      /* a read has found bytes that are not in the page cache */
 } call;
 
 void call_begin(call *self, const shard_options *options);

@@ -12,7 +12,8 @@ enum {
   FORMAT_VERSION = 2,
   MAX_DECODED = INT32_MAX - HEADER,
   MIN_ITEMS = 128, /* below this, blocks are not split and buffers are not compressed */
-  MAX_STREAMS = 16
+  MAX_STREAMS = 16,
+  RAW_BLOCK = 128 << 10 /* a raw frame has no blocks, so it is cut anywhere */
 };
 enum { BYTE_SHUFFLE = 0x01, STORED_RAW = 0x02, BIT_SHUFFLE = 0x04, UNSPLIT = 0x10 };
 enum { ID_BLOSCLZ, ID_LZ4, ID_SNAPPY, ID_ZLIB, ID_ZSTD };
@@ -26,26 +27,20 @@ static const struct {
                    [SHARD_BLOSC_ZLIB] = {ID_ZLIB, FORMAT_ZLIB},
                    [SHARD_BLOSC_ZSTD] = {ID_ZSTD, FORMAT_ZSTD}};
 
-typedef struct {
-  unsigned flags;
-  size_t typesize, size, blocksize;
-  shard_blosc_compressor compressor;
-} frame;
-
-static size_t stream_count(const frame *self, size_t block_size) {
+static size_t stream_count(const blosc_frame *self, size_t block_size) {
   bool split = !(self->flags & UNSPLIT) && self->typesize <= MAX_STREAMS &&
                block_size / self->typesize >= MIN_ITEMS && block_size == self->blocksize;
   return split ? self->typesize : 1;
 }
 
 /* Which shuffle applies to a block, as a flag; 0 if none does. */
-static unsigned shuffle_of(const frame *self, size_t block_size) {
+static unsigned shuffle_of(const blosc_frame *self, size_t block_size) {
   if (self->flags & BYTE_SHUFFLE && self->typesize > 1) return BYTE_SHUFFLE;
   return block_size / self->typesize % 8 == 0 ? self->flags & BIT_SHUFFLE : 0;
 }
 
 /* Bit planes are byte planes whose bytes have been transposed and shuffled in eights. */
-static void shuffle_block(const frame *self, bytes block, uint8_t *dst, uint8_t *spare) {
+static void shuffle_block(const blosc_frame *self, bytes block, uint8_t *dst, uint8_t *spare) {
   size_t count = block.size / self->typesize, whole = count * self->typesize;
   if (shuffle_of(self, block.size) == BYTE_SHUFFLE) {
     simd->shuffle(dst, block.data, count, self->typesize);
@@ -57,7 +52,7 @@ static void shuffle_block(const frame *self, bytes block, uint8_t *dst, uint8_t 
   memcpy(dst + whole, block.data + whole, block.size - whole);
 }
 
-static void unshuffle_block(const frame *self, bytes block, uint8_t *dst, uint8_t *spare) {
+static void unshuffle_block(const blosc_frame *self, bytes block, uint8_t *dst, uint8_t *spare) {
   size_t count = block.size / self->typesize, whole = count * self->typesize;
   if (shuffle_of(self, block.size) == BYTE_SHUFFLE) {
     simd->unshuffle(dst, block.data, count, self->typesize);
@@ -70,7 +65,7 @@ static void unshuffle_block(const frame *self, bytes block, uint8_t *dst, uint8_
   memcpy(dst + whole, block.data + whole, block.size - whole);
 }
 
-static shard_status prepare(const frame *self, buffer *work, shard_error *error) {
+static shard_status prepare(const blosc_frame *self, buffer *work, shard_error *error) {
   if (self->compressor != SHARD_BLOSC_BLOSCLZ)
     TRY(library_require(library_of(compressors[self->compressor].format), error));
   return buffer_reserve(work, 2 * self->blocksize, error);
@@ -80,7 +75,7 @@ static shard_status corrupt(shard_error *error, const char *cause) {
   return fail(error, SHARD_CORRUPT, "Blosc: %s", cause);
 }
 
-static shard_status decode_stream(const frame *self, bytes src, uint8_t *dst, size_t size,
+static shard_status decode_stream(const blosc_frame *self, bytes src, uint8_t *dst, size_t size,
                                   shard_error *error) {
   if (src.size == size) {
     memcpy(dst, src.data, size);
@@ -96,8 +91,8 @@ static shard_status decode_stream(const frame *self, bytes src, uint8_t *dst, si
   return in_context(status, error, "Blosc");
 }
 
-static shard_status decode_block(const frame *self, bytes src, size_t at, uint8_t *dst, size_t size,
-                                 shard_error *error) {
+static shard_status decode_streams(const blosc_frame *self, bytes src, size_t at, uint8_t *dst,
+                                   size_t size, shard_error *error) {
   size_t streams = stream_count(self, size), each = size / streams;
   if (size % streams) return corrupt(error, "the block size is no multiple of the type size");
   for (size_t i = 0; i < streams; i++) {
@@ -111,58 +106,76 @@ static shard_status decode_block(const frame *self, bytes src, size_t at, uint8_
   return SHARD_OK;
 }
 
-shard_status blosc_decode(bytes src, uint8_t *dst, size_t *size, shard_error *error) {
-  if (src.size < HEADER) return corrupt(error, "shorter than a header");
-  if (src.data[0] == 0 || src.data[0] > FORMAT_VERSION)
-    return fail(error, SHARD_CORRUPT, "Blosc: format version %u is not Blosc 1", src.data[0]);
-  frame self = {.flags = src.data[2], .typesize = src.data[3], .size = load32(src.data + 4)};
-  self.blocksize = load32(src.data + 8);
-  size_t stored = load32(src.data + 12);
-  if (stored > src.size || stored < HEADER) return corrupt(error, "the frame is truncated");
-  src.size = stored;
-  if (self.size > *size) return SHARD_LIMIT;
-  *size = self.size;
-  if (self.size == 0) return SHARD_OK;
-  if (self.flags & STORED_RAW) {
-    if (src.size - HEADER != self.size) return corrupt(error, "a raw frame has the wrong size");
-    memcpy(dst, src.data + HEADER, self.size);
-    return SHARD_OK;
-  }
-
-  switch (self.flags >> 5) {
-    case ID_BLOSCLZ: self.compressor = SHARD_BLOSC_BLOSCLZ; break;
-    case ID_LZ4: self.compressor = SHARD_BLOSC_LZ4; break;
-    case ID_ZLIB: self.compressor = SHARD_BLOSC_ZLIB; break;
-    case ID_ZSTD: self.compressor = SHARD_BLOSC_ZSTD; break;
+static shard_status open_blocks(blosc_frame *self, shard_error *error) {
+  switch (self->flags >> 5) {
+    case ID_BLOSCLZ: self->compressor = SHARD_BLOSC_BLOSCLZ; break;
+    case ID_LZ4: self->compressor = SHARD_BLOSC_LZ4; break;
+    case ID_ZLIB: self->compressor = SHARD_BLOSC_ZLIB; break;
+    case ID_ZSTD: self->compressor = SHARD_BLOSC_ZSTD; break;
     case ID_SNAPPY: return fail(error, SHARD_UNSUPPORTED, "Blosc: snappy is not supported");
     default: return corrupt(error, "unknown compressor");
   }
-  if (!self.typesize || !self.blocksize) return corrupt(error, "a type or block size is zero");
-  if (self.blocksize > self.size) { /* the only block is a short last one */
-    self.blocksize = self.size;
-    self.flags |= UNSPLIT;
+  if (!self->typesize || !self->blocksize) return corrupt(error, "a type or block size is zero");
+  if (self->blocksize > self->size) { /* the only block is a short last one */
+    self->blocksize = self->size;
+    self->flags |= UNSPLIT;
   }
-  size_t blocks = divide_up(self.size, self.blocksize);
-  if (blocks > (src.size - HEADER) / 4) return corrupt(error, "the block table is truncated");
-
-  SCRATCH(work);
-  TRY(prepare(&self, &work, error));
-  for (size_t i = 0; i < blocks; i++) {
-    uint8_t *target = dst + i * self.blocksize;
-    size_t block_size = MIN(self.blocksize, self.size - i * self.blocksize);
-    bool shuffled = shuffle_of(&self, block_size);
-    TRY(decode_block(&self, src, load32(src.data + HEADER + 4 * i), shuffled ? work.data : target,
-                     block_size, error));
-    if (shuffled)
-      unshuffle_block(&self, (bytes){work.data, block_size}, target, work.data + self.blocksize);
-  }
+  self->block_count = divide_up(self->size, self->blocksize);
+  if (self->block_count > (self->stored.size - HEADER) / 4)
+    return corrupt(error, "the block table is truncated");
   return SHARD_OK;
 }
 
-static frame plan_frame(const shard_codec *codec, size_t size) {
-  frame self = {.typesize = codec->typesize > 255 ? 1 : codec->typesize,
-                .size = size,
-                .compressor = codec->compressor};
+shard_status blosc_open(bytes src, size_t limit, blosc_frame *self, shard_error *error) {
+  if (src.size < HEADER) return corrupt(error, "shorter than a header");
+  if (src.data[0] == 0 || src.data[0] > FORMAT_VERSION)
+    return fail(error, SHARD_CORRUPT, "Blosc: format version %u is not Blosc 1", src.data[0]);
+  *self = (blosc_frame){.flags = src.data[2],
+                        .typesize = src.data[3],
+                        .size = load32(src.data + 4),
+                        .blocksize = load32(src.data + 8),
+                        .stored = {src.data, load32(src.data + 12)}};
+  if (self->stored.size > src.size || self->stored.size < HEADER)
+    return corrupt(error, "the frame is truncated");
+  if (self->size > limit) return SHARD_LIMIT;
+  if (self->size == 0) return SHARD_OK;
+  if (!(self->flags & STORED_RAW)) return open_blocks(self, error);
+  if (self->stored.size - HEADER != self->size)
+    return corrupt(error, "a raw frame has the wrong size");
+  self->blocksize = RAW_BLOCK;
+  self->block_count = divide_up(self->size, RAW_BLOCK);
+  return SHARD_OK;
+}
+
+shard_status blosc_decode_block(const blosc_frame *self, size_t number, uint8_t *dst,
+                                shard_error *error) {
+  size_t offset = number * self->blocksize, size = MIN(self->blocksize, self->size - offset);
+  if (self->flags & STORED_RAW) {
+    memcpy(dst, self->stored.data + HEADER + offset, size);
+    return SHARD_OK;
+  }
+  SCRATCH(work);
+  TRY(prepare(self, &work, error));
+  bool shuffled = shuffle_of(self, size);
+  size_t at = load32(self->stored.data + HEADER + 4 * number);
+  TRY(decode_streams(self, self->stored, at, shuffled ? work.data : dst, size, error));
+  if (shuffled) unshuffle_block(self, (bytes){work.data, size}, dst, work.data + self->blocksize);
+  return SHARD_OK;
+}
+
+shard_status blosc_decode(bytes src, uint8_t *dst, size_t *size, shard_error *error) {
+  blosc_frame self;
+  TRY(blosc_open(src, *size, &self, error));
+  *size = self.size;
+  for (size_t i = 0; i < self.block_count; i++)
+    TRY(blosc_decode_block(&self, i, dst + i * self.blocksize, error));
+  return SHARD_OK;
+}
+
+static blosc_frame plan_frame(const shard_codec *codec, size_t size) {
+  blosc_frame self = {.typesize = codec->typesize > 255 ? 1 : codec->typesize,
+                      .size = size,
+                      .compressor = codec->compressor};
   self.flags = compressors[codec->compressor].id << 5;
   if (codec->shuffle == SHARD_SHUFFLE_BYTE) self.flags |= BYTE_SHUFFLE;
   if (codec->shuffle == SHARD_SHUFFLE_BIT) self.flags |= BIT_SHUFFLE;
@@ -193,7 +206,7 @@ static shard_status encode_stream(const shard_codec *codec, bytes src, uint8_t *
 }
 
 /* Sets `*size` to 0 if the blocks would be no smaller than a raw frame. */
-static shard_status encode_blocks(const shard_codec *codec, const frame *self, bytes src,
+static shard_status encode_blocks(const shard_codec *codec, const blosc_frame *self, bytes src,
                                   uint8_t *dst, size_t *size, shard_error *error) {
   size_t blocks = divide_up(src.size, self->blocksize);
   size_t at = HEADER + 4 * blocks, limit = HEADER + src.size, room = compress_bound(src.size);
@@ -229,7 +242,7 @@ shard_status blosc_encode(const shard_codec *codec, bytes src, uint8_t *dst, siz
                           shard_error *error) {
   if (src.size > MAX_DECODED)
     return fail(error, SHARD_LIMIT, "Blosc cannot hold %zu bytes; use smaller chunks", src.size);
-  frame self = plan_frame(codec, src.size);
+  blosc_frame self = plan_frame(codec, src.size);
   *size = 0;
   if (codec->level > 0 && src.size >= MAX(MIN_ITEMS, self.typesize))
     TRY(encode_blocks(codec, &self, src, dst, size, error));

@@ -1,7 +1,6 @@
 #include "codec/codecs.h"
 
 #include "base/simd.h"
-#include "codec/blosc.h"
 #include "codec/libraries.h"
 
 static stream_format format_of(const shard_codec *codec) {
@@ -81,10 +80,14 @@ static shard_status encode_one(const shard_codec *codec, bytes src, buffer *out,
 
 shard_status chain_encode(const codec_chain *chain, bytes src, buffer *out, shard_error *error) {
   if (chain->count == 0) return shard_output_append(out, src.data, src.size, error);
+  /* A last checksum is added where the codec before it has left its bytes, which saves a copy. */
+  bool ends_in_place = chain->count > 1 && chain->codecs[chain->count - 1].id == SHARD_CODEC_CRC32C;
+  int count = chain->count - ends_in_place;
+  size_t first = out->size;
   SCRATCH(current);
   SCRATCH(next);
-  for (int i = 0; i < chain->count; i++) {
-    buffer *target = i + 1 == chain->count ? out : &next;
+  for (int i = 0; i < count; i++) {
+    buffer *target = i + 1 == count ? out : &next;
     size_t start = target->size;
     TRY(encode_one(&chain->codecs[i], src, target, error));
     if (target->size - start > chain->limits[i + 1]) /* it could not be read again */
@@ -94,7 +97,9 @@ shard_status chain_encode(const codec_chain *chain, bytes src, buffer *out, shar
     src = buffer_bytes(&current);
     next.size = 0;
   }
-  return SHARD_OK;
+  if (!ends_in_place) return SHARD_OK;
+  uint32_t checksum = crc32c(out->data + first, out->size - first);
+  return shard_output_append(out, &checksum, sizeof checksum, error);
 }
 
 static shard_status strip_checksum(bytes *data, shard_error *error) {
@@ -130,10 +135,21 @@ static shard_status decompress_growing(const shard_codec *codec, bytes src, uint
   }
 }
 
-shard_status chain_decode(const codec_chain *chain, bytes *data, uint8_t *exact, buffer *spare,
-                          shard_error *error) {
+static shard_status too_large(uint64_t limit, shard_error *error) {
+  return fail(error, SHARD_CORRUPT, "wrong size: decodes to more than %" PRIu64 " bytes", limit);
+}
+
+static shard_status check_exact(const codec_chain *chain, size_t size, shard_error *error) {
+  if (size == chain->limits[0]) return SHARD_OK;
+  return fail(error, SHARD_CORRUPT, "wrong size: decodes to %zu bytes, expected %" PRIu64, size,
+              chain->limits[0]);
+}
+
+/* Undoes the codecs from the last one down to number `first`. */
+static shard_status undo_codecs(const codec_chain *chain, int first, bytes *data, uint8_t *exact,
+                                buffer *spare, shard_error *error) {
   SCRATCH(next);
-  for (int i = chain->count - 1; i >= 0; i--) {
+  for (int i = chain->count - 1; i >= first; i--) {
     const shard_codec *codec = &chain->codecs[i];
     if (codec->id == SHARD_CODEC_CRC32C) {
       TRY(strip_checksum(data, error));
@@ -152,13 +168,21 @@ shard_status chain_decode(const codec_chain *chain, bytes *data, uint8_t *exact,
       buffer_swap(spare, &next);
       *data = buffer_bytes(spare);
     }
-    if (status == SHARD_LIMIT)
-      return fail(error, SHARD_CORRUPT, "wrong size: decodes to more than %" PRIu64 " bytes",
-                  chain->limits[i]);
-    TRY(status);
+    TRY(status == SHARD_LIMIT ? too_large(chain->limits[i], error) : status);
   }
-  if (exact && data->size != chain->limits[0])
-    return fail(error, SHARD_CORRUPT, "wrong size: decodes to %zu bytes, expected %" PRIu64,
-                data->size, chain->limits[0]);
   return SHARD_OK;
+}
+
+shard_status chain_decode(const codec_chain *chain, bytes *data, uint8_t *exact, buffer *spare,
+                          shard_error *error) {
+  TRY(undo_codecs(chain, 0, data, exact, spare, error));
+  return exact ? check_exact(chain, data->size, error) : SHARD_OK;
+}
+
+shard_status chain_open_blosc(const codec_chain *chain, bytes stored, buffer *spare,
+                              blosc_frame *frame, shard_error *error) {
+  TRY(undo_codecs(chain, 1, &stored, NULL, spare, error));
+  shard_status status = blosc_open(stored, chain->limits[0], frame, error);
+  TRY(status == SHARD_LIMIT ? too_large(chain->limits[0], error) : status);
+  return check_exact(chain, frame->size, error);
 }

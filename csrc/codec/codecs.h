@@ -3,6 +3,7 @@
 #define SHARD_CODECS_H
 
 #include "base/scratch.h"
+#include "codec/blosc.h"
 
 typedef struct {
   int count;
@@ -21,5 +22,14 @@ shard_status chain_encode(const codec_chain *chain, bytes src, buffer *out, shar
  * limits[0] bytes. It lies at `exact`, in `spare`, or, if no codec had to move it, in the input. */
 shard_status chain_decode(const codec_chain *chain, bytes *data, uint8_t *exact, buffer *spare,
                           shard_error *error);
+
+static inline bool chain_starts_with_blosc(const codec_chain *chain) {
+  return chain->count && chain->codecs[0].id == SHARD_CODEC_BLOSC;
+}
+
+/* For such a chain: undoes the other codecs, and opens the frame, which must decode to limits[0]
+ * bytes. It lies in `spare` or in the input. */
+shard_status chain_open_blosc(const codec_chain *chain, bytes stored, buffer *spare,
+                              blosc_frame *frame, shard_error *error);
 
 #endif

@@ -180,18 +180,8 @@ uint8_t *box_contiguous_data(const box *self) {
   return data;
 }
 
-static int64_t offset_in_chunk(const box *in, int dim, const shard_axis *axis, int64_t i) {
-  return (axis_coord(axis, i) - in->origin[dim]) * in->layout->strides[dim];
-}
-
-static int64_t offset_of_point(const box *in, const shard_view *view, int64_t point) {
-  int64_t offset = 0;
-  for (int d = 0; d < in->layout->ndim; d++)
-    offset += offset_in_chunk(in, d, &view->axes[d], point);
-  return offset;
-}
-
-shard_range box_needed_bytes(const box *self) {
+/* The smallest range of a decoded chunk that holds all selected items. */
+static shard_range box_needed_bytes(const box *self) {
   int64_t low = INT64_MAX, high = 0;
   for (const part *each = self->parts; each < self->parts + self->part_count; each++) {
     if (each->pending) return (shard_range){0, self->layout->raw_size};
@@ -214,6 +204,12 @@ shard_range box_needed_bytes(const box *self) {
     high = MAX(high, last);
   }
   return (shard_range){(uint64_t)low, (uint64_t)(high - low) + self->layout->item_size};
+}
+
+shard_range box_stored_bytes(const box *self, shard_range stored) {
+  if (!layout_is_plain(self->layout)) return stored;
+  shard_range needed = box_needed_bytes(self);
+  return (shard_range){stored.offset + needed.offset, needed.size};
 }
 
 /* One transfer: the listed axes are walked here, and the regular ones are one strided copy. */

@@ -42,6 +42,18 @@ static inline int64_t axis_coord(const shard_axis *axis, int64_t i) {
   return axis->coords ? axis->coords[i] : axis->start + i * MAX(axis->step, 1);
 }
 
+/* In bytes, from the start of the decoded chunk. */
+static inline int64_t offset_in_chunk(const box *in, int dim, const shard_axis *axis, int64_t i) {
+  return (axis_coord(axis, i) - in->origin[dim]) * in->layout->strides[dim];
+}
+
+static inline int64_t offset_of_point(const box *in, const shard_view *view, int64_t point) {
+  int64_t offset = 0;
+  for (int d = 0; d < in->layout->ndim; d++)
+    offset += offset_in_chunk(in, d, &view->axes[d], point);
+  return offset;
+}
+
 /* The items whose coordinates lie in [start, start + length). */
 span axis_clip(const shard_axis *axis, int64_t start, int64_t length);
 
@@ -57,8 +69,8 @@ bool box_writes_only_fill(const box *self);
 
 /* The address of a chunk within its only part's buffer, if it lies there as it is stored. */
 uint8_t *box_contiguous_data(const box *self);
-/* The smallest range of a decoded chunk that holds all selected items. */
-shard_range box_needed_bytes(const box *self);
+/* The stored bytes that reading it takes: all of `stored`, unless they are the items themselves. */
+shard_range box_stored_bytes(const box *self, shard_range stored);
 
 /* A decoded chunk in memory, of which only the bytes from `start` on need exist. */
 typedef struct {

@@ -48,13 +48,26 @@ shared_index *cache_find(const struct stat *file, const shard_layout *shard) {
   return index;
 }
 
-/* File times come from a clock that ticks. A file changed during this tick could change again and
- * keep its times. That needs the two to be equal, since a later write sets both. */
-bool may_change_unseen(const struct stat *file) {
+/* File times come from a clock that ticks, as slowly as every two seconds where they are whole. */
+static bool changed_within(const struct stat *file, int64_t ticks) {
   struct timespec now;
   clock_gettime(CLOCK_REALTIME, &now);
-  int64_t changed = nanoseconds(file->st_ctim), tick = changed % 1000000000 ? 10000000 : 2000000000;
-  return nanoseconds(file->st_mtim) == changed && nanoseconds(now) - changed <= tick;
+  int64_t changed = nanoseconds(file->st_ctim), coarseness = changed % 1000000000 ? 0 : 2000000000;
+  return nanoseconds(now) - changed <= coarseness + ticks * 10000000;
+}
+
+/* A file changed during this tick could change again and keep its times. That needs the two to be
+ * equal, since a later write sets both. */
+bool may_change_unseen(const struct stat *file) {
+  return nanoseconds(file->st_mtim) == nanoseconds(file->st_ctim) && changed_within(file, 1);
+}
+
+/* Stricter, because an unknown version costs a cached chunk only a comparison of its bytes. */
+object_version version_of_file(const struct stat *file) {
+  return (object_version){
+      !changed_within(file, 10),
+      {(uint64_t)file->st_dev, file->st_ino, (uint64_t)file->st_size,
+       (uint64_t)nanoseconds(file->st_mtim), (uint64_t)nanoseconds(file->st_ctim)}};
 }
 
 static void evict(slot *victim) {

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "io/network.h"
@@ -42,6 +43,7 @@ shard_status source_open_file(source *self, const char *path, shard_error *error
   if (!S_ISREG(self->stat.st_mode)) return fail(error, SHARD_CORRUPT, "not a regular file");
   self->present = true;
   self->size = (uint64_t)self->stat.st_size;
+  self->version = version_of_file(&self->stat);
   return SHARD_OK;
 }
 
@@ -111,6 +113,18 @@ void source_prefetch(const source *self, shard_range range) {
 #endif
 }
 
+bool source_would_wait(const source *self, shard_range range) {
+#ifdef RWF_NOWAIT
+  uint8_t byte;
+  if (self->fd >= 0 && range.size &&
+      preadv2(self->fd, &(struct iovec){&byte, 1}, 1, (off_t)range.offset, RWF_NOWAIT) < 0 &&
+      errno == EAGAIN)
+    return self->call->met_cold = true;
+#endif
+  (void)self, (void)range;
+  return false;
+}
+
 shard_status source_load_index(source *self, const shard_layout *shard, shard_error *error) {
   if (!self->present || self->entries) return SHARD_OK;
   if (self->fd < 0 || !(self->index = cache_find(&self->stat, shard))) {
@@ -118,9 +132,12 @@ shard_status source_load_index(source *self, const shard_layout *shard, shard_er
     TRY(index_locate(shard, self->size, &where.offset, error));
     if (!(self->index = index_allocate(shard))) return fail_memory(error);
     uint8_t *encoded = (uint8_t *)self->index->entries;
+    /* Judged before the read, since the file may change unseen right after it. */
+    bool is_settled = self->fd >= 0 && !may_change_unseen(&self->stat);
+    source_would_wait(self, where);
     TRY(source_read_into(self, where, encoded, error));
     TRY(index_decode(shard, encoded, self->size, self->index->entries, error));
-    if (self->fd >= 0) cache_insert(&self->stat, shard, self->index);
+    if (is_settled) cache_insert(&self->stat, shard, self->index);
   }
   self->entries = self->index->entries;
   return SHARD_OK;

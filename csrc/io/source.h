@@ -27,11 +27,20 @@ typedef struct {
 shared_index *index_allocate(const shard_layout *shard);
 void index_release(shared_index *index);
 
+#define LOCAL_GAP (4 * KIB) /* reading this much is about as dear as another system call */
+
+/* One state of an object. Two that are known and equal have the same bytes. */
+typedef struct {
+  bool is_known;
+  uint64_t parts[5];
+} object_version;
+
 typedef struct {
   call *call;
   bool present;
   int fd; /* -1 if in memory */
   struct stat stat;
+  object_version version;
   const uint8_t *data;
   uint64_t offset, size; /* of `data` within the object; all of a file */
   /* If set, only these parts of the object are at hand. They ascend, and do not overlap. */
@@ -60,11 +69,18 @@ shard_status source_read(const source *self, shard_range range, buffer *spare, b
 /* Starts reading a range of a file into the page cache, without waiting. */
 void source_prefetch(const source *self, shard_range range);
 
+/* Whether reading a range of a file would wait for the disk, where the system can tell. If so, it
+ * sets the call's `met_cold`. */
+bool source_would_wait(const source *self, shard_range range);
+
 /* Sets `entries`, if the source is present. */
 shard_status source_load_index(source *self, const shard_layout *shard, shard_error *error);
 
 /* Whether the file changed so recently that its times may not show another change. */
 bool may_change_unseen(const struct stat *file);
+
+/* Known only if the file is old enough for any further change to show in its times. */
+object_version version_of_file(const struct stat *file);
 
 /* The process's cache of indexes, by the identity and times of their files. */
 shared_index *cache_find(const struct stat *file, const shard_layout *shard);

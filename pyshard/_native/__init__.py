@@ -1,7 +1,9 @@
 """libshard in Python's terms. Only this package touches `ffi` and `lib`."""
 
 from pyshard._native.array_grid import Grid, Split
+from pyshard._native.cache import Cache
 from pyshard._native.calls import Context, Counters, Options, usable_cpus, version
+from pyshard._native.items import HANDLE, ItemTable
 from pyshard._native.layout import MAX_DIMS, MAX_NESTING, CustomCodec, Layout, LayoutSpec
 from pyshard._native.libraries import providers
 from pyshard._native.locking import FileLock, refresh_name
@@ -15,6 +17,7 @@ from pyshard._native.operations import (
     merge_ranges,
     plan_read,
     read,
+    read_cached,
     repair,
     verify,
     write_bytes,
@@ -25,14 +28,17 @@ from pyshard._native.views import Listed, ObjectViews, StoredBytes, View
 
 __all__ = [
     "ABSENT",
+    "HANDLE",
     "MAX_DIMS",
     "MAX_NESTING",
     "METHODS",
+    "Cache",
     "Context",
     "Counters",
     "CustomCodec",
     "FileLock",
     "Grid",
+    "ItemTable",
     "Layout",
     "LayoutSpec",
     "Listed",
@@ -52,6 +58,7 @@ __all__ = [
     "plan_read",
     "providers",
     "read",
+    "read_cached",
     "read_downsampled",
     "refresh_name",
     "repair",

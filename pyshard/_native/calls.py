@@ -7,6 +7,7 @@ from typing import Any
 
 from pyshard import errors
 from pyshard._native._shard import ffi, lib
+from pyshard._native.cache import Cache
 
 _ERRORS: dict[int, type[Exception]] = {
     lib.SHARD_INVALID: ValueError,
@@ -89,19 +90,25 @@ class Context:
 
     def __init__(
         self,
-        path: str,
-        document: bytes,
+        path: str | None = None,
+        document: bytes = b"",
         claim_path: str | None = None,
         prefer_appending: bool = False,
     ) -> None:
         self._alive = {
-            "document_path": ffi.new("char[]", os.fsencode(path)),
+            "document_path": ffi.new("char[]", os.fsencode(path)) if path else ffi.NULL,
             "document": ffi.from_buffer(document),
             "document_size": len(document),
             "claim_path": ffi.new("char[]", os.fsencode(claim_path)) if claim_path else ffi.NULL,
             "prefer_appending": prefer_appending,
         }
         self.c = ffi.new("shard_context *", self._alive)
+        self.has_cache = False
+
+    def use_cache(self, cache: Cache, array_number: int, shape: tuple[int, ...]) -> None:
+        self._alive["cache"], self.has_cache = cache, True
+        self._alive["array_shape"] = self.c.array_shape = ffi.new("int64_t[]", shape)
+        self.c.cache, self.c.array_number = cache.c, array_number
 
 
 class Options:
@@ -127,6 +134,7 @@ class Options:
         if bounds:
             fields["array_shape"] = ffi.new("int64_t[]", bounds)
         self._alive, self.bounds = (fields, context), bounds
+        self.has_cache = bool(context and context.has_cache)
         self.c = ffi.new("shard_options *", fields)
         if context:
             lib.shard_context_attach(context.c, self.c)

@@ -28,12 +28,24 @@ class CustomCodec(NamedTuple):
     max_size: int
 
 
+class CompiledCodec(NamedTuple):
+    """A custom codec in C. `owner` keeps alive what `user` points to."""
+
+    transform: Any
+    user: Any
+    max_size: int
+    owner: Any
+
+
+CodecSpec = CustomCodec | CompiledCodec | tuple[str, dict[str, Any]]
+
+
 class LayoutSpec(NamedTuple):
     """A shard_layout_spec. A codec of libshard's is its name and checked configuration."""
 
     shape: tuple[int, ...]
     order: tuple[int, ...]
-    codecs: Sequence[CustomCodec | tuple[str, dict[str, Any]]]
+    codecs: Sequence[CodecSpec]
     inner: LayoutSpec | None = None
     fill: bytes = b""
     swap_size: int = 0
@@ -94,14 +106,13 @@ class Layout:
         }
         return self._keep(ffi.new("shard_layout_spec *", self._keep(fields)))
 
-    def _codec(self, codec: CustomCodec | tuple[str, dict[str, Any]]) -> dict[str, Any]:
+    def _codec(self, codec: CodecSpec) -> dict[str, Any]:
         if isinstance(codec, CustomCodec):
-            return {
-                "id": lib.SHARD_CODEC_CUSTOM,
-                "transform": lib.on_transform,
-                "user": self._keep(ffi.new_handle(codec)),
-                "max_size": codec.max_size,
-            }
+            codec = CompiledCodec(lib.on_transform, ffi.new_handle(codec), codec.max_size, None)
+        if isinstance(codec, CompiledCodec):
+            transform, user, max_size, _ = self._keep(codec)
+            kind = lib.SHARD_CODEC_CUSTOM
+            return {"id": kind, "transform": transform, "user": user, "max_size": max_size}
         name, config = codec
         self._unbound.update(libraries.NEEDED_BY.get(name, ()))
         fields = {

@@ -51,7 +51,18 @@ def take_result(result: Any) -> Result:
 def read(
     layout: Layout, objects: Sequence[ObjectViews], stored: Stored, root: str, options: Options
 ) -> None:
-    _run(lib.shard_read, layout, objects, stored, root, len(objects), options.c)
+    versions = ffi.NULL if isinstance(stored, str) else [each.version for each in stored]
+    _run(lib.shard_read_versions, layout, objects, stored, root, versions, len(objects), options.c)
+
+
+def read_cached(
+    layout: Layout, part: ObjectViews, stored: StoredBytes, root: str, options: Options
+) -> np.ndarray:
+    """Reads what the cache has of a version. Says so for each index entry, or for the object."""
+    served = np.zeros(max(layout.index_count, 1), bool)
+    arguments = (stored.version, options.c, ffi.from_buffer("bool[]", served))
+    _run(lib.shard_read_cached, layout, [part], [stored], root, *arguments)
+    return served
 
 
 def write_bytes(layout: Layout, part: ObjectViews, old: Any, root: str, options: Options) -> Result:

@@ -98,6 +98,7 @@ class StoredBytes(NamedTuple):
     data: Any
     entries: np.ndarray | None = None
     offset: int = 0
+    version: int = 0  # its number for the cache, if it is known
 
 
 class Objects:
@@ -113,7 +114,7 @@ class Objects:
                 path = ffi.new("char[]", os.fsencode(f"{stored}/{key}"))
                 rest = (path, ffi.NULL, 0, ffi.NULL, 0)
             else:
-                data, entries, offset = stored[number]
+                data, entries, offset, _ = stored[number]
                 pointer = ffi.NULL if data is None else borrow(data)
                 index = ffi.NULL if entries is None else ffi.from_buffer("shard_range[]", entries)
                 rest = (ffi.NULL, pointer, 0 if data is None else len(pointer), index, offset)

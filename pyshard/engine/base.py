@@ -15,14 +15,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyshard._native import Context, Grid, Layout, Options, Packer, Result, StoredBytes, View
-from pyshard.engine import nodes
+from pyshard._native import (
+    HANDLE,
+    Cache,
+    Context,
+    Grid,
+    ItemTable,
+    Layout,
+    Options,
+    Packer,
+    Result,
+    StoredBytes,
+    View,
+)
+from pyshard.engine import chunk_cache, nodes
 from pyshard.engine.nodes import Node
 from pyshard.engine.settings import Settings
 from pyshard.errors import ExistsError, MetadataError, ShrunkError, StaleMetadataError
 from pyshard.format import documents, dtypes, selections, v2, v3
 from pyshard.format.boxes import Box, Shape
-from pyshard.format.custom_codecs import HANDLE, ItemTable
 from pyshard.format.grid import ChunkGrid, Position
 from pyshard.format.layouts import make_layout
 from pyshard.format.model import ArrayMetadata
@@ -39,6 +50,7 @@ class State(NamedTuple):
     grid: ChunkGrid
     guard: Node | None  # the document that reads and writes check
     options: dict[Reach, Options]  # made as they are needed
+    cache: Cache | None = None  # that reads with these options use
 
 
 class Reach(NamedTuple):
@@ -76,7 +88,7 @@ class Engine(abc.ABC):
     ) -> None:
         self.settings, self.store = settings, chunks_at or node.store
         self.owner, self.chunks_at = owner, chunks_at
-        self.state = self._state_of(node)
+        self._set_state(self._state_of(node))
         self._has_shrunk = False
         metadata = self.metadata
         self.dtype, self.object_shape = metadata.dtype, metadata.encoding.shape
@@ -115,6 +127,11 @@ class Engine(abc.ABC):
         grid = ChunkGrid(metadata.shape, metadata.encoding.shape, metadata.keys)
         return State(node, metadata, grid, None if self.chunks_at else self.owner or node, {})
 
+    def _set_state(self, state: State) -> None:
+        self.state = self._caching_state = state
+        if not dtypes.is_variable(state.metadata.dtype):  # whose handles last for only one read
+            self._caching_state = state._replace(options={}, cache=self.settings.cache)
+
     def adopt(self, node: Node) -> State:
         """Goes on with another version of the document, if that is still this array's."""
         old = self.state
@@ -124,7 +141,7 @@ class Engine(abc.ABC):
         if not new.metadata.stores_like(old.metadata):
             raise MetadataError(f"{node.where}: the array has been replaced since it was opened")
         self._has_shrunk |= any(map(operator.lt, new.metadata.shape, old.metadata.shape))
-        self.state = new
+        self._set_state(new)
         return new
 
     def refresh(self) -> State:
@@ -147,7 +164,7 @@ class Engine(abc.ABC):
                 )
 
     def new_table(self) -> ItemTable | None:
-        return ItemTable(self.metadata.fill) if self.is_variable else None
+        return ItemTable(self.metadata.fill, str(self.store)) if self.is_variable else None
 
     def make_layout(self, table: ItemTable | None, store_fill: bool | None = None) -> Layout:
         store_fill = True if self.settings.store_fill else store_fill
@@ -169,13 +186,18 @@ class Engine(abc.ABC):
 
     def options(self, state: State, reach: Reach = KEEP_ALL) -> Options:
         if (known := state.options.get(reach)) is None:
+            context = self._context(state, reach)
+            if state.cache:
+                context, metadata = context or Context(), state.metadata
+                number = chunk_cache.array_number(self.store, metadata)
+                context.use_cache(state.cache, number, metadata.shape)
             known = state.options[reach] = Options(
                 self.store.stats.counters,
                 threads=self.settings.threads,
                 durable=self.settings.durable,
                 rewrite=self.settings.rewrite,
                 bounds=reach.bounds,
-                context=self._context(state, reach),
+                context=context,
             )
         return known
 
@@ -183,14 +205,18 @@ class Engine(abc.ABC):
         """For libshard to check the guard itself."""
         return None
 
-    def read(self, views: Sequence[View], pending: Sequence[View] = ()) -> None:
-        """No view may be empty. `pending` are writes to read as if they were stored."""
-        targets, table = views, None
-        if self.is_variable:
-            table = ItemTable(self.metadata.fill)
+    def read(
+        self, views: Sequence[View], pending: Sequence[View] = (), cached: bool = False
+    ) -> None:
+        """No view may be empty. `pending` are writes to read as if they were stored.
+
+        Only reads that users ask for are `cached`. A job plans to need each chunk once.
+        """
+        targets, table = views, self.new_table() if self.is_variable else None
+        if table:
             views = _with_buffers(views, lambda buffer: np.zeros(buffer.shape, HANDLE))
             pending = _as_handles(pending, table)
-        grid, state = self._grid_for(table), self.state
+        grid, state = self._grid_for(table), self._caching_state if cached else self.state
         if self._has_shrunk:
             self._check_bounds(views)
         everything = [*pending, *views] if pending else views
@@ -205,7 +231,7 @@ class Engine(abc.ABC):
             self._check_bounds(views)
         if table:
             for target, found in zip(targets, views, strict=True):
-                target.buffer[...] = table.values(found.buffer)
+                table.values(found.buffer, target.buffer)
 
     def write(self, views: Sequence[View], reach: Reach | None = None) -> None:
         """No view may be empty. It follows changes to the shape and the attributes."""

@@ -3,11 +3,10 @@
 import os
 from collections.abc import Callable, Sequence
 
-from pyshard._native import Context, Grid, ObjectViews, Packer, Result, Split, View
+from pyshard._native import Context, Grid, ItemTable, ObjectViews, Packer, Result, Split, View
 from pyshard.engine.base import CLAIM, Attempt, Engine, NewShard, Reach, State
 from pyshard.errors import StaleMetadataError
 from pyshard.format.boxes import Box
-from pyshard.format.custom_codecs import ItemTable
 from pyshard.format.grid import Position
 from pyshard.stores.local import LOCK_SUFFIX
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from pyshard import _native
 from pyshard._native import (
     Grid,
+    ItemTable,
     Layout,
     ObjectViews,
     Outcome,
@@ -25,7 +26,6 @@ from pyshard.engine.nodes import Node
 from pyshard.engine.settings import Settings
 from pyshard.engine.watch import Watch
 from pyshard.errors import CorruptDataError, StaleMetadataError
-from pyshard.format.custom_codecs import ItemTable
 from pyshard.format.grid import Position
 from pyshard.stores import ANY, Location, Version
 from pyshard.stores.backend import until_no_conflict

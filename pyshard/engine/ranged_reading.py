@@ -16,7 +16,7 @@ import numpy as np
 
 from pyshard import _native
 from pyshard._native import Layout, ObjectViews, Options, StoredBytes
-from pyshard.engine import index_cache
+from pyshard.engine import chunk_cache, index_cache
 from pyshard.engine.base import Engine
 from pyshard.engine.executor import Call, Executor
 from pyshard.engine.index_cache import ShardIndex
@@ -89,6 +89,10 @@ class _ObjectRead:
 
     def start(self) -> list[Call]:
         self._attempt += 1
+        if not self._layout.index_count and self._may_skip_fetching:
+            version = chunk_cache.last_version(self._store, self._part.key)
+            if version and self._read_cached(None, version).all():
+                return [self._request(range(1), lambda _: [], version)]  # to show it is current
         if not self._layout.index_count or self._attempt > RANGED_ATTEMPTS:
             return [self._request(None, None)]
         if cached := index_cache.find(self._cache_key):
@@ -97,6 +101,21 @@ class _ObjectRead:
                 self._request(range(1), lambda _: [], cached.version)
             ]
         return [self._request(index_span(self._layout, self._bytes_with_index()), self._use_index)]
+
+    @property
+    def _may_skip_fetching(self) -> bool:
+        """Not after a conflict, since bytes of the earlier version may still wait in `ready`."""
+        return self._options.has_cache and self._attempt == 1
+
+    def _numbered(self, source: StoredBytes, version: Version | None) -> StoredBytes:
+        if not self._options.has_cache:
+            return source
+        number = chunk_cache.version_number(self._store, self._part.key, version)
+        return source._replace(version=number)
+
+    def _read_cached(self, entries: np.ndarray | None, version: Version) -> np.ndarray:
+        source, root = self._numbered(StoredBytes(None, entries), version), str(self._store)
+        return _native.read_cached(self._layout, self._part, source, root, self._options)
 
     def _bytes_with_index(self) -> int:
         """How much to ask for at first, in the hope that it is the whole shard."""
@@ -126,11 +145,11 @@ class _ObjectRead:
             self._store.backend.link.may_guess_small = True
         if blob and self._layout.index_count:
             self._load_index(blob)
-        self._decode(StoredBytes(blob and blob.data))
+        self._decode(StoredBytes(blob and blob.data), blob and blob.version)
         return []
 
-    def _decode(self, source: StoredBytes) -> list[Call]:
-        self._ready.append((self._part, source))
+    def _decode(self, source: StoredBytes, version: Version | None = None) -> list[Call]:
+        self._ready.append((self._part, self._numbered(source, version)))
         return []
 
     def _load_index(self, blob: Blob) -> ShardIndex:
@@ -158,10 +177,15 @@ class _ObjectRead:
         entries = missing = index.entries
         self._decode(StoredBytes(None, entries))  # the absent chunks
         if have:
-            self._decode(StoredBytes(have.data, entries, have.offset))
+            self._decode(StoredBytes(have.data, entries, have.offset), have.version)
             starts, ends = entries[:, 0], entries.sum(axis=1)
             inside = (starts >= have.offset) & (ends <= have.offset + len(have.data))
             missing = np.where(inside[:, None], _native.ABSENT, entries)
+        if self._may_skip_fetching:
+            served = self._read_cached(missing, index.version)
+            missing = (
+                np.where(served[:, None], _native.ABSENT, missing) if served.any() else missing
+            )
 
         spans = self._plan(missing)
         held: list[Blob] = []
@@ -181,7 +205,7 @@ class _ObjectRead:
 
     def _decode_parts(self, blobs: list[Blob], entries: np.ndarray) -> None:
         for blob in sorted(blobs, key=lambda each: each.offset):  # libshard then takes them as one
-            self._decode(StoredBytes(blob.data, entries, blob.offset))
+            self._decode(StoredBytes(blob.data, entries, blob.offset), blob.version)
 
     def _fetch_then_check(self, index: ShardIndex, first: Blob) -> list[Call]:
         spans = self._plan(index.entries)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import operator
 from typing import Any, NamedTuple
 
+from pyshard._native import Cache
+from pyshard.engine.chunk_cache import PROCESS_CACHE, cache_of_size
 from pyshard.errors import ReadOnlyError
 from pyshard.stores import Location
 
@@ -20,15 +22,18 @@ class Settings(NamedTuple):
     root: Location | None = None  # the group that was opened, whose consolidated copies we renew
     store_fill: bool = False  # also the chunks that hold only the fill value
     bounded: bool = True  # False where another library keeps the shape, and ours may be behind
+    cache: Cache | None = PROCESS_CACHE  # of decoded chunks
 
     @classmethod
-    def checked(cls, mode: str, threads: Any, durable: bool, write_strategy: str) -> Settings:
+    def checked(
+        cls, mode: str, threads: Any, durable: bool, write_strategy: str, cache: Any = None
+    ) -> Settings:
         if mode not in ("r", "r+"):
             raise ValueError(f"mode must be 'r' or 'r+', not {mode!r}")
-        return cls(mode == "r+").overridden(threads, bool(durable), write_strategy or "")
+        return cls(mode == "r+").overridden(threads, bool(durable), write_strategy or "", cache)
 
     def overridden(
-        self, threads: Any, durable: bool | None, write_strategy: str | None
+        self, threads: Any, durable: bool | None, write_strategy: str | None, cache: Any = None
     ) -> Settings:
         """With those of a user's options that are not None."""
         if write_strategy not in (None, "auto", "rewrite"):
@@ -39,6 +44,7 @@ class Settings(NamedTuple):
             threads=threads or self.threads,
             durable=self.durable if durable is None else bool(durable),
             rewrite=self.rewrite if write_strategy is None else write_strategy == "rewrite",
+            cache=self.cache if cache is None else cache_of_size(cache),
         )
 
     def check_writable(self, location: Location) -> None:

@@ -1,45 +1,19 @@
-"""The slower path: numcodecs' codecs and variable-length items, as custom codecs for libshard.
+"""The slower path: numcodecs' codecs, as custom codecs for libshard.
 
 Selections, sharding, locking and small writes then work for them as for everything else.
 """
 
 import math
-import threading
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from pyshard._native import CustomCodec
+from pyshard._native import HANDLE, CustomCodec, ItemTable
 from pyshard.format import codecs
 from pyshard.format.model import Codec, Encoding
 
-HANDLE = np.dtype(np.int64)
 MAX_VARIABLE_CHUNK_BYTES = 2 << 30
-
-
-class ItemTable:
-    """The variable-length items of one read or write. libshard moves their handles instead.
-
-    The fill value is always handle 0, so that chunks of it are recognised.
-    """
-
-    def __init__(self, fill: np.ndarray) -> None:
-        self._items = [fill.item()]
-        self._lock = threading.Lock()
-
-    def handles(self, values: np.ndarray) -> np.ndarray:
-        items = values.ravel().tolist()
-        with self._lock:
-            start = len(self._items)
-            self._items += items
-        fill = self._items[0]
-        handles = [0 if item == fill else start + i for i, item in enumerate(items)]
-        return np.array(handles, HANDLE).reshape(values.shape)
-
-    def values(self, handles: np.ndarray) -> np.ndarray:
-        items = map(self._items.__getitem__, handles.ravel().tolist())
-        return np.fromiter(items, object, handles.size).reshape(handles.shape)
 
 
 def _as_array(data: Any) -> np.ndarray:
@@ -110,7 +84,9 @@ class _Filters:
     def encode(self, raw: bytes) -> np.ndarray:
         shape = self.shape
         data: Any = np.frombuffer(raw, HANDLE if self.table else self.dtype).reshape(shape)
-        data = self.table.values(data) if self.table else data.copy()  # some work in place
+        data = (
+            self.table.values(data).astype(object) if self.table else data.copy()
+        )  # some work in place
         if self.fortran:
             data = data.T
         for step in self.steps:

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from pyshard._native import Layout, LayoutSpec
+from pyshard._native import HANDLE, ItemTable, Layout, LayoutSpec
 from pyshard.format import codecs, custom_codecs, dtypes
 from pyshard.format.model import ArrayMetadata, Encoding
 
@@ -11,7 +11,7 @@ from pyshard.format.model import ArrayMetadata, Encoding
 def make_layout(
     metadata: ArrayMetadata,
     where: str,
-    table: custom_codecs.ItemTable | None = None,
+    table: ItemTable | None = None,
     store_fill: bool | None = None,
 ) -> Layout:
     """Variable-length items need the `table` that their handles refer to."""
@@ -25,7 +25,9 @@ def make_layout(
             codec if codecs.is_native(codec) else custom_codecs.bytes_codec(codec, limit)
             for codec in encoding.codecs
         ]
-        if encoding.filters:
+        if table and len(encoding.filters) == 1:  # which is vlen-utf8 or vlen-bytes
+            chain.insert(0, table.codec(math.prod(encoding.shape), limit))
+        elif encoding.filters:
             chain.insert(
                 0, custom_codecs.filter_codec(encoding, dtype, table, metadata.zarr_format)
             )
@@ -35,7 +37,7 @@ def make_layout(
             encoding.order,
             chain,
             inner=spec(encoding.inner) if encoding.inner else None,
-            fill=bytes(custom_codecs.HANDLE.itemsize) if table else metadata.fill.tobytes(),
+            fill=bytes(HANDLE.itemsize) if table else metadata.fill.tobytes(),
             swap_size=dtypes.word_size(dtype) if swapped else 0,
             store_fill=metadata.fill_is_null if store_fill is None else store_fill,
             index_at_start=encoding.index_at_start,

@@ -120,7 +120,7 @@ def _read(objects: Objects, batch: list[Any], out: np.ndarray, drop_axes: Any) -
         if target.shape != selection.shape or not target.flags.writeable:
             raise ValueError(f"cannot read shape {selection.shape} into the output buffer")
         views.append(selection.view(target))
-    objects.engine.read(views)
+    objects.engine.read(views, cached=True)
     for out_key, target in copies:
         out[out_key] = target if target.ndim else target[()]
 

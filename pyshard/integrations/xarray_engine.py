@@ -26,7 +26,7 @@ _DECODING = (
     *("mask_and_scale", "decode_times", "concat_characters", "decode_coords"),
     *("drop_variables", "use_cftime", "decode_timedelta"),
 )
-_STORE_OPTIONS = ("zarr_format", "storage_options", "threads", "durable", "write_strategy")
+_STORE_OPTIONS = ("zarr_format", "storage_options", "threads", "durable", "write_strategy", "cache")
 
 
 def _as_points(key: Any, shape: tuple[int, ...]) -> Any:
@@ -218,6 +218,7 @@ class XarrayEngine(BackendEntrypoint):
         threads: int | None = None,
         durable: bool = False,
         write_strategy: str = "auto",
+        cache: int | str | None = None,
     ) -> xr.Dataset:
         return _open(locals(), 1)[""]
 
@@ -243,6 +244,7 @@ class XarrayEngine(BackendEntrypoint):
         threads: int | None = None,
         durable: bool = False,
         write_strategy: str = "auto",
+        cache: int | str | None = None,
     ) -> dict[str, xr.Dataset]:
         """As in xarray's own engine, names are relative if `group` is given."""
         datasets = _open(locals(), None).items()
@@ -270,6 +272,7 @@ class XarrayEngine(BackendEntrypoint):
         threads: int | None = None,
         durable: bool = False,
         write_strategy: str = "auto",
+        cache: int | str | None = None,
     ) -> xr.DataTree:
         datasets = _open(locals(), None).items()
         return xr.DataTree.from_dict({f"/{name}": each for name, each in datasets})

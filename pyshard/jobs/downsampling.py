@@ -100,6 +100,7 @@ def downsample(
     threads: int | None = None,
     durable: bool | None = None,
     write_strategy: str | None = None,
+    cache: int | str | None = None,
 ) -> Array:
     """Makes each item of `target` from a block of `factors` items of `source`, and returns it.
 
@@ -108,7 +109,7 @@ def downsample(
     "stride". `region`, slices of the source, refreshes only what an edit there has changed.
     `client` is a `distributed.Client`. The other options are those of `open_array`.
     """
-    options = StoreOptions(storage_options, threads, durable, write_strategy)
+    options = StoreOptions(storage_options, threads, durable, write_strategy, cache)
     old, new = Endpoint(source, "r", options), Endpoint(target, "r+", options)
     endpoints.check_apart(old.store, new.store)
     threads = new.settings.threads or old.settings.threads

@@ -23,6 +23,7 @@ class StoreOptions(NamedTuple):
     threads: int | None
     durable: bool | None
     write_strategy: str | None
+    cache: int | str | None = None  # for the node that the job returns
 
 
 class Endpoint:

@@ -24,7 +24,7 @@ _KINDS: dict[str, type[Root]] = {
     "multiscales": Image,
     "bioformats2raw.layout": Collection,
 }
-_STORE_OPTIONS = ("path", "storage_options", "threads", "durable", "write_strategy")
+_STORE_OPTIONS = ("path", "storage_options", "threads", "durable", "write_strategy", "cache")
 
 
 def recognize(hierarchy: Hierarchy) -> Root | None:

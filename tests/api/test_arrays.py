@@ -221,7 +221,7 @@ def test_equal_input_gives_equal_bytes_on_any_number_of_threads(tmp_path, rng):
 def test_only_touched_chunks_are_read_and_each_is_decoded_once(path, rng, local):
     data = rng.integers(0, 256, (512, 512), "u1")
     store = path if local else pyshard.MemoryStore()
-    array = pyshard.create_array(store, data=data, chunks=(64, 64), shards=(512, 512))
+    array = pyshard.create_array(store, data=data, chunks=(64, 64), shards=(512, 512), cache=0)
     stats = array.store.stats
     for read, chunks in (
         (lambda: array[::200, 5], 3),
@@ -280,3 +280,33 @@ def test_a_sparse_petabyte_costs_only_what_is_touched(path):
     array.resize((10**6,) * 3)
     assert array.verify() == []
     assert array.store.stats.requests < 20
+
+
+@pytest.mark.parametrize("dtype", ["u2", str])
+def test_read_many_fills_a_batch(path, rng, dtype):
+    data = rng.integers(0, 999, (40, 50)).astype(np.dtypes.StringDType() if dtype is str else dtype)
+    array = pyshard.create_array(path, data=data, chunks=(8, 8), shards=(16, 32))
+    rows = np.arange(12).reshape(3, 4)
+    keys = [np.s_[5:8, 30:34], np.s_[9:6:-1, :8:2], np.s_[[7, 1, 30], 2:6], (rows, rows + 9)]
+    for batch in (np.empty((4, 3, 4), data.dtype), np.empty((4, 3, 4), data.dtype, order="F")):
+        assert array.read_many(iter(keys), out=batch) is batch
+        assert batch.tolist() == [data[key].tolist() for key in keys]
+    items = array.read_many([(1, 2), (39, 0)], out=np.empty(2, data.dtype))
+    assert items.tolist() == [data[1, 2], data[39, 0]]
+    assert array.read_many([], out=np.empty((0, 3), data.dtype)).shape == (0, 3)
+
+
+def test_read_many_refuses_a_batch_that_does_not_fit(path):
+    array = pyshard.create_array(path, data=np.ones((4, 4), "u1"))
+    batch = np.zeros((2, 4), "u1")
+    for keys, out, error in (
+        ([0], batch, ValueError),
+        ([0, np.s_[1, :3]], batch, ValueError),
+        ([0, 4], batch, IndexError),
+        ([0, 1], np.broadcast_to(batch, (2, 4)), ValueError),
+        ([0, 1], batch.view("i1"), TypeError),
+        ([0, 1], list(batch), TypeError),
+    ):
+        with pytest.raises(error):
+            array.read_many(keys, out=out)
+    assert not batch.any()

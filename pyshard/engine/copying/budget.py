@@ -1,30 +1,13 @@
 """Shares a job's memory among its threads."""
 
-import operator
-import re
 from typing import Any, NamedTuple
 
 from pyshard._native import usable_cpus
+from pyshard.engine.sizes import parse_size as parse_size
 
 DEFAULT_MEMORY = 1 << 30
 _THREAD_BYTES = 4 << 20  # a compressor's state, and runs of small chunks
 _CHUNKS_PER_THREAD = 5  # being read, decoded, encoded, and parked until it is their turn
-
-_SIZE = r"(?i)\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgtp])(i?)b?|b?)\s*"
-
-
-def parse_size(value: int | str, what: str) -> int:
-    """Bytes, or a text such as "500MB" (powers of 1000) or "2GiB" (powers of 1024)."""
-    if not isinstance(value, str):
-        size = operator.index(value)
-    elif found := re.fullmatch(_SIZE, value):
-        power = "kmgtp".index(found[2].lower()) + 1 if found[2] else 0
-        size = int(float(found[1]) * (1024 if found[3] else 1000) ** power)
-    else:
-        raise ValueError(f"{what} must be a size such as 500MB or 2GiB, not {value!r}")
-    if size < 1:
-        raise ValueError(f"{what} must be at least one byte, not {value!r}")
-    return size
 
 
 class Share(NamedTuple):

@@ -98,6 +98,7 @@ def convert(
     threads: int | None = None,
     durable: bool | None = None,
     write_strategy: str | None = None,
+    cache: int | str | None = None,
 ) -> Any:
     """Copies an array or a hierarchy into sharded Zarr v3, and returns the new Array or Group.
 
@@ -107,7 +108,7 @@ def convert(
     `distributed.Client`. The other options are those of `open_array`.
     """
     wishes = Wishes.checked(chunks, shards, chunks_per_shard, compressors)
-    options = StoreOptions(storage_options, threads, durable, write_strategy)
+    options = StoreOptions(storage_options, threads, durable, write_strategy, cache)
     old, new = Endpoint(source, "r", options), Endpoint(target, "r+", options)
     endpoints.check_apart(old.store, new.store)
     threads = new.settings.threads or old.settings.threads
