@@ -28,6 +28,22 @@ static void copy_entries(const shard_layout *shard, void *dst, const void *src) 
     memcpy(dst, src, size);
 }
 
+/* `dst` may be `src`. */
+static shard_status transform_entries(const shard_layout *shard, bool encode, void *dst,
+                                      const void *src, shard_error *error) {
+  size_t plain = shard->cell_count * sizeof(shard_range);
+  size_t given = encode ? plain : shard->index_size, wanted = encode ? shard->index_size : plain;
+  SCRATCH(made);
+  shard_error own = {0};
+  shard_status status = shard->index_transform(shard->index_user, encode, src, given, &made, &own);
+  if (status != SHARD_OK) return fail(error, status, "%.500s", own.message);
+  if (made.size != wanted)
+    return fail(error, encode ? SHARD_INVALID : SHARD_CORRUPT,
+                "shard index: its codecs gave %zu bytes, expected %zu", made.size, wanted);
+  memcpy(dst, made.data, wanted);
+  return SHARD_OK;
+}
+
 /* Written without a sum, which could overflow. */
 static bool is_valid(shard_range entry, uint64_t first, uint64_t end) {
   bool absent = (entry.offset & entry.size) == SHARD_ABSENT;
@@ -41,7 +57,10 @@ shard_status index_decode(const shard_layout *shard, const uint8_t *data, uint64
   if (shard->index_checksum && crc32c(data, size) != load32(data + size))
     return fail(error, SHARD_CORRUPT,
                 "shard index: crc32c checksum mismatch (the shard is corrupt or truncated)");
-  copy_entries(shard, entries, data);
+  if (shard->index_transform)
+    TRY(transform_entries(shard, false, entries, data, error));
+  else
+    copy_entries(shard, entries, data);
 
   uint64_t first = shard->index_at_start ? shard->index_size : 0;
   uint64_t end = shard->index_at_start ? shard_size : shard_size - shard->index_size;
@@ -68,14 +87,18 @@ shard_status shard_index_decode(const shard_layout *layout, const void *data, si
   return index_decode(layout, data, shard_size, entries, error);
 }
 
-void index_encode(const shard_layout *layout, const shard_range *entries, void *data) {
+shard_status index_encode(const shard_layout *layout, const shard_range *entries, void *data,
+                          shard_error *error) {
+  if (layout->index_transform) return transform_entries(layout, true, data, entries, error);
   size_t size = layout->cell_count * sizeof(shard_range);
   copy_entries(layout, data, entries);
   if (layout->index_checksum) store32((uint8_t *)data + size, crc32c(data, size));
+  return SHARD_OK;
 }
 
 void shard_index_encode(const shard_layout *layout, const shard_range *entries, void *data) {
-  if (shard_index_size(layout)) index_encode(layout, entries, data);
+  /* Only an index codec can fail, and shard.h cannot give a layout one. */
+  if (shard_index_size(layout)) (void)index_encode(layout, entries, data, NULL);
 }
 
 uint64_t index_chunk_bytes(const shard_layout *shard, const shard_range *entries) {

@@ -23,7 +23,8 @@ shard_status index_decode(const shard_layout *shard, const uint8_t *data, uint64
                           shard_range *entries, shard_error *error);
 
 /* As shard_index_encode, likewise. */
-void index_encode(const shard_layout *layout, const shard_range *entries, void *data);
+shard_status index_encode(const shard_layout *layout, const shard_range *entries, void *data,
+                          shard_error *error);
 
 /* The stored bytes of all chunks. */
 uint64_t index_chunk_bytes(const shard_layout *shard, const shard_range *entries);

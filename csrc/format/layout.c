@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "extension.h"
+
 #define MAX_STORED ((uint64_t)1 << 48)
 
 static uint64_t saturating_product(uint64_t a, uint64_t b, uint64_t limit) {
@@ -108,6 +110,21 @@ shard_status shard_layout_create(const shard_layout_spec *spec, shard_layout **l
     *layout = NULL;
   }
   return status;
+}
+
+shard_status shard_layout_set_index_codec(shard_layout *layout, int depth, const shard_codec *codec,
+                                          shard_error *error) {
+  for (; layout && depth > 0; depth--) layout = layout->inner;
+  if (!layout || !layout->inner || !codec->transform)
+    return fail(error, SHARD_INVALID, "an index codec needs a shard and a transform");
+  uint64_t entries = layout->cell_count * sizeof(shard_range);
+  if (codec->max_size < entries || codec->max_size > entries + MIB)
+    return fail(error, SHARD_INVALID, "an index codec may only add a few bytes to the entries");
+  layout->index_transform = codec->transform;
+  layout->index_user = codec->user;
+  layout->index_size = codec->max_size;
+  layout->index_big_endian = layout->index_checksum = false;
+  return SHARD_OK;
 }
 
 void shard_layout_free(shard_layout *layout) {

@@ -19,6 +19,8 @@ struct shard_layout {
   int64_t grid[SHARD_MAX_DIMS];
   size_t cell_count, index_size;
   bool index_at_start, index_big_endian, index_checksum;
+  shard_transform index_transform; /* takes the place of those last two; see extension.h */
+  void *index_user;
 };
 
 /* Whether a stored object's index and chunks can be read by range. */

@@ -13,37 +13,48 @@ from pyshard.engine import maintenance
 from pyshard.engine.base import Engine
 from pyshard.errors import PyshardError
 from pyshard.format.grid import Position
+from pyshard.hierarchy import mending
 
 
 def add_commands(commands: Any) -> None:
     for name, summary, run in (
-        ("verify", "decode every index and chunk, and list the bad ones", _verify),
-        ("repair", "roll shards with a torn tail back to their last valid index", _repair),
+        ("verify", "decode every index and chunk, and list what is bad", _verify),
+        ("repair", "roll back torn shards, and mend metadata that misleads other readers", _repair),
         ("compact", "rewrite the shards that hold dead bytes", _compact),
     ):
         parser = add_command(commands, name, summary, run)
         parser.add_argument("store", help="the path or URL of an array or group")
 
 
+def _sizes(engine: Engine) -> dict[Position, int]:
+    if engine.store.backend.can_list:
+        return engine.stored_objects()
+    return dict.fromkeys(maintenance.positions(engine), engine.object_bytes)
+
+
 def _on_every_object(
-    arguments: argparse.Namespace, label: str, work: Callable[[Engine, Position], Any]
+    arguments: argparse.Namespace,
+    label: str,
+    work: Callable[[Engine, Position], Any],
+    on_document: Callable[[Engine], list[Any]] = lambda _: [],
 ) -> tuple[list[tuple[Engine, Any]], int]:
-    """Each object's result, and the number of failures, which do not stop the rest."""
+    """Each object's result, and the number of failures, which do not stop the rest. A document
+    has a result only if something is found in it."""
     root = api.open(arguments.store, "r" if label == "verify" else "r+", **store_options(arguments))
     failures: list[PyshardError] = []
+    results: list[tuple[Engine, Any]] = []
     objects: list[tuple[Engine, Position, int]] = []
     for _, node in opened_members(root):
         if isinstance(node, PyshardError):
             failures.append(node)
         elif isinstance(node, Array):
             engine = engine_of(node)
-            if engine.store.backend.can_list:
-                objects += [(engine, *each) for each in engine.stored_objects().items()]
-            else:
-                objects += [
-                    (engine, each, engine.object_bytes) for each in maintenance.positions(engine)
-                ]
-    results = []
+            try:
+                if findings := on_document(engine):
+                    results.append((engine, findings))
+                objects += [(engine, *each) for each in _sizes(engine).items()]
+            except PyshardError as error:
+                failures.append(error)
     with Progress(label, sum(size for _, _, size in objects)) as progress:
         for engine, position, size in objects:
             try:
@@ -64,14 +75,18 @@ def _print_findings(results: list[tuple[Engine, Any]]) -> list[Any]:
 
 
 def _verify(arguments: argparse.Namespace) -> int:
-    results, failures = _on_every_object(arguments, "verify", maintenance.verify)
+    results, failures = _on_every_object(
+        arguments, "verify", maintenance.verify, maintenance.verify_document
+    )
     faults = len(_print_findings(results)) + failures
     print(f"files checked: {len(results)}; faults: {faults}")
     return int(faults > 0)
 
 
 def _repair(arguments: argparse.Namespace) -> int:
-    results, failures = _on_every_object(arguments, "repair", maintenance.repair)
+    results, failures = _on_every_object(
+        arguments, "repair", maintenance.repair, mending.repair_document
+    )
     findings = _print_findings(results)
     repaired = sum(finding.repaired for finding in findings)
     left = len(findings) - repaired + failures

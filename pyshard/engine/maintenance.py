@@ -8,9 +8,12 @@ import numpy as np
 
 from pyshard import _native
 from pyshard._native import ObjectViews, Outcome
-from pyshard.engine import ranged_reading
+from pyshard.engine import ranged_reading, unannounced_keys
 from pyshard.engine.base import Engine
+from pyshard.engine.rectilinear import RectilinearEngine
 from pyshard.errors import CorruptDataError, StoreError
+from pyshard.format import portability
+from pyshard.format.documents import Document
 from pyshard.format.grid import Position
 
 
@@ -21,7 +24,7 @@ class Usage(NamedTuple):
 
 class Fault(NamedTuple):
     """Something that `verify` found. `chunk` is its place in the array's grid of chunks, or None
-    if a shard is unreadable as a whole."""
+    if a shard is unreadable as a whole, or the fault is in the array's document."""
 
     key: str
     chunk: tuple[int, ...] | None
@@ -32,7 +35,7 @@ class Fault(NamedTuple):
 
 
 class Repair(NamedTuple):
-    """What `repair` did to a shard with an invalid index, or why it left it alone."""
+    """What `repair` did to a shard or to the document, or why it left it alone."""
 
     key: str
     repaired: bool
@@ -49,7 +52,41 @@ def positions(engine: Engine) -> Sequence[Position]:
     return list(itertools.product(*map(range, engine.grid.counts)))
 
 
+def _engine_at(engine: Engine, position: Position) -> Engine:
+    return engine.engine_at(position) if isinstance(engine, RectilinearEngine) else engine
+
+
+def _separators(engine: Engine) -> set[str]:
+    """Those in the keys of a v2 array whose document names none."""
+    if engine.metadata.keys_are_announced:
+        return set()
+    if engine.store.backend.can_list:
+        return set(unannounced_keys.separators_in(engine.store.keys(), engine.metadata))
+    return {engine.grid.separator}
+
+
+def verify_document(engine: Engine) -> list[Fault]:
+    """Where other readers would see something else in the array than pyshard does."""
+    messages = portability.differences(engine.node.document, engine.metadata)
+    if "/" in (separators := _separators(engine)):
+        found = "only some of its keys are nested" if "." in separators else "its keys are nested"
+        messages.append(
+            f"it has no 'dimension_separator', and {found}, so other readers take those chunks "
+            "for the fill value"
+        )
+    return [Fault(engine.node.key, None, message) for message in messages]
+
+
+def mended_document(engine: Engine) -> Document | None:
+    """One without the faults of `verify_document`, or None if the chunks allow none."""
+    document = engine.node.document
+    if portability.differences(document, engine.metadata):
+        return portability.mended(document, engine.metadata)
+    return document | {"dimension_separator": "/"} if _separators(engine) == {"/"} else None
+
+
 def usage(engine: Engine, position: Position) -> Usage:
+    engine = _engine_at(engine, position)
     key, layout = engine.grid.key(position), engine.layout
     blob = engine.store.get(key, ranged_reading.index_span(layout, 1))
     if blob is None or not layout.index_count:
@@ -60,7 +97,7 @@ def usage(engine: Engine, position: Position) -> Usage:
 
 
 def _chunk_of(engine: Engine, position: Position, entry: int | None) -> Position | None:
-    encoding = engine.metadata.encoding
+    encoding = _engine_at(engine, position).metadata.encoding
     if encoding.inner is None:
         return position
     if entry is None:
@@ -68,11 +105,12 @@ def _chunk_of(engine: Engine, position: Position, entry: int | None) -> Position
     grid = np.floor_divide(encoding.shape, encoding.inner.shape)
     within = np.zeros_like(grid)
     within[list(encoding.order)] = np.unravel_index(entry, [grid[dim] for dim in encoding.order])
-    return tuple((position * grid + within).tolist())
+    first = np.floor_divide(engine.grid.origin(position), encoding.inner.shape)
+    return tuple((first + within).tolist())
 
 
 def verify(engine: Engine, position: Position) -> list[Fault]:
-    key, layout = engine.grid.key(position), engine.fresh_layout()
+    key, layout = engine.grid.key(position), _engine_at(engine, position).fresh_layout()
     try:
         whole = engine.whole_object(key)
     except (StoreError, CorruptDataError) as error:
@@ -84,6 +122,7 @@ def verify(engine: Engine, position: Position) -> list[Fault]:
 
 def compact(engine: Engine, position: Position) -> int:
     """Returns the bytes freed."""
+    engine = _engine_at(engine, position)
     if not engine.layout.index_count:
         return 0
     if engine.store.folder is None and not usage(engine, position).dead:

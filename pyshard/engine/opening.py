@@ -4,12 +4,20 @@ from pyshard.engine.base import Engine
 from pyshard.engine.file_engine import FileEngine
 from pyshard.engine.nodes import Node
 from pyshard.engine.object_engine import ObjectEngine
+from pyshard.engine.rectilinear import RectilinearEngine
 from pyshard.engine.settings import Settings
+from pyshard.engine.unannounced_keys import UnannouncedFiles, UnannouncedObjects
 from pyshard.stores import Location
 
 
 def open_engine(
     node: Node, settings: Settings, *, owner: Node | None = None, chunks_at: Location | None = None
 ) -> Engine:
-    kind = ObjectEngine if (chunks_at or node.store).folder is None else FileEngine
-    return kind(node, settings, owner, chunks_at)
+    is_folder = (chunks_at or node.store).folder is not None
+    kind: type[Engine] = FileEngine if is_folder else ObjectEngine
+    if node.zarr_format == 2 and node.document.get("dimension_separator") is None:
+        kind = UnannouncedFiles if is_folder else UnannouncedObjects
+    engine = kind(node, settings, owner, chunks_at)
+    if engine.metadata.rectilinear:
+        return RectilinearEngine(node, settings, owner, chunks_at)
+    return engine

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pyshard.errors import LimitError, UnsupportedError
+from pyshard.format import small_types
 from pyshard.format.documents import field, integer, named
 
 MAX_ITEM_BYTES = 16 << 20
@@ -17,6 +18,8 @@ SERIALIZERS: dict[str, np.dtype] = {"vlen-utf8": STRING, "vlen-bytes": BYTES}
 _NUMBERS = {"bool", "complex64", "complex128", "float16", "float32", "float64"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
+_ALIASES = {"complex_float32": "complex64", "complex_float64": "complex128"}
+RAW_BITS = re.compile(r"r([1-9]\d{0,17})")
 _V2_SPELLING = re.compile(r"[<>|=]?[biufcSUVMm]\d{1,9}(\[\w+\])?")
 
 
@@ -28,9 +31,14 @@ def serializer_of(dtype: np.dtype) -> str:
     return "vlen-utf8" if dtype.kind == "T" else "vlen-bytes"
 
 
-def word_size(dtype: np.dtype) -> int:
-    """The size of the units that have a byte order."""
-    return {"c": dtype.itemsize // 2, "U": 4, "S": 1, "V": 1}.get(dtype.kind, dtype.itemsize)
+def native(dtype: np.dtype) -> np.dtype:
+    """In this machine's byte order, which is how v3's arrays are read."""
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def item_size(dtype: np.dtype) -> int:
+    """As a compressor sees it."""
+    return 1 if is_variable(dtype) else dtype.itemsize
 
 
 def _checked(spelling: Any) -> np.dtype:
@@ -52,6 +60,15 @@ def from_user(spelling: Any) -> np.dtype:
         return STRING
     if spelling is bytes or (isinstance(spelling, str) and spelling == "variable_length_bytes"):
         return BYTES
+    if hasattr(spelling, "to_native_dtype"):  # zarr-python's
+        spelling = spelling.to_native_dtype()
+        return BYTES if spelling.kind == "O" else from_user(spelling)
+    if isinstance(spelling, dict) and "name" in spelling:
+        return from_v3(spelling)
+    if isinstance(spelling, str) and (
+        spelling in small_types.NAMES or spelling in _ALIASES or RAW_BITS.fullmatch(spelling)
+    ):
+        return from_v3(spelling)
     dtype = np.dtype(spelling)
     if dtype.kind == "T":
         return STRING
@@ -66,6 +83,8 @@ def from_user(spelling: Any) -> np.dtype:
 
 
 def from_v2(spelling: Any) -> np.dtype:
+    if isinstance(spelling, str) and spelling in small_types.NAMES:  # as tensorstore writes them
+        return small_types.from_name(spelling)
     if not isinstance(spelling, list):
         if not isinstance(spelling, str) or not _V2_SPELLING.fullmatch(spelling):
             raise UnsupportedError(f"unknown data type {spelling!r:.100}")
@@ -79,15 +98,33 @@ def to_v2(dtype: np.dtype) -> Any:
     if is_variable(dtype):
         return "|O"
     if dtype.names is None:
-        return dtype.str
+        return small_types.name_of(dtype) or dtype.str
     fields = [(name, dtype[name]) for name in dtype.names]
     return [[n, to_v2(f.base), *([list(f.shape)] if f.shape else [])] for n, f in fields]
 
 
+def _record(fields: list[Any]) -> np.dtype:
+    pairs = [(f.get("name"), f.get("data_type")) if isinstance(f, dict) else f for f in fields]
+    if not all(isinstance(f, list | tuple) and len(f) == 2 and type(f[0]) is str for f in pairs):
+        raise ValueError(f"malformed 'fields' of a struct: {fields!r:.200}")
+    types = {name: from_v3(kind) for name, kind in pairs}
+    if len(types) < len(pairs) or "" in types or any(map(is_variable, types.values())):
+        raise ValueError("a struct's fields need names that differ, and types of a fixed size")
+    return _checked(list(types.items()))
+
+
 def from_v3(spelling: Any) -> np.dtype:
     name, config = named(spelling, "'data_type'")
-    if name in _NUMBERS:
+    if (name := _ALIASES.get(name, name)) in _NUMBERS:
         return np.dtype(name)
+    if name in small_types.NAMES:
+        return small_types.from_name(name)
+    if name in ("struct", "structured"):
+        return _record(field(config, "fields", list | tuple))
+    if raw := RAW_BITS.fullmatch(name):
+        if int(raw[1]) % 8:
+            raise ValueError(f"the bits of the data type {name!r} must be a multiple of 8")
+        return _checked(f"V{int(raw[1]) // 8}")
     if name == "string":
         return STRING
     if name in ("bytes", "variable_length_bytes"):
@@ -106,8 +143,13 @@ def from_v3(spelling: Any) -> np.dtype:
 
 
 def to_v3(dtype: np.dtype) -> Any:
+    if dtype.subdtype:
+        raise ValueError("a field with a shape of its own needs zarr_format=2")
+    if small := small_types.name_of(dtype):
+        return small
     if dtype.names is not None:
-        raise ValueError("structured types need zarr_format=2")
+        fields = [{"name": name, "data_type": to_v3(dtype[name])} for name in dtype.names]
+        return {"name": "struct", "configuration": {"fields": fields}}
     if is_variable(dtype):
         return "string" if dtype.kind == "T" else "variable_length_bytes"
     if dtype.kind in "Mm":

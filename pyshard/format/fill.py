@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-_SPECIAL = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+from pyshard.format import small_types
 
 
 def default(dtype: np.dtype) -> np.ndarray:
@@ -16,22 +16,35 @@ def default(dtype: np.dtype) -> np.ndarray:
 def from_user(value: Any, dtype: np.dtype) -> np.ndarray:
     if value is None:
         return np.array("NaT", dtype) if dtype.kind in "Mm" else default(dtype)
+    kind = small_types.kind(dtype)
     try:
+        if isinstance(value, dict) and dtype.names:
+            value = tuple(from_user(value[name], dtype[name])[()] for name in dtype.names)
+        elif kind == "c" and dtype.names and isinstance(value, complex | float | int):
+            value = (value.real, value.imag)
+        elif kind == "f" and small_types.is_small(dtype):
+            return _float(float(value), dtype, must_fit=True)
         with np.errstate(invalid="raise", over="raise"):
             fill = np.array(value, dtype)
-    except (TypeError, ValueError, ArithmeticError) as error:
+    except (TypeError, ValueError, ArithmeticError, KeyError) as error:
         raise ValueError(f"the fill value {value!r} does not fit {dtype}: {error}") from None
-    inexact = dtype.kind in "iu" and not fill.ndim and fill.item() != value
+    inexact = kind in "iu" and not fill.ndim and fill.item() != value
     if fill.ndim or inexact or (dtype.kind == "O" and not isinstance(value, bytes)):
         raise ValueError(f"the fill value {value!r} does not fit {dtype}")
     return fill
 
 
-def _float(value: Any, dtype: np.dtype) -> np.ndarray:
+def _float(value: Any, dtype: np.dtype, must_fit: bool = False) -> np.ndarray:
     if isinstance(value, str) and value.startswith("0x"):
         return np.array(int(value, 16), f"u{dtype.itemsize}").view(dtype)
-    with np.errstate(over="ignore"):
-        return np.array(float(value), dtype)
+    with np.errstate(over="ignore", invalid="ignore"):
+        result = np.array(number := float(value)).astype(dtype)
+    if must_fit or not math.isfinite(number):  # small types turn what they lack into something else
+        is_large = math.isfinite(number) and abs(number) > float(small_types.limits(dtype).max)
+        kinds = [(math.isnan(each), math.isinf(each)) for each in (number, float(result))]
+        if is_large or kinds[0] != kinds[1]:
+            raise ValueError("the type has no such value")
+    return result
 
 
 def _integer(value: Any) -> int:
@@ -47,18 +60,24 @@ def _bytes(value: Any) -> bytes:
 
 
 def _parse(value: Any, dtype: np.dtype) -> np.ndarray:
-    if dtype.kind == "f":
-        return _float(value, np.dtype(f"f{dtype.itemsize}")).astype(dtype)
-    if dtype.kind == "c":
+    kind = small_types.kind(dtype)
+    if kind == "f":
+        return _float(value, dtype if dtype.isnative else dtype.newbyteorder("=")).astype(dtype)
+    if kind == "c" and not (dtype.names and isinstance(value, dict | str)):
         real, imaginary = value if isinstance(value, list) else (value, 0)
-        half = np.dtype(f"f{dtype.itemsize // 2}")
+        half = small_types.component(dtype)
         pair = np.stack([_float(real, half), _float(imaginary, half)])
-        return pair.view(f"c{dtype.itemsize}").reshape(()).astype(dtype)
+        return (pair if dtype.isnative else pair.byteswap()).view(dtype).reshape(())
+    if dtype.names and isinstance(value, dict):
+        value = list(b"".join(_parse(value[name], dtype[name]).tobytes() for name in dtype.names))
     if dtype.kind in "Mm":
         ticks = -(2**63) if value == "NaT" else _integer(value)
         return np.array(ticks, dtype.str[0] + "i8").view(dtype)
-    if dtype.kind in "iu":
-        return np.array(_integer(value), dtype)
+    if kind in "iu":
+        limits, number = small_types.limits(dtype), _integer(value)
+        if not limits.min <= number <= limits.max:
+            raise ValueError("it is out of range")
+        return np.array(number, dtype)
     if dtype.kind == "b":
         return np.array({0: False, 1: True}[_integer(value)])
     if dtype.kind in "UT":
@@ -73,30 +92,33 @@ def _parse(value: Any, dtype: np.dtype) -> np.ndarray:
     return np.frombuffer(raw.ljust(dtype.itemsize, b"\0"), dtype).reshape(())
 
 
-def from_json(value: Any, dtype: np.dtype) -> np.ndarray:
+def from_json(value: Any, dtype: np.dtype, name: str = "fill_value") -> np.ndarray:
     try:
         return default(dtype) if value is None else _parse(value, dtype)
     except (TypeError, ValueError, OverflowError, KeyError) as error:
-        raise ValueError(f"'fill_value' {value!r:.100} does not fit {dtype}: {error}") from None
+        raise ValueError(f"{name!r} {value!r:.100} does not fit {dtype}: {error}") from None
 
 
 def _float_json(value: np.ndarray, zarr_format: int) -> Any:
-    if np.isfinite(value):
-        return float(value)
-    for name, special in _SPECIAL.items():
-        if value.tobytes() == np.array(special, value.dtype).tobytes():
-            return name
-    return "NaN" if zarr_format == 2 else "0x" + value.tobytes()[::-1].hex()
+    if not math.isnan(number := float(value)):
+        return {math.inf: "Infinity", -math.inf: "-Infinity"}.get(number, number)
+    is_usual = value.tobytes() == _float("NaN", value.dtype).tobytes()
+    return "NaN" if is_usual or zarr_format == 2 else "0x" + value.tobytes()[::-1].hex()
 
 
 def to_json(fill: np.ndarray, zarr_format: int) -> Any:
-    kind = fill.dtype.kind
+    kind, names = small_types.kind(fill.dtype), fill.dtype.names
+    if names and zarr_format == 2:
+        kind = "V"
+    elif names and kind != "c" and not any(fill[name].ndim for name in names):
+        return {name: to_json(fill[name], 3) for name in names}
     if kind in "SVO":
         return base64.b64encode(fill.item() if kind == "O" else fill.tobytes()).decode()
-    if kind in "fcMm":
+    if not fill.dtype.isnative:
         fill = fill.astype(fill.dtype.newbyteorder("="))
     if kind == "f":
         return _float_json(fill, zarr_format)
     if kind == "c":
-        return [_float_json(part, zarr_format) for part in (fill.real, fill.imag)]
+        pair = fill.reshape(1).view(small_types.component(fill.dtype))
+        return [_float_json(pair[at, ...], zarr_format) for at in (0, 1)]
     return (fill.view("i8") if kind in "Mm" else fill).item()

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
+from pyshard.format.edges import Edges
 
 Position = tuple[int, ...]
 
@@ -23,17 +24,23 @@ class ChunkGrid:
     """An "object" is a shard, or a chunk of an unsharded array. Its key is `prefix`, and then the
     numbers of its position with `separator` between them."""
 
+    is_regular = True
+
     def __init__(self, shape: Shape, object_shape: Shape, keys: KeyEncoding) -> None:
-        self.shape, self.object_shape, self.separator = shape, object_shape, keys.separator
+        self.shape, self.object_shape, self._separator = shape, object_shape, keys.separator
         if shape:
             self.prefix = f"c{keys.separator}" * keys.prefixed
         else:
             self.prefix = "c" if keys.prefixed else "0"
 
     @property
+    def separator(self) -> str:
+        return self._separator
+
+    @property
     def counts(self) -> Shape:
         """The objects along each dimension."""
-        return boxes.divided_up(self.shape, self.object_shape)
+        return self.counts_for(self.shape)
 
     @property
     def object_count(self) -> int:
@@ -61,9 +68,48 @@ class ChunkGrid:
     def origin(self, position: Position) -> Shape:
         return tuple(map(operator.mul, position, self.object_shape))
 
+    def cell(self, position: Position) -> Box:
+        """All the items of an object, also those beyond the array."""
+        return boxes.cell_box(position, self.object_shape)
+
+    def position_of(self, item: Shape) -> Position:
+        return tuple(map(operator.floordiv, item, self.object_shape))
+
+    def counts_for(self, shape: Shape) -> Shape:
+        """The objects along each dimension, if the array had this shape."""
+        return boxes.divided_up(shape, self.object_shape)
+
     def box(self, position: Position) -> Box:
         """The items of an object that lie within the array."""
-        return boxes.overlap(boxes.cell_box(position, self.object_shape), boxes.whole(self.shape))
+        return boxes.overlap(self.cell(position), boxes.whole(self.shape))
 
     def touched(self, box: Box) -> Iterator[Position]:
         return boxes.positions(boxes.cells_of(box, self.object_shape))
+
+
+class RectilinearGrid(ChunkGrid):
+    """Its objects differ in shape, and `object_shape` is that of the largest."""
+
+    is_regular = False
+
+    def __init__(self, shape: Shape, axes: tuple[Edges, ...], keys: KeyEncoding) -> None:
+        super().__init__(shape, tuple(axis.longest for axis in axes), keys)
+        self.axes = axes
+
+    def origin(self, position: Position) -> Shape:
+        return tuple(axis.start for axis in self.cell(position))
+
+    def cell(self, position: Position) -> Box:
+        return tuple(map(Edges.span, self.axes, position))
+
+    def position_of(self, item: Shape) -> Position:
+        return tuple(map(Edges.position_of, self.axes, item))
+
+    def counts_for(self, shape: Shape) -> Shape:
+        pairs = zip(self.axes, shape, strict=True)
+        return tuple(length and axis.position_of(length - 1) + 1 for axis, length in pairs)
+
+    def touched(self, box: Box) -> Iterator[Position]:
+        first = self.position_of(tuple(axis.start for axis in box))
+        ends = self.counts_for(tuple(axis.stop for axis in box))
+        return boxes.positions(tuple(map(range, first, ends)))

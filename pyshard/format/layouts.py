@@ -1,46 +1,172 @@
-"""From the model to libshard's layout."""
+"""From the model to libshard's layout.
 
-import math
+What libshard lacks runs in Python, as its custom codecs. Where such a codec holds other codecs, it
+hands those back to libshard, which then works in memory.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
-from pyshard._native import Layout, LayoutSpec
-from pyshard.format import codecs, custom_codecs, dtypes
-from pyshard.format.model import ArrayMetadata, Encoding
+import numpy as np
+
+from pyshard import _native
+from pyshard._native import CustomCodec, Layout, LayoutSpec, ObjectViews, StoredBytes
+from pyshard.errors import UnsupportedError
+from pyshard.format import boxes, chains, codecs, custom_codecs, filters, serializers, small_types
+from pyshard.format.custom_codecs import ItemTable
+from pyshard.format.documents import named
+from pyshard.format.model import ArrayMetadata, Codec, Encoding
+from pyshard.format.selections import view_of
+from pyshard.format.steps import Items, Step, as_bytes
 
 
 def make_layout(
     metadata: ArrayMetadata,
     where: str,
-    table: custom_codecs.ItemTable | None = None,
+    table: ItemTable | None = None,
     store_fill: bool | None = None,
 ) -> Layout:
     """Variable-length items need the `table` that their handles refer to."""
-    dtype = metadata.dtype
+    store_fill = metadata.fill_is_null if store_fill is None else store_fill
+    spec = _spec(metadata.encoding, metadata.fill, store_fill, table, metadata.zarr_format)
+    return Layout(spec, where)
 
-    def spec(encoding: Encoding) -> LayoutSpec:
-        limit = custom_codecs.size_limit(math.prod(encoding.shape) * dtype.itemsize)
-        if table:
-            limit = custom_codecs.MAX_VARIABLE_CHUNK_BYTES
-        chain: list[Any] = [
-            codec if codecs.is_native(codec) else custom_codecs.bytes_codec(codec, limit)
-            for codec in encoding.codecs
-        ]
-        if encoding.filters:
-            chain.insert(
-                0, custom_codecs.filter_codec(encoding, dtype, table, metadata.zarr_format)
-            )
-        swapped = encoding.big_endian and not encoding.filters
-        return LayoutSpec(
-            encoding.shape,
-            encoding.order,
-            chain,
-            inner=spec(encoding.inner) if encoding.inner else None,
-            fill=bytes(custom_codecs.HANDLE.itemsize) if table else metadata.fill.tobytes(),
-            swap_size=dtypes.word_size(dtype) if swapped else 0,
-            store_fill=metadata.fill_is_null if store_fill is None else store_fill,
-            index_at_start=encoding.index_at_start,
-            index_big_endian=encoding.index_big_endian,
-            index_without_checksum=not encoding.index_checksum,
-        )
 
-    return Layout(spec(metadata.encoding), where)
+def in_memory(encoding: Encoding, fill: np.ndarray, zarr_format: int = 3) -> Step:
+    """Encodes and decodes one whole object, of items of a fixed size."""
+    spec = _spec(encoding, fill, True, None, zarr_format)
+    return _run(Layout(spec, "a codec"), Items(encoding.shape, fill))
+
+
+def _run(layout: Layout, items: Items) -> Step:
+    """On the calling thread alone, since that may be one of libshard's."""
+    options, origin = _native.Options(_native.Counters(), threads=1), [0] * len(items.shape)
+
+    def whole(values: np.ndarray) -> ObjectViews:
+        return ObjectViews.of("", origin, [view_of(values, boxes.whole(items.shape))])
+
+    def encode(data: Any) -> Any:
+        return _native.write_bytes(layout, whole(items.view(data)), None, "", options).data
+
+    def decode(data: Any) -> np.ndarray:
+        values = np.empty(items.shape, items.dtype)
+        _native.read(layout, [whole(values)], [StoredBytes(as_bytes(data))], "", options)
+        return values
+
+    return Step(encode, decode)
+
+
+def _bytes_step(chain: Sequence[Codec], items: Items) -> Step:
+    """Runs codecs on bytes of any length, which a custom codec gives in place of a chunk's."""
+    one = Items((), np.zeros((), np.uint8))
+    given = [_bytes_codec(codec, items) for codec in chain]
+
+    def step(held: list[Any]) -> Step:
+        def keep(data: bytes) -> bytes:
+            held.append(data)
+            return b"\0"
+
+        stand_in = CustomCodec("bytes", lambda _: held[0], keep, codecs.limit_for(items))
+        spec = LayoutSpec((), (), [stand_in, *given], fill=b"\0", store_fill=True)
+        return _run(Layout(spec, "a codec"), one)
+
+    def decode(data: Any) -> Any:
+        held: list[Any] = []
+        step(held).decode(data)
+        return held[0]
+
+    return Step(lambda data: step([as_bytes(data)]).encode(one.fill), decode)
+
+
+def _conditional(codec: Codec, items: Items) -> Step:
+    """A header's bits tell which of its codecs a chunk went through. Ours go through all."""
+    chain = [codecs.from_v3(*named(each, "a codec"), 1) for each in codec.config["codecs"]]
+    size = codec.config["header_bits"] // 8
+    header, everything = (2 ** len(chain) - 1).to_bytes(size, "little"), _bytes_step(chain, items)
+
+    def decode(data: Any) -> Any:
+        raw = as_bytes(data)
+        mask = int.from_bytes(raw[:size].tobytes(), "little")
+        if len(raw) < size or mask >> len(chain):
+            raise ValueError("its header is cut short, or names codecs that are not listed")
+        applied = [each for bit, each in enumerate(chain) if mask >> bit & 1]
+        return _bytes_step(applied, items).decode(raw[size:])
+
+    return Step(lambda data: header + bytes(everything.encode(data)), decode)
+
+
+def _bytes_codec(codec: Codec, items: Items) -> Codec | CustomCodec:
+    if codecs.is_native(codec):
+        return codec
+    if codec.name == "conditional":
+        step = _conditional(codec, items)
+    else:
+        step = codecs.numcodecs_step(codecs.instantiate(codec), items)
+    return custom_codecs.of_steps(codec.name, [step], codecs.limit_for(items))
+
+
+def _serializer(codec: Codec, items: Items) -> Step:
+    if codec.name == chains.SHARDING:
+        return in_memory(codec.config["encoding"], items.fill)
+    if codec.name == "n5_default":
+        return serializers.n5_block(items, _bytes_step(codec.config["codecs"], items))
+    if codec.name in serializers.BUILDERS:
+        return serializers.BUILDERS[codec.name](codec.config, items)
+    return codecs.numcodecs_step(codecs.instantiate(codec), items)
+
+
+def _masking(items: Items, mask: bytes) -> Step:
+    def apply(data: Any) -> np.ndarray:
+        return as_bytes(items.view(data)).reshape(items.size, -1) & as_bytes(mask)
+
+    return Step(lambda data: data, apply)
+
+
+def _python_steps(encoding: Encoding, items: Items, zarr_format: int) -> list[Step]:
+    """From a chunk's items to bytes. There are none where libshard can do it all."""
+    if zarr_format == 2:  # each codec gets whatever the one before it made
+        made = [_serializer(codec, items) for codec in encoding.filters]
+    else:
+        ahead = [each for each in encoding.filters if not chains.is_serializer(each)]
+        made, items = filters.steps(ahead, items)
+        if len(ahead) < len(encoding.filters):
+            return [*made, _serializer(encoding.filters[-1], items)]
+    if mask := small_types.used_bits(items.dtype):
+        made.insert(0 if zarr_format == 2 else len(made), _masking(items, mask))
+    if encoding.big_endian and (made or items.dtype.names):
+        made.append(serializers.swapped(items))
+    return made
+
+
+def _index_codec(encoding: Encoding) -> CustomCodec:
+    items = Items(encoding.shape, chains.ABSENT)
+    if items.size > 2 * _native.MAX_INDEX_ENTRIES:  # which the layout goes on to refuse
+        return CustomCodec("index", bytes, bytes, 0)
+    step = in_memory(encoding, chains.ABSENT)
+    size = len(step.encode(np.full(items.shape, chains.ABSENT)))
+    if size < items.nbytes:
+        raise UnsupportedError("index codecs that drop bits are not supported")
+    return custom_codecs.of_steps("shard index", [step], size)
+
+
+def _spec(
+    encoding: Encoding, fill: np.ndarray, store_fill: bool, table: ItemTable | None, version: int
+) -> LayoutSpec:
+    items = Items(encoding.stored_shape, fill)
+    chain = [_bytes_codec(codec, items) for codec in encoding.codecs]
+    made = [] if encoding.inner else _python_steps(encoding, items, version)
+    if made:
+        chain.insert(0, custom_codecs.filter_codec(encoding, items, made, table, version))
+    return LayoutSpec(
+        encoding.shape,
+        encoding.order,
+        chain,
+        inner=encoding.inner and _spec(encoding.inner, fill, store_fill, table, version),
+        fill=bytes(custom_codecs.HANDLE.itemsize) if table else fill.tobytes(),
+        swap_size=serializers.word_size(fill.dtype) if encoding.big_endian and not made else 0,
+        store_fill=store_fill,
+        index_at_start=encoding.index_at_start,
+        index_big_endian=encoding.index_big_endian,
+        index_without_checksum=not encoding.index_checksum,
+        index_codec=encoding.index_encoding and _index_codec(encoding.index_encoding),
+    )

@@ -10,13 +10,14 @@ import numpy as np
 from pyshard._native import MAX_DIMS
 from pyshard.errors import LimitError
 from pyshard.format.documents import Document, field
+from pyshard.format.edges import Edges
 from pyshard.format.grid import KeyEncoding
 
 MAX_EXTENT = 1 << 62
 
 
 class Codec(NamedTuple):
-    """One of libshard's codecs, or else `numcodecs.<id>`, or `transpose` among filters."""
+    """One of libshard's codecs, a registered one that runs in Python, or `numcodecs.<id>`."""
 
     name: str
     config: dict[str, Any]
@@ -28,12 +29,34 @@ class Encoding(NamedTuple):
     shape: tuple[int, ...]
     order: tuple[int, ...]  # slowest first, of a chunk's items or a shard's index entries
     codecs: tuple[Codec, ...] = ()  # bytes to bytes
-    filters: tuple[Codec, ...] = ()  # array to array or to bytes, all through numcodecs
+    filters: tuple[Codec, ...] = ()  # array to array or to bytes, all in Python
     big_endian: bool = False  # items must be swapped
     inner: Encoding | None = None
     index_at_start: bool = False
     index_big_endian: bool = False
     index_checksum: bool = True
+    index_encoding: Encoding | None = None  # with other codecs than bytes and crc32c
+
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        return tuple(self.shape[dim] for dim in self.order)
+
+
+class Rectilinear(NamedTuple):
+    """A grid whose objects differ in shape. The array's `encoding` is that of the largest."""
+
+    axes: tuple[Edges, ...]
+    codecs: list[Any]  # as in the document, to be parsed for each shape
+
+    def samples(self) -> set[tuple[int, ...]]:
+        """Shapes of objects, in which every length occurs."""
+        lengths = [sorted({run.length for run in axis.runs}) for axis in self.axes]
+        count = max(map(len, lengths))
+        return {tuple(each[at % len(each)] for each in lengths) for at in range(count)}
+
+    def agrees_with(self, other: Rectilinear) -> bool:
+        is_alike = self.codecs == other.codecs and len(self.axes) == len(other.axes)
+        return is_alike and all(map(Edges.agrees_with, self.axes, other.axes))
 
 
 class StoredCodecs(NamedTuple):
@@ -55,6 +78,8 @@ class ArrayMetadata(NamedTuple):
     dimension_names: tuple[str | None, ...] | None = None
     fill_is_null: bool = False  # v2: other tools may read anything where no chunk is stored
     stored_codecs: StoredCodecs = StoredCodecs()
+    rectilinear: Rectilinear | None = None
+    keys_are_announced: bool = True  # False in v2 without a separator, where `keys` is a guess
 
     @property
     def chunks(self) -> tuple[int, ...]:
@@ -76,9 +101,16 @@ class ArrayMetadata(NamedTuple):
 
     def stores_like(self, other: ArrayMetadata) -> bool:
         """Whether objects written for one are right for the other."""
+        if self.rectilinear and other.rectilinear:
+            is_alike = self.rectilinear.agrees_with(other.rectilinear)
+        else:
+            is_alike = (self.encoding, self.rectilinear) == (other.encoding, other.rectilinear)
+        has_same_keys = self.keys == other.keys or not (
+            self.keys_are_announced and other.keys_are_announced
+        )
         fills = [m.fill.item() if m.dtype.kind in "TO" else m.fill.tobytes() for m in (self, other)]
-        ours, theirs = ((m.dtype, m.encoding, m.keys) for m in (self, other))
-        return ours == theirs and fills[0] == fills[1]
+        has_same_items = self.dtype == other.dtype and fills[0] == fills[1]
+        return is_alike and has_same_keys and has_same_items
 
 
 def shape_field(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pyshard.format.boxes import Shape
+from pyshard.format.edges import Edges
 
 CHUNK_BYTES = 256 << 10  # a small read or write stays cheap, and compression is near its best
 SHARD_BYTES = 256 << 20
@@ -67,6 +68,48 @@ def _with_whole_axes(value: Any, shape: Shape, unit: Any = 1) -> Any:
         -(-max(length, 1) // step) * step if given is None or np.array_equal(given, -1) else given
         for given, length, step in zip(value, shape, units, strict=True)
     ]
+
+
+def _is_listed(value: Any) -> bool:
+    return isinstance(value, tuple | list) and any(np.ndim(each) for each in value)
+
+
+def _axis_lengths(given: Any, extent: int, what: str) -> int | list[Any]:
+    """One length if they are regular, as Dask's mostly are, or else a rectilinear grid's list."""
+    lengths = as_shape(given, what, 0 if not extent else 1) or (1,)
+    if not np.ndim(given) or not extent:
+        return max(*lengths, 1)
+    if sum(lengths) < extent:
+        raise ValueError(f"{what} {lengths} add up to less than the axis's length, {extent}")
+    if sum(lengths) == extent and set(lengths[:-1]) <= {lengths[0]} and lengths[-1] <= lengths[0]:
+        return lengths[0]
+    return list(Edges((length, 1) for length in lengths).to_json(extent))
+
+
+def _listed_lengths(value: Any, shape: Shape, what: str) -> Any:
+    if not _is_listed(value):
+        return value
+    if len(value) != len(shape):
+        raise ValueError(f"{what} {value!r:.200} must have {len(shape)} dimensions, like the array")
+    return [_axis_lengths(each, n, what) for each, n in zip(value, shape, strict=True)]
+
+
+def choose_any(shape: Shape, item_size: int, chunks: Any, shards: Any) -> tuple[Any, Any]:
+    """Like `choose`, but an axis of either may have a list of lengths: a rectilinear grid."""
+    chunks = _listed_lengths(_with_whole_axes(chunks, shape), shape, "chunks")
+    if any(isinstance(each, list) for each in (chunks if isinstance(chunks, list) else ())):
+        if not (shards is None or _is_auto(shards)):
+            raise ValueError("the chunks in a shard cannot differ in shape, but the shards can")
+        return chunks, None
+    if not _is_listed(shards):
+        return choose(shape, item_size, chunks, shards)
+    given = _with_whole_axes(shards, shape, 1 if _is_auto(chunks) else chunks)
+    shards = _listed_lengths(given, shape, "shards")
+    common = [
+        math.gcd(*as_shape(each, "shards", 1)) if isinstance(listed, list) else listed
+        for each, listed in zip(given, shards, strict=True)
+    ]
+    return choose(shape, item_size, chunks, common)[0], shards
 
 
 def choose(shape: Shape, item_size: int, chunks: Any, shards: Any) -> tuple[Shape, Shape | None]:

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from pyshard.errors import UnsupportedError
-from pyshard.format import codecs, dtypes, fill
+from pyshard.format import codecs, dtypes, fill, quirks
 from pyshard.format.documents import Document, field
 from pyshard.format.grid import KeyEncoding
 from pyshard.format.model import ArrayMetadata, Codec, Encoding, StoredCodecs, shape_field
 
 
 def parse(document: Document) -> ArrayMetadata:
+    document = quirks.normalised(document, 2)
     shape = shape_field(document, "shape", 0)
     chunks = shape_field(document, "chunks", 1, len(shape))
     variable = document.get("dtype") == "|O"
@@ -50,6 +51,7 @@ def parse(document: Document) -> ArrayMetadata:
         keys,
         fill_is_null=value is None,
         stored_codecs=StoredCodecs(tuple(spellings[:count]), None, tuple(spellings[count:])),
+        keys_are_announced=len(shape) < 2 or document.get("dimension_separator") is not None,
     )
 
 
@@ -65,7 +67,7 @@ def build(
     dtype = fill_value.dtype
     chain = [codecs.to_v2(codec) for codec in compressors]
     serializer = [{"id": dtypes.serializer_of(dtype)}] if dtypes.is_variable(dtype) else []
-    if filters and filters[0] in serializer:
+    if [*filters, *chain][:1] == serializer:
         serializer = []
     return {
         "zarr_format": 2,

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from pyshard._native import MAX_NESTING
-from pyshard.errors import LimitError, UnfinishedError, UnsupportedError
-from pyshard.format import codecs, dtypes, fill
+from pyshard.errors import UnfinishedError, UnsupportedError
+from pyshard.format import chains, codecs, dtypes, fill, quirks
+from pyshard.format.boxes import Shape
 from pyshard.format.documents import Document, field, named
+from pyshard.format.edges import Edges
 from pyshard.format.grid import KeyEncoding
-from pyshard.format.model import ArrayMetadata, Codec, Encoding, StoredCodecs, shape_field
+from pyshard.format.model import ArrayMetadata, Codec, Rectilinear, shape_field
 
 UNFINISHED = "pyshard_unfinished"  # the extension of a placeholder, which no reader understands
 _NODE_FIELDS = {"zarr_format", "node_type", "attributes", "consolidated_metadata"}
@@ -18,7 +19,6 @@ ARRAY_FIELDS = _NODE_FIELDS | {
     *("shape", "data_type", "chunk_grid", "chunk_key_encoding", "fill_value", "codecs"),
     *("dimension_names", "storage_transformers"),
 }
-_NUMCODECS_SERIALIZERS = ("numcodecs.pcodec", "numcodecs.zfpy")
 
 
 def check_extensions(document: Document) -> None:
@@ -37,90 +37,6 @@ def check_extensions(document: Document) -> None:
         raise UnsupportedError(f"unknown storage transformer {name!r:.100}")
 
 
-def _permutation(config: Document, ndim: int) -> tuple[int, ...]:
-    order = field(config, "order", list | tuple | str)
-    if order in ("C", "F"):
-        return tuple(range(ndim)[:: 1 if order == "C" else -1])
-    if not all(type(dim) is int for dim in order) or sorted(order) != list(range(ndim)):
-        raise ValueError(f"the transpose order {order!r:.100} is no permutation of the dimensions")
-    return tuple(order)
-
-
-def _is_big_endian(config: Document) -> bool:
-    endian = field(config, "endian", str, "little")
-    if endian not in ("little", "big"):
-        raise ValueError(f"'endian' must be little or big, not {endian!r:.100}")
-    return bool(endian == "big")
-
-
-def _with_shard(outer: Encoding, config: Document, dtype: np.dtype, depth: int) -> Encoding:
-    if depth == MAX_NESTING:
-        raise LimitError(f"shards nest deeper than the limit of {MAX_NESTING}")
-    transposed = shape_field(config, "chunk_shape", 1, len(outer.shape))
-    chunks = tuple(transposed[outer.order.index(dim)] for dim in range(len(transposed)))
-    if any(shard % chunk for shard, chunk in zip(outer.shape, chunks, strict=True)):
-        raise ValueError(f"the chunk shape {chunks} does not divide the shard shape {outer.shape}")
-    index_codecs = [named(each, "a codec") for each in field(config, "index_codecs", list | tuple)]
-    names = [name for name, _ in index_codecs]
-    if names not in (["bytes"], ["bytes", "crc32c"]):
-        raise UnsupportedError(f"the index codecs {names!r:.200} are not supported")
-    location = field(config, "index_location", str, "end")
-    if location not in ("start", "end"):
-        raise ValueError(f"'index_location' must be start or end, not {location!r:.100}")
-    return outer._replace(
-        inner=_encoding(config, Encoding(chunks, outer.order), dtype, depth + 1),
-        index_at_start=location == "start",
-        index_big_endian=_is_big_endian(index_codecs[0][1]),
-        index_checksum="crc32c" in names,
-    )
-
-
-def _encoding(holder: Document, encoding: Encoding, dtype: np.dtype, depth: int) -> Encoding:
-    item_size = 1 if dtypes.is_variable(dtype) else dtype.itemsize
-    chain = iter([named(each, "a codec") for each in field(holder, "codecs", list | tuple)])
-    filters: list[Codec] = []
-    for name, config in chain:  # up to and with the one that makes bytes
-        if name == "transpose":
-            order = _permutation(config, len(encoding.shape))
-            if filters:
-                filters.append(Codec(name, {"order": order}))
-            else:
-                encoding = encoding._replace(order=tuple(encoding.order[dim] for dim in order))
-        elif name == "sharding_indexed":
-            if filters:
-                raise UnsupportedError(f"{filters[0].name!r} ahead of sharding is not supported")
-            encoding = _with_shard(encoding, config, dtype, depth)
-            break
-        elif name in ("bytes", "endian", *dtypes.SERIALIZERS):
-            if (name in dtypes.SERIALIZERS) != dtypes.is_variable(dtype) or (
-                name in dtypes.SERIALIZERS and name != dtypes.serializer_of(dtype)
-            ):
-                raise ValueError(f"the codec {name!r} cannot store {dtype}")
-            if name in dtypes.SERIALIZERS:
-                filters.append(codecs.checked(name, {}, 1))
-            encoding = encoding._replace(big_endian=_is_big_endian(config))
-            break
-        else:
-            filters.append(codecs.from_v3(name, config, item_size))
-            if codecs.is_native(filters[-1]):
-                raise ValueError(f"the codec {name!r} must come after the codec 'bytes'")
-            if name in _NUMCODECS_SERIALIZERS:
-                break
-    else:
-        raise ValueError("'codecs' has none that turns an array into bytes")
-    rest = tuple(codecs.from_v3(name, config, item_size) for name, config in chain)
-    return encoding._replace(filters=tuple(filters), codecs=rest)
-
-
-def _stored_codecs(holder: Document) -> StoredCodecs:
-    chain = [{"name": each} if isinstance(each, str) else each for each in holder["codecs"]]
-    serializers = ("sharding_indexed", "bytes", "endian", *dtypes.SERIALIZERS)
-    at = [each["name"] in serializers + _NUMCODECS_SERIALIZERS for each in chain].index(True)
-    if chain[at]["name"] == "sharding_indexed":
-        return _stored_codecs(chain[at]["configuration"])
-    return StoredCodecs(tuple(chain[:at]), chain[at], tuple(chain[at + 1 :]))
-
-
 def key_encoding(spelling: Any) -> KeyEncoding:
     name, config = named(spelling, "'chunk_key_encoding'")
     if name not in ("default", "v2"):
@@ -131,28 +47,73 @@ def key_encoding(spelling: Any) -> KeyEncoding:
     return KeyEncoding(name == "default", separator)
 
 
+def _rectilinear(config: Document, document: Document, shape: Shape) -> Rectilinear:
+    if (kind := field(config, "kind", str)) != "inline":
+        raise UnsupportedError(f"unknown kind of rectilinear grid {kind!r:.100}")
+    given = field(config, "chunk_shapes", list | tuple)
+    if len(given) != len(shape):
+        raise ValueError(f"'chunk_shapes' has {len(given)} dimensions, and the array {len(shape)}")
+    return Rectilinear(tuple(map(Edges.parse, given, shape)), document["codecs"])
+
+
+def _grid(document: Document, shape: Shape) -> tuple[Shape, Rectilinear | None]:
+    """The shape of an object, or of the largest."""
+    name, config = named(field(document, "chunk_grid", dict), "'chunk_grid'")
+    if name == "regular":
+        return shape_field(config, "chunk_shape", 1, len(shape)), None
+    if name != "rectilinear":
+        raise UnsupportedError(f"unknown chunk grid {name!r:.100}")
+    grid = _rectilinear(config, document, shape)
+    is_regular = all(axis.is_endless for axis in grid.axes)
+    return tuple(axis.longest for axis in grid.axes), None if is_regular else grid
+
+
+def _fill(document: Document, dtype: np.dtype) -> np.ndarray:
+    """A record's bytes are in the order of the codec "bytes"."""
+    value = document.get("fill_value")
+    if dtype.names and isinstance(value, str):
+        chain = [named(each, "a codec") for each in field(document, "codecs", list | tuple)]
+        while shards := [config for name, config in chain if name == chains.SHARDING]:
+            chain = [named(each, "a codec") for each in field(shards[0], "codecs", list | tuple)]
+        if any(config.get("endian") == "big" for _, config in chain):
+            return fill.from_json(value, dtype.newbyteorder(">")).astype(dtype)
+    return fill.from_json(value, dtype)
+
+
 def parse(document: Document) -> ArrayMetadata:
+    document = quirks.normalised(document, 3)
     shape = shape_field(document, "shape", 0)
     dtype = dtypes.from_v3(field(document, "data_type", str | dict))
-    grid, config = named(field(document, "chunk_grid", dict), "'chunk_grid'")
-    if grid != "regular":
-        raise UnsupportedError(f"the chunk grid {grid!r:.100} is not supported, only 'regular' is")
-    outer = Encoding(shape_field(config, "chunk_shape", 1, len(shape)), tuple(range(len(shape))))
+    object_shape, rectilinear = _grid(document, shape)
     names = field(document, "dimension_names", list | tuple, None)
     if names is not None and (
         len(names) != len(shape) or not all(isinstance(name, str | None) for name in names)
     ):
         raise ValueError("'dimension_names' must have a string or null for each dimension")
+    value = _fill(document, dtype)
+    encoding = chains.parse(document["codecs"], object_shape, value)
+    if rectilinear and encoding.inner:
+        for axis, chunk in zip(rectilinear.axes, encoding.inner.shape, strict=True):
+            if odd := [run.length for run in axis.runs if run.length % chunk]:
+                raise ValueError(f"the chunk length {chunk} does not divide a shard's {odd[0]}")
     return ArrayMetadata(
         3,
         shape,
         dtype,
-        fill.from_json(document.get("fill_value"), dtype),
-        _encoding(document, outer, dtype, 0),
+        value,
+        encoding,
         key_encoding(field(document, "chunk_key_encoding", str | dict)),
         None if names is None else tuple(names),
-        stored_codecs=_stored_codecs(document),
+        stored_codecs=chains.as_stored(document["codecs"], encoding),
+        rectilinear=rectilinear,
     )
+
+
+def grid_document(lengths: Sequence[Any]) -> Document:
+    """Rectilinear if an axis has a list of lengths."""
+    if any(isinstance(each, list) for each in lengths):
+        return _extension("rectilinear", kind="inline", chunk_shapes=list(lengths))
+    return _extension("regular", chunk_shape=list(lengths))
 
 
 def _extension(name: str, **config: Any) -> Document:
@@ -161,8 +122,8 @@ def _extension(name: str, **config: Any) -> Document:
 
 def build(
     shape: tuple[int, ...],
-    chunks: tuple[int, ...],
-    shards: tuple[int, ...] | None,
+    chunks: Sequence[Any],
+    shards: Sequence[Any] | None,
     fill_value: np.ndarray,
     compressors: list[Codec],
     order: str,
@@ -181,7 +142,7 @@ def build(
     chain[:0] = filters
     if order == "F" and len(shape) > 1:
         chain.insert(0, _extension("transpose", order=list(range(len(shape)))[::-1]))
-    chain += map(codecs.to_v3, compressors)
+    chain = quirks.v3_chain(chain + list(map(codecs.to_v3, compressors)))
     if shards is not None:
         sharding = _extension(
             "sharding_indexed",
@@ -196,7 +157,7 @@ def build(
         "node_type": "array",
         "shape": list(shape),
         "data_type": dtypes.to_v3(dtype),
-        "chunk_grid": _extension("regular", chunk_shape=list(shards or chunks)),
+        "chunk_grid": grid_document(shards or chunks),
         "chunk_key_encoding": _extension(
             "default" if keys.prefixed else "v2", separator=keys.separator
         ),

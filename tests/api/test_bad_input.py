@@ -56,7 +56,7 @@ def test_a_byte_order_mark_and_crlf_are_accepted(path, shard, encoding):
     [
         ({"codecs": [{"name": "bytes"}, {"name": "brotli"}]}, "unknown codec 'brotli'"),
         ({"codecs": ["bytes", randomness.codec("blosc", cname="snappy")]}, "'snappy'"),
-        ({"data_type": "bfloat16"}, "unknown data type 'bfloat16'"),
+        ({"data_type": "posit16"}, "unknown data type 'posit16'"),
         ({"future": {"name": "x"}}, "unknown extension 'future'"),
         ({"storage_transformers": [{"name": "shift"}]}, "transformer 'shift'"),
         ({"chunk_key_encoding": {"name": "hashed"}}, "encoding 'hashed'"),
@@ -166,7 +166,7 @@ def test_a_corrupt_chunk_fails_alone(path, shard):
     data[100] ^= 1
     shard.write_bytes(data)
     array = pyshard.open_array(path)
-    with pytest.raises(pyshard.CorruptDataError, match="c/0/0: index entry 0.*zstd"):
+    with pytest.raises(pyshard.CorruptDataError, match="c/0/0: index entry 0.*crc32c"):
         array[0, 0]
     assert_same(array[32:], DATA[32:])
 

@@ -56,8 +56,9 @@ def test_structured_types_in_v2(path):
     )
     array.resize(10)
     assert read_zarr(path).tolist() == [*data.tolist(), (7, 1.0, b"z")]
+    assert pyshard.convert(path, path.parent / "v3")[...].tolist() == array[...].tolist()
     with pytest.raises(ValueError, match="zarr_format=2"):
-        pyshard.create_array(pyshard.MemoryStore(), data=data)
+        pyshard.create_array(pyshard.MemoryStore(), (2,), [("pair", "f4", 2)])
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -110,8 +111,8 @@ def test_what_is_refused_is_named(path):
     with pytest.raises(pyshard.UnsupportedError, match="'pickle' is refused"):
         pyshard.open(path / "2")
     pyshard.create_array(path / "3", (4,), "u1")
-    edit_json(path / "3/zarr.json", chunk_grid={"name": "rectilinear", "configuration": {}})
-    with pytest.raises(pyshard.UnsupportedError, match="'rectilinear' is not supported"):
+    edit_json(path / "3/zarr.json", chunk_grid={"name": "hexagonal", "configuration": {}})
+    with pytest.raises(pyshard.UnsupportedError, match="unknown chunk grid 'hexagonal'"):
         pyshard.open(path / "3")
 
 
@@ -125,6 +126,7 @@ def run_without(modules, program, *arguments):
     ("module", "call", "extra"),
     [
         ("numcodecs", "create_array(pyshard.MemoryStore(), (1,), str)", "codecs"),
+        ("ml_dtypes", "create_array(pyshard.MemoryStore(), (1,), 'int4')", "ml-dtypes"),
         ("obstore", "open('http://127.0.0.1:1/a')", "remote"),
     ],
 )

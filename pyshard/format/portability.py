@@ -1,0 +1,208 @@
+"""Whether other readers see in an array what we do. Every new array is checked here."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pyshard.errors import PyshardError
+from pyshard.format import chains, codecs, dtypes, filters, layouts, quirks, small_types, v2, v3
+from pyshard.format.documents import Document, named
+from pyshard.format.model import ArrayMetadata, Codec, Encoding
+from pyshard.format.steps import Items, as_bytes
+
+TRIAL_ITEMS = 1 << 18
+_TYPED = codecs.NUMCODECS_FILTERS | codecs.NUMCODECS_SERIALIZERS | {"numcodecs.categorize"}
+_LISTED_IN_V3 = codecs.NUMCODECS_COMPRESSORS | {codecs.NUMCODECS + name for name in codecs.NATIVE}
+_LOSSLESS = codecs.NUMCODECS_COMPRESSORS | {"numcodecs.base64"}
+_FOR_OBJECTS = ("numcodecs.json2", "numcodecs.msgpack2", "numcodecs.vlen-array")
+
+
+def _label(codec: Codec) -> str:
+    return f"the codec {codec.name.removeprefix(codecs.NUMCODECS)!r}"
+
+
+def _check_type(codec: Codec, items: Items, zarr_format: int) -> None:
+    """numcodecs' filters take the bytes for the type that they were told, whatever those are."""
+    instance, name, dtype = codecs.instantiate(codec), codec.name.split(".")[-1], items.dtype
+    told = getattr(instance, "dtype", None) or getattr(instance, "decode_dtype", None)
+    told = np.dtype(bool) if name == "packbits" else told
+    stored = getattr(instance, "astype", told)
+    if told is not None and told != dtype:
+        keeps_bits = name == "delta" and told.kind in "iu" and told == stored
+        is_ticks = dtype.kind in "Mm" and told == np.int64
+        if not keeps_bits or not (is_ticks or (zarr_format == 2 and not dtypes.is_variable(dtype))):
+            raise ValueError(f"{_label(codec)} is set up for {told}, and would get {dtype}")
+    elif name == "delta" and dtype.kind in "fc" and not np.isfinite(items.fill):
+        raise ValueError(f"with {_label(codec)}, the fill value would spread to the items after it")
+    if zarr_format == 3 and name == "quantize" and stored != dtype:
+        raise ValueError(f"zarr-python cannot read {_label(codec)} with another 'astype' in v3")
+    if zarr_format == 3 and not np.dtype(getattr(instance, "encode_dtype", stored)).isnative:
+        raise ValueError(f"in v3, {_label(codec)} cannot choose a byte order")
+
+
+def _size_after(codec: Codec, size: int | None) -> int | None:
+    """Of bytes, where it is the same for every chunk."""
+    if codec.name == "numcodecs.shuffle":
+        element = codec.config.get("elementsize", quirks.FIRST_SHUFFLE_SIZE)
+        if type(element) is not int or (element > 1 and (size is None or size % element)):
+            raise ValueError(
+                f"{_label(codec)} needs a multiple of its 'elementsize' {element!r}, "
+                f"and would get {size or 'any number of'} bytes"
+            )
+        return size
+    is_checksum = codec.name == "crc32c" or codec.name in codecs.NUMCODECS_CHECKSUMS
+    return size + 4 if size is not None and is_checksum else None
+
+
+def _check_v2(encoding: Encoding, fill: np.ndarray) -> None:
+    items: Items | None = Items(encoding.shape, fill)
+    size = None if dtypes.is_variable(fill.dtype) else Items(encoding.shape, fill).nbytes
+    for at, codec in enumerate(encoding.filters + encoding.codecs):
+        if codec.name in _FOR_OBJECTS:
+            raise ValueError(f"zarr-python refuses {_label(codec)}, which is for Python objects")
+        if codec.name.startswith("numcodecs.vlen-") and (at or size is not None):
+            raise ValueError(f"{_label(codec)} must come first, and needs dtype=str or dtype=bytes")
+        if codec.name not in _TYPED:
+            items, size = None, _size_after(codec, size)
+            continue
+        if items is None and size is not None:
+            items = Items((size,), np.zeros((), np.uint8))
+        if items is None:
+            raise ValueError(f"{_label(codec)} needs items, and would get compressed bytes")
+        _check_type(codec, items, 2)
+        items = None if chains.is_serializer(codec) else filters.steps([codec], items)[1]
+        size = items and items.nbytes
+
+
+def _check_bytes_codecs(chain: tuple[Codec, ...], size: int | None) -> None:
+    for codec in chain:
+        if codec.name == "conditional":
+            listed = (named(each, "a codec") for each in codec.config["codecs"])
+            _check_bytes_codecs(tuple(codecs.from_v3(*each, 1) for each in listed), size)
+        elif codec.name in _TYPED:
+            raise ValueError(f"{_label(codec)} needs items, and would get bytes")
+        elif not codecs.is_native(codec) and codec.name not in codecs.NUMCODECS_COMPRESSORS:
+            raise ValueError(f"zarr-python has {_label(codec)} only with zarr_format=2")
+        size = _size_after(codec, size)
+
+
+def _check_v3(encoding: Encoding, fill: np.ndarray) -> None:
+    items, is_plain = Items(encoding.stored_shape, fill), encoding.inner is None
+    for codec in encoding.filters:
+        if chains.is_serializer(codec):
+            is_plain = False
+            if codec.name == chains.SHARDING:
+                _check_v3(codec.config["encoding"], items.fill)
+            continue
+        if codec.name not in filters.BUILDERS:
+            if dtypes.is_variable(items.dtype):
+                raise ValueError(f"{_label(codec)} cannot filter items of variable length")
+            if codec.name not in codecs.NUMCODECS_FILTERS:
+                raise ValueError(f"in v3, {_label(codec)} cannot be among the filters")
+            if encoding.big_endian:
+                raise ValueError(f"readers disagree on {_label(codec)} with big-endian bytes")
+            _check_type(codec, items, 3)
+        items = filters.steps([codec], items)[1]
+    if encoding.big_endian and items.dtype.names and not small_types.name_of(items.dtype):
+        raise ValueError("readers disagree on records with big-endian bytes")
+    _check_bytes_codecs(encoding.codecs, items.nbytes if is_plain else None)
+    if inner := encoding.inner:
+        _check_v3(inner, fill)
+        ahead = [codec for codec in inner.filters if not chains.is_serializer(codec)]
+        try:
+            filters.steps(ahead, Items(inner.stored_shape, np.zeros_like(fill)))
+        except ValueError:
+            if not small_types.is_small(fill.dtype):  # which zarr-python lacks anyway
+                raise ValueError(
+                    "zarr-python cannot open shards whose filters cannot store 0: give shards=None"
+                ) from None
+
+
+def _try_out(metadata: ArrayMetadata) -> None:
+    """Many of numcodecs' codecs check their settings only when they get a chunk."""
+    chunk, fill = metadata.encoding, metadata.fill
+    while chunk.inner:
+        chunk = chunk.inner
+    names = [codec.name for codec in chunk.filters + chunk.codecs if not codecs.is_native(codec)]
+    if not names:
+        return
+    if dtypes.is_variable(fill.dtype):  # only the codecs after the one that makes bytes
+        at = list(map(chains.is_serializer, chunk.filters)).index(True)
+        fill = np.zeros((), np.uint8)
+        chunk = Encoding((64,), (0,), chunk.codecs, chunk.filters[at + 1 :])
+    elif Items(chunk.shape, fill).size > TRIAL_ITEMS:
+        if not all(name.startswith(codecs.NUMCODECS) for name in names):
+            return  # these may depend on the shape, and have been checked already
+        fitting = (c for c in chunk.filters + chunk.codecs if c.name != "numcodecs.shuffle")
+        if not all(c.name in _TYPED | _LOSSLESS or codecs.is_native(c) for c in fitting):
+            return  # as may another package's, such as those for images
+        lengths = [min(n, 8 if dim < 4 else 1) for dim, n in enumerate(reversed(chunk.shape))]
+        chunk = chunk._replace(
+            shape=tuple(reversed(lengths)),
+            filters=tuple(c for c in chunk.filters if c.name != "numcodecs.shuffle"),
+            codecs=tuple(c for c in chunk.codecs if c.name != "numcodecs.shuffle"),
+        )
+    sample, is_lossless = np.full(chunk.shape, fill), _LOSSLESS.issuperset(names)
+    if is_lossless and fill.dtype.kind != "V":
+        sample = (np.arange(sample.size) % 10).astype(fill.dtype).reshape(chunk.shape)
+    try:
+        with np.errstate(all="ignore"):
+            step = layouts.in_memory(chunk, fill, metadata.zarr_format)
+            found = step.decode(step.encode(sample))
+    except (ValueError, PyshardError) as error:
+        raise ValueError(f"the codecs cannot store a chunk of {metadata.dtype}{error}") from None
+    if is_lossless and not np.array_equal(as_bytes(found), as_bytes(sample)):
+        raise ValueError(f"the codecs {names} do not give back the chunk that they were given")
+
+
+def _check_chain(metadata: ArrayMetadata) -> None:
+    if metadata.zarr_format == 2:
+        return _check_v2(metadata.encoding, metadata.fill)
+    encodings = [metadata.encoding]
+    if grid := metadata.rectilinear:
+        encodings += (chains.parse(grid.codecs, shape, metadata.fill) for shape in grid.samples())
+    for encoding in encodings:
+        _check_v3(encoding, metadata.fill)
+
+
+def check(document: Document) -> None:
+    """ValueError unless a new array can store its chunks, and others read the same from them."""
+    metadata = (v3 if document["zarr_format"] == 3 else v2).parse(document)
+    _check_chain(metadata)
+    _try_out(metadata)
+
+
+def _stored_faults(chain: list[Document], item_size: int) -> Iterator[str]:
+    has_bytes = False
+    for name, config in (named(each, "a codec") for each in chain):
+        if name == chains.SHARDING:
+            yield from _stored_faults(config["codecs"], item_size)
+        elif name == "numcodecs.shuffle" and config.get("elementsize") is None:
+            if item_size != quirks.FIRST_SHUFFLE_SIZE:
+                yield (
+                    "its shuffle has no 'elementsize', so zarr-python reads other values: it takes "
+                    f"{item_size} bytes, where pyshard takes {quirks.FIRST_SHUFFLE_SIZE}"
+                )
+        elif has_bytes and name in codecs.NUMCODECS_FILTERS:
+            yield f"the filter {name!r} is among its compressors, so other readers refuse it"
+        elif has_bytes and name.startswith(codecs.NUMCODECS):  # noqa: SIM102
+            if name not in _LISTED_IN_V3:
+                yield f"zarr-python does not have its codec {name!r} in v3"
+        has_bytes |= name in chains.SERIALIZERS
+
+
+def differences(document: Document, metadata: ArrayMetadata) -> list[str]:
+    """Where a stored array's codecs mean something else to other readers."""
+    if metadata.zarr_format == 2:
+        odd = [codec for codec in metadata.encoding.filters if codec.name in _FOR_OBJECTS]
+        return [f"zarr-python refuses {_label(codec)}" for codec in odd]
+    return list(_stored_faults(document["codecs"], metadata.dtype.itemsize))
+
+
+def mended(document: Document, metadata: ArrayMetadata) -> Document | None:
+    """A document that tells every reader what this one tells us, or None if there is none."""
+    try:
+        _check_chain(metadata)
+    except ValueError:
+        return None
+    return document | {"codecs": quirks.v3_chain(document["codecs"])}

@@ -1,0 +1,74 @@
+"""What the codecs that run in Python have in common."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pyshard.format.boxes import Shape
+
+
+def as_array(data: Any) -> np.ndarray:
+    """In the order of memory, as numcodecs sees it."""
+    return data.ravel("A") if isinstance(data, np.ndarray) else np.frombuffer(data, np.uint8)
+
+
+def as_bytes(data: Any) -> np.ndarray:
+    return as_array(data).view(np.uint8)
+
+
+class Items(NamedTuple):
+    """A chunk at one point of a chain of codecs."""
+
+    shape: Shape
+    fill: np.ndarray  # zero-dimensional, and of the items' type
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.fill.dtype
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def view(self, data: Any) -> np.ndarray:
+        """Bytes, or an array of any type, as such a chunk."""
+        if self.dtype.kind in "TO":
+            return np.reshape(data, self.shape)
+        raw = as_bytes(data)
+        if raw.size != self.nbytes:
+            raise ValueError(f"wrong size: {raw.size} bytes, expected {self.nbytes}")
+        return raw.view(self.dtype).reshape(self.shape)
+
+
+class Step(NamedTuple):
+    """One codec, for chunks of one shape and type. Its functions leave their argument as it is."""
+
+    encode: Callable[[Any], Any]
+    decode: Callable[[Any], Any]
+    output: Items | None = None  # None if it makes bytes
+
+
+def typed_step(
+    items: Items,
+    output: Items,
+    encode: Callable[[np.ndarray], np.ndarray],
+    decode: Callable[[np.ndarray], np.ndarray],
+) -> Step:
+    """From functions that take an array of the right shape and type."""
+    return Step(
+        lambda data: np.ascontiguousarray(encode(items.view(data))).reshape(output.shape),
+        lambda data: np.ascontiguousarray(decode(output.view(data))),
+        output,
+    )
+
+
+def check_settings(name: str, config: dict[str, Any], *known: str) -> None:
+    """A setting that we do not know could change what the bytes mean."""
+    if unknown := config.keys() - known:
+        raise ValueError(f"the codec {name!r} has no setting {min(unknown)!r:.100}")
