@@ -102,6 +102,13 @@ shard_status shard_items_from_strings(shard_items *table, const shard_strings *f
 shard_status shard_items_to_strings(const shard_items *table, const void *handles,
                                     const shard_strings *to, shard_error *error);
 
+/* ---- Other codecs on a shard's index --------------------------------------------------------- */
+
+/* For the shard at `depth` (0: the outermost) of a layout that is not in use yet. The custom codec
+ * turns the entries, as they are in memory, into exactly `max_size` bytes, and back. */
+shard_status shard_layout_set_index_codec(shard_layout *layout, int depth, const shard_codec *codec,
+                                          shard_error *error);
+
 /* ---- Locks ----------------------------------------------------------------------------------- */
 
 /* Like shard_lock_acquire, but leaves `*lock` NULL if another holds it for over `seconds`. */

@@ -21,7 +21,7 @@ from pyshard.engine.settings import Settings
 from pyshard.format import selections
 from pyshard.format.selections import Selection
 from pyshard.format.shapes import as_shape
-from pyshard.hierarchy import resizing
+from pyshard.hierarchy import mending, resizing
 from pyshard.hierarchy.attributes import Attributes
 from pyshard.hierarchy.streams import Stream
 from pyshard.stores import Location
@@ -255,16 +255,18 @@ class Array:
         return sum(maintenance.compact(engine, each) for each in maintenance.positions(engine))
 
     def verify(self) -> list[maintenance.Fault]:
-        """Decodes every index and chunk, and lists the bad ones."""
+        """Decodes every index and chunk, and lists the bad ones, and misleading metadata."""
         engine = self._engine
         positions = maintenance.positions(engine)
-        return [fault for each in positions for fault in maintenance.verify(engine, each)]
+        faults = [fault for each in positions for fault in maintenance.verify(engine, each)]
+        return maintenance.verify_document(engine) + faults
 
     def repair(self) -> list[maintenance.Repair]:
-        """Rolls torn shards back to their last valid index. Lists every shard with a bad index."""
+        """Rolls torn shards back and mends misleading metadata. Also lists what it had to leave."""
         engine = self._writable_now("repair")
         positions = maintenance.positions(engine)
-        return [done for each in positions for done in maintenance.repair(engine, each)]
+        done = [each for position in positions for each in maintenance.repair(engine, position)]
+        return mending.repair_document(engine) + done
 
     def __len__(self) -> int:
         if not self.shape:

@@ -114,6 +114,12 @@ static shard_status decompress(const shard_codec *codec, bytes src, uint8_t *dst
                                shard_error *error) {
   if (codec->id == SHARD_CODEC_BLOSC) return blosc_decode(src, dst, size, error);
   TRY(library_require(library_of(format_of(codec)), error));
+  if (codec->id == SHARD_CODEC_GZIP || codec->id == SHARD_CODEC_ZLIB) {
+    /* Some writers name one and store the other. No zlib stream begins as gzip does. */
+    if (src.size && (src.data[0] == 0x1F || (src.data[0] & 0x8F) == 8))
+      return stream_decompress(src.data[0] == 0x1F ? FORMAT_GZIP : FORMAT_ZLIB, src, dst, size,
+                               error);
+  }
   if (codec->id != SHARD_CODEC_LZ4)
     return stream_decompress(format_of(codec), src, dst, size, error);
   if (src.size < 4) return fail(error, SHARD_CORRUPT, "LZ4: shorter than its header");

@@ -76,7 +76,7 @@ static shard_status append_or_rewrite(target *file, const cell_plan *plan, shard
     TRY(buffer_reserve(&tail, padded - added + DIRECT_ALIGNMENT, error));
     staged = memmove(align_pointer(tail.data, DIRECT_ALIGNMENT), tail.data, added);
     memset(staged + added, 0, padded - added - layout->index_size);
-    index_encode(layout, entries, staged + padded - layout->index_size);
+    TRY(index_encode(layout, entries, staged + padded - layout->index_size, error));
     TRY(target_append(file, (bytes){staged, padded}, error));
     if (file->result->outcome == SHARD_APPENDED) /* a direct write leaves no cached pages */
       cache_insert_copy(&file->published, layout, entries);

@@ -4,7 +4,14 @@ from pyshard._native.array_grid import Grid, Split
 from pyshard._native.cache import Cache
 from pyshard._native.calls import Context, Counters, Options, usable_cpus, version
 from pyshard._native.items import HANDLE, ItemTable
-from pyshard._native.layout import MAX_DIMS, MAX_NESTING, CustomCodec, Layout, LayoutSpec
+from pyshard._native.layout import (
+    MAX_DIMS,
+    MAX_INDEX_ENTRIES,
+    MAX_NESTING,
+    CustomCodec,
+    Layout,
+    LayoutSpec,
+)
 from pyshard._native.libraries import providers
 from pyshard._native.locking import FileLock, refresh_name
 from pyshard._native.operations import (
@@ -30,6 +37,7 @@ __all__ = [
     "ABSENT",
     "HANDLE",
     "MAX_DIMS",
+    "MAX_INDEX_ENTRIES",
     "MAX_NESTING",
     "METHODS",
     "Cache",

@@ -10,6 +10,7 @@ from pyshard._native._shard import ffi, lib
 from pyshard._native.calls import call, keep_exception
 
 MAX_DIMS: int = lib.SHARD_MAX_DIMS
+MAX_INDEX_ENTRIES: int = lib.SHARD_MAX_INDEX_ENTRIES
 MAX_NESTING: int = lib.SHARD_MAX_NESTING
 
 _SHUFFLES = {
@@ -53,6 +54,7 @@ class LayoutSpec(NamedTuple):
     index_at_start: bool = False
     index_big_endian: bool = False
     index_without_checksum: bool = False
+    index_codec: CustomCodec | None = None  # which always makes `max_size` bytes
 
 
 @ffi.def_extern(error=lib.SHARD_CANCELLED, onerror=keep_exception)
@@ -76,6 +78,7 @@ class Layout:
         made = ffi.new("shard_layout **")
         call(lib.shard_layout_create, self._spec(spec), made, name=lambda _: where)
         self._c = ffi.gc(made[0], lib.shard_layout_free)
+        self._set_index_codecs(spec, 0, where)
         self.index_count: int = lib.shard_index_count(self._c)
         self.index_size: int = lib.shard_index_size(self._c)
         self.index_at_start = spec.index_at_start
@@ -88,6 +91,13 @@ class Layout:
                 libraries.bind(name)
             self._unbound = set()
         return self._c
+
+    def _set_index_codecs(self, spec: LayoutSpec, depth: int, where: str) -> None:
+        if spec.index_codec:
+            codec = ffi.new("shard_codec *", self._codec(spec.index_codec))
+            call(lib.shard_layout_set_index_codec, self._c, depth, codec, name=lambda _: where)
+        if spec.inner:
+            self._set_index_codecs(spec.inner, depth + 1, where)
 
     def _keep(self, value: Any) -> Any:
         self._alive.append(value)
@@ -104,6 +114,7 @@ class Layout:
             "fill": ffi.from_buffer(spec.fill),
             "item_size": len(spec.fill),
         }
+        del fields["index_codec"]
         return self._keep(ffi.new("shard_layout_spec *", self._keep(fields)))
 
     def _codec(self, codec: CodecSpec) -> dict[str, Any]:

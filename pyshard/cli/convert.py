@@ -49,7 +49,8 @@ def _compressor(text: str) -> Any:
     if not re.fullmatch(r"-?\d+", level):
         raise argparse.ArgumentTypeError(f"expected NAME:LEVEL, not {text!r}")
     config = {"clevel" if name == "blosc" else "level": int(level)}
-    return {"name": name, "configuration": config | ({"checksum": True} if name == "zstd" else {})}
+    usual: dict[str, Any] = {"zstd": {"checksum": True}, "blosc": {"cname": "lz4", "shuffle": 1}}
+    return {"name": name, "configuration": config | usual.get(name, {})}
 
 
 def add_commands(commands: Any) -> None:

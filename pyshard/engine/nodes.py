@@ -53,7 +53,7 @@ def parse(store: Location, key: str, raw: bytes | None) -> Node:
         raise NotFoundError(f"{store}/{key}: it no longer exists")
     node = Node(store, key, raw, documents.decode(raw, f"{store}/{key}"))
     with documents.located(node.where):
-        found = documents.field(node.document, "zarr_format", int)
+        found = documents.integer(node.document, "zarr_format", ..., 0, 1 << 31)
         if found != node.zarr_format:
             raise UnsupportedError(f"'zarr_format' is {found}, expected {node.zarr_format}")
         if found == 3:

@@ -11,7 +11,7 @@ from pyshard.engine.nodes import Node
 from pyshard.engine.opening import open_engine
 from pyshard.engine.settings import Settings
 from pyshard.errors import MetadataError
-from pyshard.format import documents, new_documents
+from pyshard.format import documents, new_documents, portability
 from pyshard.format.documents import Document
 from pyshard.hierarchy import ownership
 from pyshard.hierarchy.ownership import Ownership
@@ -52,6 +52,8 @@ def array(
     try:
         draft = _with_attributes(store, "array", document, attributes)
         open_engine(draft.node, Settings())
+        with documents.located(draft.node.where):
+            portability.check(draft.node.document)
     except MetadataError as error:
         raise ValueError(str(error)) from None
     return draft

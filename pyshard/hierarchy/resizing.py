@@ -24,7 +24,7 @@ from pyshard.engine import nodes
 from pyshard.engine.base import CLAIM, KEEP_ALL, Engine, Reach, State
 from pyshard.engine.nodes import Node
 from pyshard.errors import ConflictError, PyshardError, StaleMetadataError, StoreError
-from pyshard.format import boxes
+from pyshard.format import boxes, new_documents
 from pyshard.format.boxes import Shape
 from pyshard.format.documents import Document
 from pyshard.format.grid import Position
@@ -40,8 +40,7 @@ T = TypeVar("T")
 
 def _beyond(engine: Engine, shape: Shape, reach: Shape, dims: Sequence[int]) -> Iterable[Position]:
     """The objects within `reach` that may hold data past `shape` along any of `dims`."""
-    first = [end // length for end, length in zip(shape, engine.object_shape, strict=True)]
-    counts = boxes.divided_up(reach, engine.object_shape)
+    first, counts = engine.grid.position_of(shape), engine.grid.counts_for(reach)
     slabs = [[range(first[d] * (d == dim), n) for d, n in enumerate(counts)] for dim in dims]
     # Whichever is fewer: the objects that there are, or those that there could be.
     probes = sum(math.prod(map(len, slab)) for slab in slabs)
@@ -60,7 +59,7 @@ def clear_beyond(engine: Engine, state: State, reach: Shape) -> None:
         tuple(range(n * (d == dim), MAX_EXTENT) for d, n in enumerate(shape)) for dim in dims
     ]
     parts = (
-        boxes.overlap(box, boxes.cell_box(position, engine.object_shape))
+        boxes.overlap(box, state.grid.cell(position))
         for position in _beyond(engine, shape, reach, dims)
         for box in outside
     )
@@ -87,7 +86,7 @@ def publish_shape(
         nonlocal before, after
         state = engine.adopt(node)
         before, after = state.metadata.shape, choose(state)
-        return node.document | {"shape": list(after)}
+        return new_documents.resized(node.document, state.metadata, after)
 
     engine.adopt(nodes.update(engine.node, change, engine.settings, repeatable))
     return before, after

@@ -130,7 +130,9 @@ def _open(theirs: Any, path: str, codecs: Sequence[Any], spec: Any) -> tuple[str
     for place in dict.fromkeys([folder, f"{folder}/c".lstrip("/") if keys.prefixed else folder]):
         stored = finding.find(root.child(place), "array", told.zarr_format)
         if stored and stored.kind == "array":
-            if _outline(parse_metadata(stored)) != _outline(engine.metadata):
+            if (metadata := parse_metadata(stored)).rectilinear:
+                raise DeclinedError("the chunks differ in shape")
+            if _outline(metadata) != _outline(engine.metadata):
                 raise MetadataError(
                     f"{stored.where}: the array has been replaced since it was opened"
                 )

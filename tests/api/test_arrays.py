@@ -78,7 +78,7 @@ def test_properties_and_defaults(path):
     )
     theirs = zarr.open_array(str(path))
     assert (array.chunks, array.shards) == (theirs.chunks, theirs.shards)
-    assert theirs.compressors == (zarr.codecs.ZstdCodec(level=0, checksum=True),)
+    assert [each.to_dict()["name"] for each in theirs.compressors] == ["blosc", "crc32c"]
 
 
 @pytest.mark.parametrize("shape", [(10**9,), (5000, 7000), (3000,) * 3, (50, 4, 300, 2048, 2048)])

@@ -4,6 +4,7 @@ import numpy as np
 
 from pyshard import _native
 from pyshard._native import Options
+from pyshard.format import small_types
 from pyshard.format.boxes import Shape
 
 _KINDS = {"mean": "biufcMm", "median": "biufMm", "min": "biufMm", "max": "biufMm"}
@@ -12,15 +13,23 @@ _KINDS = {"mean": "biufcMm", "median": "biufMm", "min": "biufMm", "max": "biufMm
 def check_method(method: str, dtype: np.dtype) -> None:
     if method not in _native.METHODS:
         raise ValueError(f"method must be one of {', '.join(_native.METHODS)}, not {method!r}")
-    if dtype.kind not in _KINDS.get(method, dtype.kind):
+    kind = "V" if dtype.names else small_types.kind(dtype)
+    if kind not in _KINDS.get(method, kind):
         raise TypeError(f"{dtype} has no {method}: use mode or stride")
+
+
+def _plain(dtype: np.dtype) -> np.dtype:
+    """A type that libshard or NumPy can work in, and that holds all of this one's values."""
+    if dtype.name == "float16" or small_types.is_small(dtype):
+        return np.dtype({"f": "f4", "c": "c8"}.get(small_types.kind(dtype), "i1"))
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
 def working_copies(method: str, dtype: np.dtype) -> int:
     """How many times its own size a source may take up while it is reduced."""
     if dtype.kind not in "biufMm" and method == "mode":
         return 4 + 32 // dtype.itemsize
-    return 1 if dtype.isnative and dtype.name != "float16" else 5
+    return 1 if _plain(dtype) == dtype else 5
 
 
 def reduce(
@@ -29,8 +38,7 @@ def reduce(
     dtype = source.dtype
     if method == "stride" and dtype.kind not in "iu":
         target[...] = source[tuple(slice(None, None, factor) for factor in factors)]
-    elif not dtype.isnative or dtype != target.dtype or dtype.name == "float16":
-        plain = np.dtype("f4") if dtype.name == "float16" else dtype.newbyteorder("=")
+    elif (plain := _plain(dtype)) != dtype or dtype != target.dtype:
         result = np.empty(target.shape, plain)
         reduce(source.astype(plain), result, factors, method, options)
         target[...] = result

@@ -43,6 +43,7 @@ class ReducedSource(StoredSource):
         """Whole chunks and blocks of the source, if libshard can read and reduce it in one go."""
         source, dtype = self.engine, self.engine.metadata.dtype
         is_plain = dtype.kind in "iuf" and kernels.working_copies(self.method, dtype) == 1
+        is_plain &= source.grid.is_regular
         if source.store.folder is None or not is_plain or dtype != self.target.dtype:
             return None
         chunks = source.decoded_shape

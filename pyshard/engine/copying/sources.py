@@ -141,7 +141,7 @@ def cells_holding(engine: Engine, positions: Iterable[Shape], cell: Shape) -> se
     """The cells of a grid over an array that hold some of these objects."""
     grid, counts = engine.grid, engine.grid.counts
     inside = (each for each in positions if all(map(operator.lt, each, counts)))
-    if not any(map(operator.mod, cell, grid.object_shape)):
+    if grid.is_regular and not any(map(operator.mod, cell, grid.object_shape)):
         per_cell = boxes.divided_up(cell, grid.object_shape)
         return {tuple(map(operator.floordiv, each, per_cell)) for each in inside}
     return {c for each in inside for c in boxes.positions(boxes.cells_of(grid.box(each), cell))}

@@ -7,10 +7,22 @@ import operator
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pyshard.engine.base import Engine
 from pyshard.engine.copying.budget import parse_size
 from pyshard.errors import UnsupportedError
-from pyshard.format import boxes, codecs, dtypes, named_shapes, shapes, v3
+from pyshard.format import (
+    boxes,
+    codecs,
+    dtypes,
+    named_shapes,
+    new_codecs,
+    portability,
+    shapes,
+    small_types,
+    v3,
+)
 from pyshard.format.boxes import Shape
 from pyshard.format.documents import Document
 from pyshard.format.grid import KeyEncoding
@@ -144,7 +156,7 @@ def _all_codecs(encoding: Encoding) -> list[Codec]:
     return (_all_codecs(encoding.inner) if encoding.inner else []) + own
 
 
-def _compressors(source: Engine, wish: Any) -> tuple[list[Codec], list[str]]:
+def _compressors(source: Engine, wish: Any, chunk_items: int) -> tuple[list[Codec], list[str]]:
     """The new chain, and notes on what it lacks without the user's having asked."""
     metadata = source.metadata
     old = _all_codecs(metadata.encoding)
@@ -157,11 +169,11 @@ def _compressors(source: Engine, wish: Any) -> tuple[list[Codec], list[str]]:
             # What compressed the data may have been a filter, or a codec of the shard.
             others = [c for c in old if c.name in _PORTABLE and c.name != "crc32c"]
             if dropped and not others:
-                others = codecs.from_user("auto", metadata.dtype, 3)
+                others = new_codecs.compressors("auto", metadata.dtype, 3, chunk_items)
                 instead = f"; it is compressed with {others[0].name} instead"
-            chain = others + chain
+            chain = others + [codec for codec in chain if codec not in others]
     else:
-        chain = codecs.from_user(wish, metadata.dtype, 3)
+        chain = new_codecs.compressors(wish, metadata.dtype, 3, chunk_items)
         # A v2 document's last codec is its compressor, even where it is run like a filter.
         replaced = old[-1:] if source.node.document.get("compressor") else []
         replaced += _innermost(metadata.encoding).codecs + metadata.encoding.codecs
@@ -175,14 +187,21 @@ def _compressors(source: Engine, wish: Any) -> tuple[list[Codec], list[str]]:
     ]
 
 
+def _has_byte_order(dtype: np.dtype) -> bool:
+    """One that NumPy's type can carry, and that every reader then follows."""
+    return dtype.names is None and not small_types.is_small(dtype)
+
+
 def _why_decoded(source: Engine, chunks: Shape, shards: Any, chain: list[Codec]) -> str | None:
     outer = source.metadata.encoding
     chunk = outer.inner or outer
     filters = [each.name for each in chunk.filters]
     if source.is_variable and filters[0].endswith(dtypes.serializer_of(source.metadata.dtype)):
         del filters[0]
-    if chunks != chunk.shape:
+    if chunks != chunk.shape or not source.grid.is_regular:
         return "new chunks"
+    if not _has_byte_order(source.dtype) and (chunk.big_endian or not source.dtype.isnative):
+        return "big-endian items"
     if filters:
         return f"not every reader has {filters[0]}"
     if chunk.inner or (outer.inner and outer.codecs):
@@ -203,19 +222,20 @@ class Choice(NamedTuple):
 
 def choose(source: Engine, wishes: Wishes) -> Choice:
     metadata = source.metadata
-    if metadata.dtype.names is not None:
-        raise UnsupportedError(f"{source.node.where}: Zarr v3 has no structured data types")
+    if any(metadata.dtype[name].shape for name in metadata.dtype.names or ()):
+        raise UnsupportedError(f"{source.node.where}: Zarr v3 has no fields with a shape")
     chunks, shards = _shapes(source, wishes)
-    chain, notes = _compressors(source, wishes.compressors)
+    chain, notes = _compressors(source, wishes.compressors, math.prod(chunks))
     reason = _why_decoded(source, chunks, shards, chain)
     chunk, fill = _innermost(metadata.encoding), metadata.fill
     if not source.is_variable:
         is_big = reason is None and (chunk.big_endian or fill.dtype.byteorder == ">")
-        fill = fill.astype(fill.dtype.newbyteorder(">" if is_big else "="))
+        fill = fill.astype(fill.dtype.newbyteorder(">") if is_big else dtypes.native(fill.dtype))
     document = v3.build(
         metadata.shape, chunks, shards, fill, chain, "C", KeyEncoding(True, "/"), "end"
     )
     if reason is None and chunk.order != tuple(sorted(chunk.order)):
         transpose = {"name": "transpose", "configuration": {"order": list(chunk.order)}}
         document["codecs"][0]["configuration"]["codecs"].insert(0, transpose)
+    portability.check(document)
     return Choice(document, reason, notes)
