@@ -24,7 +24,24 @@ from pyshard.errors import (
     StoreError,
     UnsupportedError,
 )
+from pyshard.errors import require as _require
 from pyshard.groups import Group
+from pyshard.shortcuts import (
+    array,
+    create,
+    empty,
+    empty_like,
+    full,
+    full_like,
+    group,
+    load,
+    ones,
+    ones_like,
+    open_consolidated,
+    save,
+    zeros,
+    zeros_like,
+)
 from pyshard.stores import MemoryStore
 
 if TYPE_CHECKING:
@@ -47,14 +64,28 @@ __all__ = [
     "StoreError",
     "UnsupportedError",
     "__version__",
+    "array",
     "consolidate_metadata",
     "convert",
+    "create",
     "create_array",
     "create_group",
     "downsample",
+    "empty",
+    "empty_like",
+    "full",
+    "full_like",
+    "group",
+    "load",
+    "ones",
+    "ones_like",
     "open",
     "open_array",
+    "open_consolidated",
     "open_group",
+    "save",
+    "zeros",
+    "zeros_like",
 ]
 
 _LAZY = {"convert": "pyshard.jobs.conversion.converting", "downsample": "pyshard.jobs.downsampling"}
@@ -64,6 +95,8 @@ def __getattr__(name: str) -> Any:
     """Most programs use neither OME-Zarr nor a bulk job, and need not import them."""
     if name == "ome":
         return importlib.import_module("pyshard.ome")
+    if name in ("codecs", "storage"):  # for scripts that say `import pyshard as zarr`
+        return _require(f"zarr.{name}", "zarr", f"pyshard.{name}, which is zarr-python's module,")
     if name not in _LAZY:
         raise AttributeError(f"module 'pyshard' has no attribute {name!r}")
     return getattr(importlib.import_module(_LAZY[name]), name)

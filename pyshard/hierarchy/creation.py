@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,8 +22,10 @@ from pyshard.format import (
     xarray_conventions,
 )
 from pyshard.hierarchy import drafts, finding, transaction
-from pyshard.hierarchy.drafts import Change, Site
+from pyshard.hierarchy.drafts import Change, Draft, Site
 from pyshard.stores import Location
+
+_DEFAULTS = {"shape": None, "dtype": None} | dict(new_documents.array_document.__kwdefaults__ or {})
 
 
 def _lazy_or_loaded(data: Any) -> tuple[Any, tuple[int, ...], np.dtype]:
@@ -60,22 +62,30 @@ def _with_plain_shapes(
     return layout | {"chunks": chunks, "shards": shards}
 
 
-def create_array(
-    store: Location,
-    settings: Settings,
-    parents: Sequence[Location],
-    data: Engine | Any,
-    attributes: Mapping[str, Any] | None,
-    overwrite: bool,
-    layout: dict[str, Any],
-) -> Node:
-    """`layout` has the arguments of `array_document`."""
+def _layout(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of `array_document`, from those of a public function. As in zarr-python, None
+    stands for some of the defaults."""
+    layout = {name: keywords.get(name, default) for name, default in _DEFAULTS.items()}
+    layout |= {name: _DEFAULTS[name] for name in ("order", "zarr_format") if layout[name] is None}
+    if isinstance(layout["chunks"], bool | None):
+        layout["chunks"] = -1 if layout["chunks"] is False else "auto"
+    if (separator := keywords.get("dimension_separator")) is not None:
+        if layout["chunk_key_encoding"] is not None:
+            raise ValueError("give chunk_key_encoding or dimension_separator, not both")
+        name = "v2" if layout["zarr_format"] == 2 else "default"
+        layout["chunk_key_encoding"] = {"name": name, "separator": separator}
+    return layout
+
+
+def _prepared(store: Location, keywords: Mapping[str, Any]) -> tuple[Draft, Any]:
+    """A new array, and what to copy into it, if anything."""
+    layout, data, attributes = _layout(keywords), keywords.get("data"), keywords.get("attributes")
     if data is not None:
         data, shape, dtype = _lazy_or_loaded(data)
         given = {"shape": shape, "dtype": dtype}
-        layout = layout | {name: value for name, value in given.items() if layout[name] is None}
+        layout |= {name: value for name, value in given.items() if layout[name] is None}
     if layout["shape"] is None or layout["dtype"] is None:
-        raise TypeError("create_array needs shape and dtype, or data")
+        raise TypeError("a new array needs shape and dtype, or data")
     layout = _with_plain_shapes(layout, attributes)
     draft = drafts.array(store, new_documents.array_document(**layout), attributes)
     metadata = parse_metadata(draft.node)
@@ -83,12 +93,47 @@ def create_array(
         shape != metadata.shape or (dtype.kind not in "biufc" and isinstance(data, np.ndarray))
     ):
         data = selections.fit_value(_loaded(data), metadata.dtype, metadata.shape)
+    return draft, data
+
+
+def create_array(
+    store: Location, settings: Settings, parents: Sequence[Location], keywords: Mapping[str, Any]
+) -> Node:
+    """`keywords` has those of `pyshard.create_array`. Its `data` may be an Engine."""
+    draft, data = _prepared(store, keywords)
 
     def fill(site: Site) -> None:
         copy_into(site.engine("", draft.node), data)
 
     ensure_groups(parents, settings, draft.node.zarr_format)
-    return transaction.put(settings, Change({"": draft}, None if data is None else fill, overwrite))
+    change = Change({"": draft}, None if data is None else fill, keywords.get("overwrite", False))
+    return transaction.put(settings, change)
+
+
+def create_filled_group(
+    store: Location,
+    settings: Settings,
+    parents: Sequence[Location],
+    values: Mapping[str, Any],
+    zarr_format: int | None,
+) -> Node:
+    """A group with an array for each path. It replaces what is there, in one transaction."""
+    zarr_format = 3 if zarr_format is None else zarr_format
+    groups = {"", *(path[:at] for path in values for at, c in enumerate(path) if c == "/")}
+    if both := groups & values.keys():
+        raise ValueError(f"{min(both)!r} cannot be both an array and a group")
+    tree = {path: drafts.group(store.child(path), zarr_format) for path in sorted(groups)}
+    sources = {}
+    for path, data in values.items():
+        keywords = {"data": data, "zarr_format": zarr_format}
+        tree[path], sources[path] = _prepared(store.child(path), keywords)
+
+    def fill(site: Site) -> None:
+        for path, data in sources.items():
+            copy_into(site.engine(path, tree[path].node), data)
+
+    ensure_groups(parents, settings, zarr_format)
+    return transaction.put(settings, Change(tree, fill, overwrite=True))
 
 
 def _loaded(data: Engine | Any) -> np.ndarray:
@@ -113,14 +158,26 @@ def create_group(
     return transaction.put(settings, Change({"": draft}, overwrite=overwrite))
 
 
+def found_or_created(
+    store: Location, kind: str | None, zarr_format: int | None, create: Callable[[], Node]
+) -> Node:
+    """The node that is there, of whatever kind, or a new one. Safe when several processes race."""
+    if (node := finding.find(store, kind, zarr_format)) is not None:
+        return node
+    try:
+        return create()
+    except ExistsError:
+        if (node := finding.find(store, kind, zarr_format)) is None:
+            raise
+        return node
+
+
 def ensure_group(store: Location, settings: Settings, zarr_format: int) -> Node:
-    """The group that is there, or a new one. Safe when several processes race."""
-    node = finding.find(store, "group", zarr_format)
-    if node is None:
-        try:
-            return create_group(store, settings, zarr_format=zarr_format)
-        except ExistsError:
-            node = finding.load(store)
+    def create() -> Node:
+        other = finding.find(store, "group", 5 - zarr_format)
+        return other or create_group(store, settings, zarr_format=zarr_format)
+
+    node = found_or_created(store, "group", zarr_format, create)
     if node.kind != "group":
         raise ExistsError(f"{store}: it is an array, which cannot have members")
     return node

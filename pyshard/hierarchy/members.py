@@ -25,11 +25,23 @@ class Directory:
         self.node, self.above = node, above
         self._named: dict[str, set[str]] | None = None  # the names in each folder, by its prefix
 
+    def refreshed(self) -> Directory:
+        """What is above matters only where it has the list of names."""
+        above = self.above if self.node.store.backend.can_list else None
+        if self.above and above is None:
+            above = self.above.refreshed()
+        return Directory(nodes.reload(self.node), above)
+
     def find(self, name: str) -> Node | None:
         """Always from the member's own document, since a consolidated copy can be stale."""
         path = checked_path(name)
         store, zarr_format = self.node.store, self.node.zarr_format
         return finding.find(store.child(path), None, zarr_format) if path else None
+
+    def has(self, name: str) -> bool:
+        """Also for a member with an extension that we lack."""
+        path, node = checked_path(name), self.node
+        return bool(path and finding.find_any(node.store.child(path), node.zarr_format))
 
     def consolidated_names(self) -> dict[str, set[str]] | None:
         if self._named is None and self.above:

@@ -92,6 +92,7 @@ def descendants(
         if is_deepest or (node and node.kind == "array"):
             return node, ()
         if node:
+            _enter(root.store, path, refuses_cycles=True)  # only now that we go on below it
             return node, finding.folder_names(listing(store))
         if path.rpartition("/")[2].startswith(".") or store.is_link:
             return None, ()  # .git, a file server's snapshots, or a link to any amount of data
@@ -103,7 +104,7 @@ def descendants(
     # Other folders may nest without end, or link back to the group, and that is no fault of Zarr's.
     return {
         path: each
-        for path, each in walk(root.store, visit, refuses_cycles=max_depth != 1).items()
+        for path, each in walk(root.store, visit, refuses_cycles=False).items()
         if not (
             isinstance(each, _TooDeepError | LinkCycleError) and path.rpartition("/")[0] in implicit
         )

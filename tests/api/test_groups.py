@@ -5,8 +5,11 @@ import pickle
 import numpy as np
 import pytest
 import zarr
+from http_server import serve
+from peers import edit_json
 
 import pyshard
+from pyshard.cli import main
 
 both_formats = pytest.mark.parametrize("zarr_format", [2, 3])
 
@@ -88,3 +91,59 @@ def test_opening_the_wrong_kind_says_which_it_is(path):
         pyshard.open_array(path)
     with pytest.raises(pyshard.NotFoundError, match="open_array"):
         pyshard.open_group(path / "top")
+
+
+@both_formats
+def test_walks_find_members_below_implicit_groups(tmp_path, path, zarr_format, capsys):
+    root = tree(path, zarr_format)
+    for folder in ("a", "a/b"):
+        (path / folder / ("zarr.json" if zarr_format == 3 else ".zgroup")).unlink()
+    pyshard.create_array(path / ".snapshot/hidden", 2, "u1", zarr_format=zarr_format)
+    pyshard.create_array(path / "other/format", 2, "u1", zarr_format=5 - zarr_format)
+    (path / "a/loop").symlink_to("..")
+    (path / "outside").symlink_to(tmp_path.parent)
+    (path / "/".join("n" * 40)).mkdir(parents=True)
+    assert [name for name, _ in root.members(max_depth=None)] == ["a/b/deep", "empty", "top"]
+    assert str(root.tree()).splitlines() == [
+        "/",
+        "├── a",
+        "│   └── b",
+        "│       └── deep (6,) int64",
+        "├── empty",
+        "└── top (2,) uint8",
+    ]
+    assert main(["verify", str(path)]) == 0
+    (path / "a/b/deep" / ("c/0" if zarr_format == 3 else "0")).write_bytes(b"cut")
+    assert main(["verify", str(path)]) == 1
+    assert "a/b/deep" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "change", [{"future": {"name": "x"}}, {"data_type": "x"}, {"codecs": ["x"]}]
+)
+def test_an_unknown_extension_does_not_stop_a_walk(path, change):
+    root = tree(path, 3)
+    edit_json(path / "top/zarr.json", **change)
+    for walk in (root.items, root.members, root.groups):
+        with pytest.warns(UserWarning, match="'top' is left out.*unknown"):
+            assert list(dict(walk())) == ["a", "empty"]
+    assert "top" in root and "top" in list(root) and "unknown" in root.tree()
+    with pytest.raises(pyshard.UnsupportedError, match="top/zarr.json: unknown"):
+        root["top"]
+
+
+@both_formats
+def test_refresh_over_http(path, zarr_format):
+    tree(path, zarr_format)
+    writer = pyshard.consolidate_metadata(path)
+    with serve(path) as server:
+        root = pyshard.open_group(server.url)
+        inner = root["a"]
+        assert (list(inner), dict(inner.attrs), len(root), len(root.attrs)) == (["b"], {}, 3, 1)
+        writer.create_group("a/late")
+        writer["a"].attrs["n"] = writer.attrs["n"] = 1
+        del writer["top"]
+        inner.refresh()
+        root.refresh()
+        assert (list(inner), dict(inner.attrs)) == (["b", "late"], {"n": 1})
+        assert (list(root), root.attrs["n"]) == (["a", "empty"], 1)

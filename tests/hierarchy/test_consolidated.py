@@ -66,6 +66,10 @@ CHANGES = {
     "array for array": lambda g: g.create_array("sub/b", data=[[1.5]], overwrite=True),
     "array for group": lambda g: g.create_array("sub/deep", data=[3], overwrite=True),
     "group for array": lambda g: g.create_group("sub/b", overwrite=True),
+    "delete": lambda g: g.__delitem__("sub/deep"),
+    "move": lambda g: g.move("sub/deep", "sub2/new/deep"),
+    "move a consolidated group's array": lambda g: g["sub"].move("b", "deep/b"),
+    "require": lambda g: g.require_group("sub/new").require_array("x", 2),
     "downsample": lambda g: pyshard.downsample(g["a"], g["sub/b"], 1, overwrite=True),
 }
 
@@ -111,8 +115,7 @@ def test_implicit_groups(path, root, zarr_format):
     pyshard.consolidate_metadata(path)["sub2/d"].append([4])
     assert seen(path, True)["sub2/d"] == ({}, [0, 1, 2, 3, 4])
     with serve(path) as server:
-        found = pyshard.hierarchy.members.Directory(pyshard.open(server.url).__pyshard__().node)
-        assert "sub2/d" in found.descendants()
+        assert "sub2/d" in dict(pyshard.open(server.url).members(max_depth=None))
 
 
 def test_an_unknown_extension_is_copied(path):
