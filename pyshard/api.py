@@ -10,6 +10,7 @@ from pyshard.engine.settings import Settings
 from pyshard.errors import ExistsError, NotFoundError
 from pyshard.groups import Group, open_node
 from pyshard.hierarchy import consolidated, creation, finding
+from pyshard.spellings import in_memory
 from pyshard.spellings.keywords import LayoutKeywords, StoreKeywords, spelled_out
 from pyshard.stores import Location, resolve
 from pyshard.stores.location import checked_path
@@ -33,7 +34,7 @@ def locate(
 ) -> tuple[Location, Settings]:
     """Takes the options that are accepted wherever a store is."""
     settings = Settings.checked(mode, threads, durable, write_strategy)
-    found = resolve(store, "" if path is None else path, storage_options)
+    found = resolve(in_memory.as_store(store), "" if path is None else path, storage_options)
     if settings.writable:
         settings.check_writable(found)
     return found, settings

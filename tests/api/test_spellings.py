@@ -244,6 +244,17 @@ def test_sizes_and_info(path):
             a.blocks[key]
 
 
+def test_a_dict_and_a_memory_url_are_stores():
+    objects = {}
+    pyshard.save(objects, DATA)
+    assert sorted(objects) == ["c/0/0", "zarr.json"]
+    assert_same(pyshard.load(objects), DATA)
+    root = pyshard.group("memory://demo")
+    root["a"] = DATA
+    assert_same(pyshard.load("memory://demo/a"), DATA)
+    assert not list(pyshard.group("memory://another"))
+
+
 def test_open_consolidated(path):
     pyshard.group(path).create_group("a")
     with pytest.raises(ValueError, match="no consolidated metadata"):
