@@ -24,6 +24,8 @@ from pyshard.format.shapes import as_shape
 from pyshard.hierarchy import mending, resizing
 from pyshard.hierarchy.attributes import Attributes
 from pyshard.hierarchy.streams import Stream
+from pyshard.spellings import fields
+from pyshard.spellings.array import ArraySpellings
 from pyshard.stores import Location
 
 ITERATION_BYTES = 256 << 20
@@ -48,7 +50,7 @@ def as_source(data: Any) -> Any:
     return (isinstance(data, Array) and data.__pyshard__().engine) or data
 
 
-class Array:
+class Array(ArraySpellings):
     """A Zarr array. Get one from `create_array`, `open_array` or a group."""
 
     def __init__(self, engine: Engine) -> None:
@@ -131,6 +133,8 @@ class Array:
 
     def read(self, key: Any = ..., out: np.ndarray | None = None) -> Any:
         """`self[key]`, into `out` if that is given. It needs the result's shape and type."""
+        if self._engine.dtype.names and out is None and (named := fields.split(key))[1]:
+            return self._get(self, *named)
         return self._read(selections.select(key, self._shape), out)
 
     __getitem__ = read
@@ -158,6 +162,8 @@ class Array:
         return out
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if self._engine.dtype.names and (named := fields.split(key))[1]:
+            return self._set(self, named[0], value, named[1])
         self._write(selections.select(key, self._shape), value)
 
     def _read(self, selection: Selection, out: np.ndarray | None = None) -> Any:

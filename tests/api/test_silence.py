@@ -64,4 +64,4 @@ def public_functions():
 @pytest.mark.parametrize("function", public_functions(), ids=lambda each: each.__qualname__)
 def test_a_misspelt_keyword_names_the_function_that_was_called(function):
     with pytest.raises(TypeError, match=rf"{function.__name__}\(\) got an unexpected keyword"):
-        function(thredas=1)
+        function(*[None] * (function is pyshard.save), thredas=1)  # save takes arrays by name
