@@ -102,7 +102,7 @@ build-macos: build-macos-aarch64 build-macos-x86_64
 build-macos-x86_64: CPU := -mcpu=nehalem
 build-macos-%:
 	$(MAKE) shared examples BUILD=build/macos-$* SYSTEM=Darwin CC='$(ZIG) cc -target $*-macos $(CPU)' \
-		CFLAGS='-O1 -Werror'
+		CFLAGS='-O0 -Werror'
 
 examples: $(patsubst examples/%.c,$(BUILD)/example_%,$(wildcard examples/*.c))
 $(BUILD)/example_%: examples/%.c $(BUILD)/$(SHARED)
@@ -128,7 +128,7 @@ $(BUILD)/fuzz_%.run: $(BUILD)/fuzz_%
 BIN := $(VENV)/bin
 C_FILES := $(SOURCES) $(HEADERS) $(wildcard examples/*.c tests/*.c tests/*/*.[ch])
 
-.PHONY: demo test lint soak bench
+.PHONY: demo test test-nfs lint soak bench
 $(VENV)/.installed: pyproject.toml setup.py pyshard/_native/build.py $(SOURCES) $(HEADERS)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable .
@@ -143,6 +143,13 @@ demo: $(VENV)/.installed
 
 test: test-c $(VENV)/.installed $(VENV)/.has-test
 	$(BIN)/python -m pytest $(TESTS)
+
+# Kills, concurrent writers and live readers, on NFS in a virtual machine. It needs root.
+NFS_VERSION ?= 4.2
+test-nfs: $(VENV)/.installed $(VENV)/.has-test
+	NFS_SECONDS=1200 tests/nfs.sh $(NFS_VERSION) $(BIN)/python -m pytest -p no:cacheprovider -k network \
+		tests/engine/test_concurrency.py tests/cli/test_doctor.py \
+		tests/native/test_network_clients.py tests/native/test_c_beside_python.py
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .

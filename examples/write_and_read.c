@@ -1,4 +1,5 @@
-/* Writes a Zarr array of one shard, and reads a box back.
+/* Writes a Zarr array of one shard, and reads a box back, with the engine's layouts and objects.
+ * cat_array.c and stream_frames.c show the simpler way, by an array's path.
  *
  *   cc write_and_read.c $(pkg-config --cflags --libs libshard) -o write_and_read
  *   ./write_and_read example.zarr
@@ -9,7 +10,7 @@
 
 enum { SIDE = 256 };
 
-/* libshard parses no JSON, so this and the layout below must say the same. */
+/* The engine parses no JSON, so this and the layout below must say the same. */
 static const char METADATA[] =
     "{\"zarr_format\": 3, \"node_type\": \"array\", \"shape\": [256, 256],\n"
     " \"data_type\": \"uint16\", \"fill_value\": 0, \"chunk_key_encoding\": {\"name\": "

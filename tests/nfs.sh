@@ -19,7 +19,7 @@ start_server() {
   rpcbind
   rpc.statd --no-notify
   exportfs -i -o rw,async,no_root_squash,no_subtree_check,fsid=0 127.0.0.1:/run/export
-  rpc.mountd
+  rpc.mountd 2> /dev/null # it complains that there is no IPv6
   rpc.nfsd --host 127.0.0.1 --grace-time 10 --lease-time 90 4
   # No client has locks to reclaim, so nobody need wait for them.
   echo Y > /proc/fs/nfsd/v4_end_grace
@@ -48,6 +48,9 @@ if [[ $1 == --guest ]]; then
   exit
 fi
 
+for tool in linux.uml rpc.nfsd modprobe ip mkfs.ext4; do
+  command -v $tool > /dev/null || { echo "$tool is not installed" >&2; exit 1; }
+done
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 truncate -s 2G "$work/disk"
@@ -63,4 +66,8 @@ chmod +x "$work/init"
 setsid --wait timeout "${NFS_SECONDS:-300}" linux.uml quiet mem=2G rootfstype=hostfs root=/dev/root ro \
   "init=$work/init" "ubd0=$work/disk" "uml_dir=$work" con=null con0=null,fd:1 < /dev/null 2>&1 |
   tee "$work/log" || true
+if ! grep -q "^NFS $1 on Linux" "$work/log"; then
+  echo "nfs $1: NOT TESTED, because User-mode Linux could not start and mount it on this machine"
+  exit 77
+fi
 grep -q '^exit status 0' "$work/log"

@@ -8,6 +8,7 @@
 #include "io/lock.h"
 
 #ifdef __linux__
+#include <sys/syscall.h>
 #include <sys/vfs.h>
 
 static bool is_coherent(const struct statfs *system) {
@@ -65,11 +66,28 @@ void network_notice(const char *path) {
   if (!nfs_was_met) visit_folder(path, examine);
 }
 
-void network_notice_file(const char *path, const struct stat *file) {
+/* With a delegation (see network_look_up), a client would read a replaced file from its cache for
+ * ever. This asks the server all the same. */
+static bool is_stale(int fd) {
+#ifdef SYS_statx
+  enum { FORCE_SYNC = 0x2000, WANT_BASICS = 0x7FF };
+  uint64_t unused[32];
+  return syscall(SYS_statx, fd, "", AT_EMPTY_PATH | FORCE_SYNC, WANT_BASICS, unused) &&
+         errno == ESTALE;
+#else
+  (void)fd;
+  return false;
+#endif
+}
+
+int network_examine(int fd, const char *path, struct stat *file) {
   static _Atomic uint64_t last_device = UINT64_MAX;
-  if (last_device == (uint64_t)file->st_dev) return;
-  network_notice(path);
-  last_device = (uint64_t)file->st_dev;
+  if ((nfs_was_met && is_stale(fd)) || fstat(fd, file)) return -1;
+  if (last_device != (uint64_t)file->st_dev) {
+    network_notice(path);
+    last_device = (uint64_t)file->st_dev;
+  }
+  return 0;
 }
 
 void network_refresh(const char *path) {

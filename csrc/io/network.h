@@ -11,9 +11,10 @@
 /* Looks at the file system that a path is on, or would be on. Once the process has met one that is
  * not known to be coherent, it takes the precautions everywhere, since they only cost time. */
 void network_notice(const char *path);
-/* The same for a file that is open, at no cost if the last one was on the same device. */
-void network_notice_file(const char *path, const struct stat *file);
 bool network_was_met(void);
+
+/* fstat for a file that was just opened by `path`, which also notices its file system. */
+int network_examine(int fd, const char *path, struct stat *file);
 
 /* Makes the next use of a name ask the server, if its folder has changed. */
 void network_refresh(const char *path);
