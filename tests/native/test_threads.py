@@ -3,10 +3,12 @@
 import subprocess
 import sys
 import sysconfig
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from failures import interruptions
 
 import pyshard
 
@@ -41,3 +43,13 @@ def test_threads_read_write_append_and_annotate_through_one_handle(path, local):
     expected = [100 * column + step for column in range(8) for step in (5, 10, 15, 20)]
     assert (stored[:4] == 20).all() and sorted(stored[4:, 0]) == expected
     assert len(stored.attrs) == 32
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_leaves_no_lock_that_other_threads_would_wait_for():
+    array = pyshard.create_array(pyshard.MemoryStore(), (2,), "i4", chunks=2, shards=2)
+    for _ in interruptions(lambda: array.__setitem__(0, array[1])):
+        other = threading.Thread(target=array.__setitem__, args=(1, 1), daemon=True)
+        other.start()
+        other.join(30)
+        assert not other.is_alive()
