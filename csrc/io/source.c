@@ -38,8 +38,7 @@ shard_status source_open_file(source *self, const char *path, shard_error *error
       return fail_os(error, ENOENT, "follow its symbolic link");
     return SHARD_OK;
   }
-  if (fstat(self->fd, &self->stat)) return fail_os(error, errno, "examine it");
-  network_notice_file(path, &self->stat);
+  if (network_examine(self->fd, path, &self->stat)) return fail_os(error, errno, "examine it");
   if (!S_ISREG(self->stat.st_mode)) return fail(error, SHARD_CORRUPT, "not a regular file");
   self->present = true;
   self->size = (uint64_t)self->stat.st_size;

@@ -19,13 +19,33 @@ POLL_SECONDS = 0.1
 T = TypeVar("T")
 
 
-def process_lock() -> "threading.RLock":
+class _GuardedLock:
+    """With a plain lock, Python 3.14 can raise Ctrl-C between taking it and entering the `with`
+    block, and then never releases it. It raises none on return from Python code, or ahead of C."""
+
+    def __init__(self, lock: "threading.RLock") -> None:
+        self._lock = lock
+
+    def __enter__(self) -> None:
+        try:
+            self._lock.acquire()
+        except BaseException:
+            with contextlib.suppress(RuntimeError):  # it was still waiting
+                self._lock.release()
+            raise
+
+    @property
+    def __exit__(self) -> Callable[..., None]:
+        return self._lock.__exit__
+
+
+def process_lock() -> Any:
     """For a module's own state. A forked child finds it free."""
     lock = threading.RLock()
     os.register_at_fork(
         before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
     )
-    return lock
+    return _GuardedLock(lock)
 
 
 class _Pool:
