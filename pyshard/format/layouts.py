@@ -160,7 +160,7 @@ def _spec(
     encoding: Encoding, fill: np.ndarray, store_fill: bool, table: ItemTable | None, version: int
 ) -> LayoutSpec:
     items = Items(encoding.stored_shape, fill)
-    chain = [_bytes_codec(codec, items) for codec in encoding.codecs]
+    chain: list[Any] = [_bytes_codec(codec, items) for codec in encoding.codecs]
     made = []
     if table and len(encoding.filters) == 1:  # which is vlen-utf8 or vlen-bytes
         chain.insert(0, table.codec(items.size, codecs.limit_for(items)))
