@@ -6,14 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from pyshard.arrays import Array
 from pyshard.display.text import printable
-from pyshard.engine.nodes import Node
-from pyshard.errors import PyshardError
-from pyshard.groups import Group, open_node
-from pyshard.hierarchy.members import Directory
-
-Member = Array | Group | PyshardError
 
 
 def complain(message: object) -> None:
@@ -50,19 +43,3 @@ def add_command(
 
 def store_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {"threads": arguments.threads, "storage_options": dict(arguments.storage_option)}
-
-
-def opened_members(root: Array | Group) -> list[tuple[str, Member]]:
-    """A node and all below it. What cannot be opened or listed comes as its error."""
-    node, settings, _ = root.__pyshard__()
-
-    def opened(found: Node | PyshardError) -> Member:
-        try:
-            return found if isinstance(found, PyshardError) else open_node(found, settings)
-        except PyshardError as error:
-            return error
-
-    found = Directory(node).descendants()
-    if isinstance(failure := found[""], PyshardError):
-        return [("", root), ("*", failure)]
-    return [(path, opened(each) if path else root) for path, each in found.items()]

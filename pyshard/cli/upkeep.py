@@ -6,7 +6,7 @@ from typing import Any
 
 from pyshard import api
 from pyshard.arrays import Array, engine_of
-from pyshard.cli.common import add_command, complain, opened_members, store_options
+from pyshard.cli.common import add_command, complain, store_options
 from pyshard.display.progress import Progress
 from pyshard.display.text import format_bytes, printable
 from pyshard.engine import maintenance
@@ -14,6 +14,7 @@ from pyshard.engine.base import Engine
 from pyshard.errors import PyshardError
 from pyshard.format.grid import Position
 from pyshard.hierarchy import mending
+from pyshard.jobs.inspecting import opened_members
 
 
 def add_commands(commands: Any) -> None:

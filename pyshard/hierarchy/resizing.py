@@ -104,13 +104,14 @@ def _checked(shape: Shape) -> Shape:
     return shape
 
 
-def resize(engine: Engine, shape: Shape) -> None:
+def resize(engine: Engine, shape: Shape, only_grow: bool = False) -> None:
     def cleared(state: State) -> Shape:
+        new = tuple(map(max, shape, state.metadata.shape)) if only_grow else shape
         try:
-            clear_beyond(engine, state, shape)
+            clear_beyond(engine, state, new)
         except StaleMetadataError:
             raise ConflictError(f"{state.node.where}: another writer changed it") from None
-        return shape
+        return new
 
     _checked(shape)
     _claimed(engine, lambda: _clear_cut_off(engine, publish_shape(engine, cleared)[0]))
