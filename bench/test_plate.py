@@ -13,6 +13,7 @@ from ome_files import write_image, write_plate
 from pyshard import ome
 
 ROW = "every shape of a plate, slow link"
+IN_FLIGHT = 128  # pyshard's default
 SHAPES = ((512, 512), (256, 256), (128, 128))
 ODD = ((640, 512), (320, 256), (160, 128))
 
@@ -34,7 +35,7 @@ def with_pyshard(store):
 
 
 def with_zarr(url):
-    """One request a document, from 32 threads."""
+    """One request a document, with as many in flight as pyshard has."""
     store = zarr.storage.ObjectStore(
         HTTPStore.from_url(url, client_options={"allow_http": True}), read_only=True
     )
@@ -48,7 +49,7 @@ def with_zarr(url):
             found[f"{path}/{field['path']}"] = tuple(image[d["path"]].shape for d in datasets)
         return found
 
-    with ThreadPoolExecutor(32) as pool:
+    with zarr.config.set({"async.concurrency": IN_FLIGHT}), ThreadPoolExecutor(IN_FLIGHT) as pool:
         wells = pool.map(shapes, [well["path"] for well in root.attrs["ome"]["plate"]["wells"]])
         return {path: each for well in wells for path, each in well.items()}
 

@@ -6,9 +6,10 @@ from typing import Any
 from pyshard import _native, ome
 from pyshard.cli.bulk_options import add_bulk_options, bulk_options
 from pyshard.cli.common import add_command
-from pyshard.display.text import printable, shape_text
-from pyshard.ome import many_pyramids
-from pyshard.ome.summary import count
+from pyshard.display.text import counted, printable, shape_text
+from pyshard.ome.writing import many_pyramids
+from pyshard.ome.writing.images import RunOptions
+from pyshard.ome.writing.pyramids import PyramidOptions
 
 
 def _factors(text: str) -> int | list[int]:
@@ -73,10 +74,14 @@ def _run(arguments: argparse.Namespace) -> int:
             except IndexError as error:
                 raise ValueError(error) from None
             shapes = " ".join(shape_text(level.shape) for level in node.levels)
-            result = f"{count(len(node.levels), 'level')}: {shapes}"
+            result = f"{counted(len(node.levels), 'level')}: {shapes}"
         elif arguments.region is not None:
-            raise ValueError(f"--region needs one image, and {node.store} is a {node._kind}")
+            raise ValueError(f"--region needs one image, and {node.store} holds several")
         else:
-            result = f"built {count(many_pyramids.build(node, recipe, **options), 'pyramid')}"
+            resume, stored = options.pop("resume"), node.__pyshard__()
+            built = many_pyramids.build(
+                stored, PyramidOptions(**recipe), resume, RunOptions(**options)
+            )
+            result = f"built {counted(built, 'pyramid')}"
     print(printable(f"{node.store}: {result}"))
     return 0

@@ -8,6 +8,10 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
 def shape_text(shape: Any) -> str:
     return "x".join(map(str, shape)) or "scalar"
 

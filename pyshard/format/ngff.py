@@ -17,6 +17,17 @@ XML_KEYS = ("OME/METADATA.ome.xml", "METADATA.ome.xml")  # early layouts have th
 USUAL_TYPES = {"t": "time", "c": "channel", "z": "space", "y": "space", "x": "space"}
 
 
+def axis_type(name: str, given: str | None) -> str | None:
+    """The evident one, where a file gives none or has it in another letter case."""
+    text = (given or USUAL_TYPES.get(name.lower(), name)).lower()
+    return text if text in USUAL_TYPES.values() else given or None
+
+
+def implied_axes(ndim: int) -> list[str]:
+    """Of an old image that names none. They should be five, but writers left out the first."""
+    return list("tczyx"[-ndim:] if 2 <= ndim <= 5 else "tczyx")
+
+
 def _objects(value: Any) -> list[Document]:
     values = value if isinstance(value, list) else [value]
     return [each for each in values if isinstance(each, dict)]
@@ -78,6 +89,7 @@ class Upgrade:
         is_image = isinstance(scales, list) and (
             any("axes" in each for each in _objects(scales))
             or any(len(self._shapes.get(level, ())) == 5 for level in levels)
+            or any(each.get("version") in ("0.1", "0.2") for each in _objects(scales) if levels)
         )
         labels = _names(attributes.get("labels"))
         name, parent = path.rpartition("/")[2], self._groups.get(path.rpartition("/")[0], {})
@@ -115,12 +127,15 @@ class Upgrade:
         self.attributes[path] = {"ome": {"version": "0.5"} | moved} | kept
 
     def _upgrade_multiscale(self, path: str, multiscale: Document) -> None:
-        axes = multiscale.setdefault("axes", list("tczyx"))
-        if letters := _names(axes):
-            multiscale["axes"] = [
-                {"name": name} | ({"type": USUAL_TYPES[name]} if name in USUAL_TYPES else {})
-                for name in letters
-            ]
+        levels = [_below(path, each) for each in _paths(multiscale, "datasets")]
+        ndim = len(self._shapes.get(levels[0], ())) if levels else 0
+        if letters := _names(multiscale.setdefault("axes", implied_axes(ndim))):
+            multiscale["axes"] = [{"name": name} for name in letters]
+        for axis in _objects(multiscale["axes"]):
+            name, given = axis.get("name"), axis.get("type")
+            is_text = isinstance(name, str) and isinstance(given, str | None)
+            if is_text and (kind := axis_type(str(name), given)):
+                axis["type"] = kind
         names = _names([axis.get("name") for axis in _objects(multiscale["axes"])])
         finest, is_guessed = None, False
         for dataset in _objects(multiscale.get("datasets")):

@@ -16,6 +16,7 @@ from pyshard.engine.opening import open_engine
 from pyshard.errors import LimitError, NotFoundError
 from pyshard.format import boxes, shapes
 from pyshard.format.boxes import Box, Shape
+from pyshard.format.model import ArrayMetadata
 from pyshard.format.new_documents import document_like
 from pyshard.format.v3 import UNFINISHED
 from pyshard.hierarchy import drafts
@@ -24,6 +25,7 @@ from pyshard.hierarchy.drafts import Change, Site
 from pyshard.hierarchy.transaction import Place
 from pyshard.jobs import endpoints
 from pyshard.jobs.endpoints import Endpoint, StoreOptions
+from pyshard.jobs.refreshing import refresh
 from pyshard.jobs.runner import Runner
 
 
@@ -43,10 +45,11 @@ def _changed_box(region: Any, shape: Shape, factors: Shape, method: str) -> Box:
     return boxes.cells_of(box, factors)
 
 
-def _check_fit(source: Engine, target: Engine, factors: Shape, refresh: bool) -> None:
+def _check_fit(source: Engine, target: Engine, factors: Shape, may_round_down: bool) -> None:
     """Other tools' pyramids often round down, dropping the edge block. Those can be refreshed."""
     shape = boxes.divided_up(source.metadata.shape, factors)
-    lowest = tuple(map(operator.floordiv, source.metadata.shape, factors)) if refresh else shape
+    rounded_down = tuple(map(operator.floordiv, source.metadata.shape, factors))
+    lowest = rounded_down if may_round_down else shape
     found = target.metadata.shape
     if len(found) != len(shape) or any(
         n not in ok for n, *ok in zip(found, lowest, shape, strict=True)
@@ -60,11 +63,33 @@ def _check_fit(source: Engine, target: Engine, factors: Shape, refresh: bool) ->
         raise TypeError(f"the target {target.store} holds {b}, but the source {a}")
 
 
+class _ReducedPart(ReducedSource):
+    """Of an array that is padded beyond its `extent`. Blocks at that edge leave the padding out."""
+
+    def __init__(
+        self, engine: Engine, factors: Shape, method: str, target: ArrayMetadata, extent: Shape
+    ) -> None:
+        super().__init__(engine, factors, method, target)
+        self.shape, self._extent = boxes.divided_up(extent, factors), extent
+
+    def fine_box(self, box: Box) -> Box:
+        return boxes.overlap(super().fine_box(box), boxes.whole(self._extent))
+
+
 def reduction(
-    fine: Engine, coarse: Engine, factors: Shape, method: str, runner: Runner
+    fine: Engine,
+    coarse: Engine,
+    factors: Shape,
+    method: str,
+    runner: Runner,
+    extent: Shape | None = None,
 ) -> Transfer:
-    """The copy that fills `coarse`. It makes only the items that both arrays' shapes allow."""
-    source = ReducedSource(fine, factors, method, coarse.metadata)
+    """The copy that fills `coarse`. `extent` is the part of `fine` that holds data, if not all."""
+    factors = tuple(min(by, max(n, 1)) for by, n in zip(factors, fine.metadata.shape, strict=True))
+    if extent is None or extent == fine.metadata.shape:
+        source = ReducedSource(fine, factors, method, coarse.metadata)
+    else:
+        source = _ReducedPart(fine, factors, method, coarse.metadata, extent)
     if source.block_bytes > max(runner.memory // 2, BLOCK_BYTES):
         raise LimitError(
             f"{fine.store}: a block of {factors} items does not fit in {runner.memory} bytes "
@@ -156,6 +181,5 @@ def downsample(
     if changed is None:
         _rebuild(transfer, job_id(), resume, runner)
     else:
-        transfer.is_fresh = False
-        runner.run("downsample", transfer.work(boxes.overlap(changed, boxes.whole(transfer.shape))))
+        refresh(transfer, [changed], runner)
     return target if isinstance(target, Array) else Array(coarse)

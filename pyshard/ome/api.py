@@ -1,46 +1,28 @@
 """The functions that open and create OME-Zarr. docs/ome.md describes their options."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from pyshard import api
+from pyshard.engine.copying.budget import DEFAULT_MEMORY
 from pyshard.errors import NotFoundError
-from pyshard.format import documents
 from pyshard.hierarchy import finding
-from pyshard.ome import arguments, namespace, new_images, new_plates
 from pyshard.ome.collection import Collection
 from pyshard.ome.image import Image
-from pyshard.ome.plate import Plate, Well
-from pyshard.ome.tree import Hierarchy
+from pyshard.ome.plate import Plate
+from pyshard.ome.spec.namespace import zarr_format_of
+from pyshard.ome.spec.plates import new_plate
+from pyshard.ome.stored.cache import DocumentCache
+from pyshard.ome.stored.containers import KINDS, StoredPlate, recognize
+from pyshard.ome.stored.image import StoredImage
+from pyshard.ome.well import Well
+from pyshard.ome.writing import images, plates
+from pyshard.ome.writing.images import ArrayOptions, ImageOptions, RunOptions
+from pyshard.ome.writing.sources import Pixels
 from pyshard.stores import Location, resolve
 
-Root = Image | Plate | Well | Collection
-
-# In this order, since bioformats2raw marks plates, and some plain images, as its own too.
-_KINDS: dict[str, type[Root]] = {
-    "plate": Plate,
-    "well": Well,
-    "multiscales": Image,
-    "bioformats2raw.layout": Collection,
-}
-_STORE_OPTIONS = ("path", "storage_options", "threads", "durable", "write_strategy", "cache")
-
-
-def recognize(hierarchy: Hierarchy) -> Root | None:
-    """What the root is, or None if it is no OME-Zarr."""
-    if hierarchy.zarr_format == 3 and hierarchy.is_array(""):
-        return None
-    found = hierarchy.attributes("") or {}
-    with documents.located(hierarchy.where(hierarchy.attributes_key)):
-        ome = namespace.ome_part(found)
-        unfinished = Image if namespace.unfinished(found) is not None else None
-    kind = next((kind for key, kind in _KINDS.items() if ome.get(key) is not None), unfinished)
-    if kind is None:
-        return None
-    node = kind(hierarchy)
-    node._load()
-    return node
+_PUBLIC: dict[str, Any] = {"image": Image, "plate": Plate, "well": Well, "collection": Collection}
 
 
 def _pixel_store(given: Any, options: Mapping[str, Any] | None) -> Location:
@@ -57,8 +39,13 @@ def open(
     pixel_store: Any = None,
     pixel_storage_options: Mapping[str, Any] | None = None,
     zarr_format: int | None = None,
-    **options: Any,
-) -> Root:
+    path: str = "",
+    storage_options: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+    durable: bool = False,
+    write_strategy: str = "auto",
+    cache: int | str | None = None,
+) -> Image | Plate | Well | Collection:
     """Opens an image, a plate, a well or a collection, fetching its own document only.
 
     With `pixel_store`, chunks are read from the same paths below that store. The other options
@@ -68,52 +55,123 @@ def open(
         raise ValueError(f"zarr_format must be 2 or 3, not {zarr_format!r}")
     if pixel_store is not None and mode == "r+":
         raise ValueError("pixel_store is for reading: open the store itself to write to it")
-    found, settings = api.locate(store, mode, **options)
+    found, settings = api.locate(
+        store, mode, path, storage_options, threads, durable, write_strategy, cache
+    )
     pixels = None
     if pixel_store is not None:
         # Credentials that are meant for one server must not go to another.
         if pixel_storage_options is None and found.folder is not None:
-            pixel_storage_options = options.get("storage_options")
+            pixel_storage_options = storage_options
         pixels = _pixel_store(pixel_store, pixel_storage_options)
     for each in [zarr_format] if zarr_format else [3, 2]:
-        if node := recognize(Hierarchy(found, settings, each, pixels)):
-            return node
+        if root := recognize(DocumentCache(found, settings, each, pixels)):
+            return _PUBLIC[root.kind](root)
     kind = finding.load(found, None, zarr_format).kind
     raise NotFoundError(
         f"{found}: no OME-Zarr found: this Zarr {kind} has none of the attributes "
-        f"{', '.join(_KINDS)}; open it with pyshard.open_{kind}"
+        f"{', '.join(KINDS)}; open it with pyshard.open_{kind}"
     )
 
 
-def _new_hierarchy(store: Any, version: str, options: dict[str, Any]) -> Hierarchy:
-    """Takes the store's options out of `options`."""
-    own = {name: options.pop(name) for name in _STORE_OPTIONS if name in options}
-    return Hierarchy(*api.locate(store, "r+", **own), arguments.zarr_format(version))
-
-
-def write_image(store: Any, data: Any, *, version: str = "0.5", **options: Any) -> Image:
+def write_image(
+    store: Any,
+    data: Any,
+    *,
+    version: str = "0.5",
+    axes: Any = None,
+    scale: Sequence[float] | Mapping[str, float] | None = None,
+    translation: Sequence[float] | Mapping[str, float] | None = None,
+    units: str | Mapping[str, str] | None = None,
+    levels: int | None = None,
+    factors: int | Sequence[int] | None = None,
+    method: str = "mean",
+    name: str | None = None,
+    channels: Sequence[Any] | None = None,
+    attributes: Mapping[str, Any] | None = None,
+    chunks: Any = "auto",
+    shards: Any = "auto",
+    compressors: Any = "auto",
+    fill_value: Any = None,
+    overwrite: bool = False,
+    memory: int | str = DEFAULT_MEMORY,
+    progress: bool = False,
+    client: Any = None,
+    path: str = "",
+    storage_options: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+    durable: bool = False,
+    write_strategy: str = "auto",
+    cache: int | str | None = None,
+) -> Image:
     """Writes an image and its lower levels from any array that can be sliced, block by block.
 
-    The image: `axes`, `scale`, `translation`, `units`, `name`, `channels`, `attributes`.
-    Its pyramid: `levels` (in all), `factors`, `method`.
-    Its arrays: `chunks`, `shards`, `compressors`, `fill_value`.
-    The job: `overwrite`, `memory`, `progress`, `client`, and the options of `pyshard.open_array`.
+    `axes` names the data's dimensions, in any order. Every option with an item for each axis is
+    in that order too. The image is stored in OME's: time, channel, and then space.
     """
-    hierarchy = _new_hierarchy(store, version, options)
-    new_images.write(hierarchy, "", new_images.Pixels.of(data), **options)
-    return Image(hierarchy)
+    place = api.locate(store, "r+", path, storage_options, threads, durable, write_strategy, cache)
+    documents = DocumentCache(*place, zarr_format_of(version))
+    images.write(
+        documents,
+        "",
+        version,
+        Pixels.of(data),
+        attributes,
+        ImageOptions(axes, scale, translation, units, levels, factors, method, name, channels),
+        ArrayOptions(chunks, shards, compressors, fill_value),
+        RunOptions(overwrite, memory, progress, client),
+    )
+    return Image(StoredImage(documents))
 
 
 def create_image(
-    store: Any, shape: Any, dtype: Any, *, version: str = "0.5", **options: Any
+    store: Any,
+    shape: Any,
+    dtype: Any,
+    *,
+    version: str = "0.5",
+    axes: Any = None,
+    scale: Sequence[float] | Mapping[str, float] | None = None,
+    translation: Sequence[float] | Mapping[str, float] | None = None,
+    units: str | Mapping[str, str] | None = None,
+    levels: int | None = None,
+    factors: int | Sequence[int] | None = None,
+    method: str = "mean",
+    name: str | None = None,
+    channels: Sequence[Any] | None = None,
+    attributes: Mapping[str, Any] | None = None,
+    chunks: Any = "auto",
+    shards: Any = "auto",
+    compressors: Any = "auto",
+    fill_value: Any = None,
+    overwrite: bool = False,
+    memory: int | str = DEFAULT_MEMORY,
+    progress: bool = False,
+    client: Any = None,
+    path: str = "",
+    storage_options: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+    durable: bool = False,
+    write_strategy: str = "auto",
+    cache: int | str | None = None,
 ) -> Image:
-    """Creates an image whose levels are empty. Takes the options of `write_image`.
+    """Creates an image whose levels are empty. The options are those of `write_image`.
 
     Write to `levels[0]`, and then call `build_pyramid`.
     """
-    hierarchy = _new_hierarchy(store, version, options)
-    new_images.write(hierarchy, "", new_images.Pixels.empty(shape, dtype), **options)
-    return Image(hierarchy)
+    place = api.locate(store, "r+", path, storage_options, threads, durable, write_strategy, cache)
+    documents = DocumentCache(*place, zarr_format_of(version))
+    images.write(
+        documents,
+        "",
+        version,
+        Pixels.empty(shape, dtype),
+        attributes,
+        ImageOptions(axes, scale, translation, units, levels, factors, method, name, channels),
+        ArrayOptions(chunks, shards, compressors, fill_value),
+        RunOptions(overwrite, memory, progress, client),
+    )
+    return Image(StoredImage(documents))
 
 
 def create_plate(
@@ -126,15 +184,17 @@ def create_plate(
     acquisitions: Iterable[Mapping[str, Any]] = (),
     version: str = "0.5",
     overwrite: bool = False,
-    **options: Any,
+    path: str = "",
+    storage_options: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+    durable: bool = False,
+    write_strategy: str = "auto",
+    cache: int | str | None = None,
 ) -> Plate:
     """Creates a plate with the named rows and columns, and empty `wells` such as "A/1"."""
-    hierarchy = Hierarchy(*api.locate(store, "r+", **options), arguments.zarr_format(version))
-    name, wells = new_images.default_name(hierarchy.store) if name is None else name, list(wells)
-    document = new_plates.plate_attributes(
-        hierarchy.zarr_format, name, rows, columns, acquisitions, wells
-    )
-    hierarchy.create_group("", document, overwrite)
-    plate = Plate(hierarchy)
-    new_plates.add_wells(plate, wells)
-    return plate
+    place = api.locate(store, "r+", path, storage_options, threads, durable, write_strategy, cache)
+    documents = DocumentCache(*place, zarr_format_of(version))
+    name = images.default_name(documents.store) if name is None else name
+    attributes = new_plate(version, name, rows, columns, acquisitions, wells)
+    plates.create(documents, version, attributes, overwrite)
+    return Plate(StoredPlate(documents))

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
+from pyshard.arrays import Array
 from pyshard.errors import MissingMemberError
+from pyshard.ome.stored.image import StoredImage
 
-if TYPE_CHECKING:
-    from pyshard.ome.node import OmeNode
-
-N = TypeVar("N", bound="OmeNode")
-T = TypeVar("T")
+N = TypeVar("N")
 
 
 class Members(Mapping[str, N]):
@@ -23,25 +21,21 @@ class Members(Mapping[str, N]):
         where: str,
         noun: str,
         names: Callable[[], Collection[str]],
-        handle: Callable[[str], N],
-        has: Callable[[str], bool] | None = None,
-        read_ahead: Callable[[str], None] | None = None,
+        stored: Callable[[str], Any],
+        public: Callable[[Any], N],
     ) -> None:
         self._where, self._noun = where, noun
-        self._names, self._handle, self._has = names, handle, has
-        self._read_ahead = read_ahead
+        self._names, self._stored, self._public = names, stored, public
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and (self._has(name) if self._has else name in self._names())
+        return isinstance(name, str) and name in self._names()
 
     def __getitem__(self, name: str) -> N:
-        if self._read_ahead and isinstance(name, str):
-            self._read_ahead(name)
         if name not in self:
             raise MissingMemberError(f"{self._where}: it lists no {self._noun} {name!r}")
-        member = self._handle(name)
-        member._load()
-        return member
+        member = self._stored(name)
+        member.load()
+        return self._public(member)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names())
@@ -50,7 +44,7 @@ class Members(Mapping[str, N]):
         return len(self._names())
 
     def items(self) -> Any:
-        return {name: self._handle(name) for name in self}.items()
+        return {name: self._public(self._stored(name)) for name in self}.items()
 
     def values(self) -> Any:
         return dict(self.items()).values()
@@ -59,19 +53,21 @@ class Members(Mapping[str, N]):
         return f"<{self._noun}s of {self._where}>"
 
 
-class LazySequence(Sequence[T]):
-    def __init__(self, length: int, item: Callable[[int], T]) -> None:
-        self._length, self._item = length, item
+class Levels(Sequence[Array]):
+    def __init__(self, image: StoredImage) -> None:
+        image.load()
+        self._image = image
 
     def __len__(self) -> int:
-        return self._length
+        return len(self._image.model.paths)
 
     def __getitem__(self, index: Any) -> Any:
         try:
-            chosen = range(self._length)[index]
+            chosen = range(len(self))[index]
         except IndexError:
-            raise IndexError(f"level {index} is out of range: there are {self._length}") from None
-        return list(map(self._item, chosen)) if isinstance(chosen, range) else self._item(chosen)
+            raise IndexError(f"level {index} is out of range: there are {len(self)}") from None
+        level = self._image.level
+        return list(map(level, chosen)) if isinstance(chosen, range) else level(chosen)
 
     def __repr__(self) -> str:
-        return f"<{self._length} level{'s' * (self._length != 1)}>"
+        return f"<{len(self)} level{'s' * (len(self) != 1)}>"

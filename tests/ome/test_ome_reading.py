@@ -141,7 +141,6 @@ def test_requests_for_the_wells_and_a_first_pixel(large_plate):
         plate = ome.open(server.url)
         assert list(plate.wells) == wells
         assert [(well.row, well.column) for well in plate.wells.values()][-1] == ("R0", "1")
-        assert plate._repr_html_()
         assert asked(server) == ["zarr.json"]
         assert plate.images["R7/9/f1"].levels[0][0, 0] == 7
         assert len(asked(server)) <= 4

@@ -192,7 +192,7 @@ def test_no_reader_sees_part_of_an_image(path):
     [
         {"axes": None},
         {"axes": "yx"},
-        {"axes": "ycx"},
+        {"axes": "cct"},
         {"axes": "tcx"},
         {"axes": "yyx"},
         {"axes": "qyx"},

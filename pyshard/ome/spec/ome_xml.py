@@ -3,10 +3,6 @@
 from typing import NamedTuple
 from xml.parsers import expat
 
-from pyshard.errors import MetadataError
-from pyshard.stores import Location
-
-KEYS = ("OME/METADATA.ome.xml", "METADATA.ome.xml")  # early layouts have the second
 MAX_XML_BYTES = 1 << 30  # it describes every plane of a plate
 MAX_XML_DEPTH = 256
 
@@ -16,17 +12,7 @@ class OmeXml(NamedTuple):
     image_names: tuple[str | None, ...]
 
 
-def read(store: Location) -> OmeXml | None:
-    for key in KEYS:
-        if blob := store.get(key, limit=MAX_XML_BYTES):
-            try:
-                return _parse(bytes(blob.data))
-            except (expat.ExpatError, ValueError, LookupError) as error:
-                raise MetadataError(f"{store}/{key}: malformed XML: {error}") from None
-    return None
-
-
-def _parse(raw: bytes) -> OmeXml:
+def parse(raw: bytes) -> OmeXml:
     """Builds no tree, and refuses a DOCTYPE: without one, no entity can expand or be fetched."""
     names: list[str | None] = []
     depth, encoding = 0, "utf-8"
@@ -53,7 +39,9 @@ def _parse(raw: bytes) -> OmeXml:
     parser = expat.ParserCreate()
     parser.XmlDeclHandler, parser.StartDoctypeDeclHandler = declare, refuse
     parser.StartElementHandler, parser.EndElementHandler = start, end
-    parser.Parse(raw, True)
-    if raw.startswith((b"\xff\xfe", b"\xfe\xff")):
-        encoding = "utf-16"
-    return OmeXml(raw.decode(encoding).removeprefix("\ufeff"), tuple(names))
+    try:
+        parser.Parse(raw, True)
+        text = raw.decode("utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else encoding)
+    except (expat.ExpatError, ValueError, LookupError) as error:
+        raise ValueError(f"malformed XML: {error}") from None
+    return OmeXml(text.removeprefix("\ufeff"), tuple(names))

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,15 +12,14 @@ from pyshard.errors import PyshardError
 from pyshard.format import documents, dtypes, v2
 from pyshard.format.boxes import Shape
 from pyshard.format.model import shape_field
-from pyshard.ome.multiscales import check_dimensions
-from pyshard.ome.tree import Hierarchy
+from pyshard.ome.spec.multiscales import check_dimensions
+from pyshard.ome.stored.cache import ConsolidatedView, DocumentCache
+from pyshard.ome.stored.containers import Stored
+from pyshard.ome.stored.group import raised
+from pyshard.ome.stored.image import StoredImage
 from pyshard.stores.location import join
 
-if TYPE_CHECKING:
-    from pyshard.ome.image import Image
-
 T = TypeVar("T")
-Found = Iterable[tuple[str, "Image | PyshardError"]]
 
 
 class Row(NamedTuple):
@@ -38,86 +36,81 @@ class Outline(NamedTuple):
     ndim: int | None
 
 
-class Level(NamedTuple):
+class LevelOutline(NamedTuple):
     shape: Shape
     dtype: np.dtype
 
 
-def attempt(function: Callable[[], T]) -> T | PyshardError:
-    try:
-        return function()
-    except PyshardError as error:
-        return error
-
-
-def _level(hierarchy: Hierarchy, path: str) -> Level:
+def _level(cache: DocumentCache, path: str) -> LevelOutline:
     """Leaves the codecs alone: parsing them would take longer than all the rest."""
-    document = hierarchy.array_document(path)
-    with documents.located(hierarchy.where(path, hierarchy.array_key)):
-        if hierarchy.zarr_format == 3:
+    document = cache.array_document(path)
+    with documents.located(cache.where(path, cache.array_key)):
+        if cache.zarr_format == 3:
             dtype = dtypes.from_v3(documents.field(document, "data_type", str | dict))
         elif document.get("dtype") == "|O":
             dtype = v2.parse(document).dtype
         else:
             dtype = dtypes.from_v2(documents.field(document, "dtype", str | list))
-        return Level(shape_field(document, "shape", 0), dtype)
+        return LevelOutline(shape_field(document, "shape", 0), dtype)
 
 
-class _Survey:
+class _Describer:
     """Fetches every document, but parses those with the same bytes once."""
 
-    def __init__(self, hierarchy: Hierarchy) -> None:
-        self._hierarchy = hierarchy
+    def __init__(self, cache: DocumentCache) -> None:
+        self._cache = cache
         self._outlines: dict[bytes, Outline] = {}
-        self._levels: dict[bytes, Level] = {}
+        self._levels: dict[bytes, LevelOutline] = {}
 
     def _once(
         self, known: dict[bytes, T], path: str, key: str, parse: Callable[[], T]
     ) -> T | PyshardError:
         """An error names its document, so it is not shared."""
         try:
-            if (raw := self._hierarchy.content(path, key)) is None:
+            if (raw := self._cache.content(path, key)) is None:
                 return parse()
             if (parsed := known.get(raw)) is None:
                 parsed = parse()
-                if self._hierarchy.content(path, key) is raw:  # no thread has changed it
+                if self._cache.content(path, key) is raw:  # no thread has changed it
                     known[raw] = parsed
             return parsed
         except PyshardError as error:
             return error
 
-    def _outline(self, image: Image | PyshardError) -> Outline | PyshardError:
+    def _outline(self, image: StoredImage | PyshardError) -> Outline | PyshardError:
         if isinstance(image, PyshardError):
             return image
 
         def parse() -> Outline:
-            model = copy.copy(image)._model  # a handle would keep all that it has parsed
+            model = StoredImage(
+                image.cache, image.path
+            ).model  # a handle would keep all that it has parsed
             return Outline(tuple(model.paths), model.ndim)
 
-        return self._once(self._outlines, image._path, self._hierarchy.attributes_key, parse)
+        return self._once(self._outlines, image.path, self._cache.attributes_key, parse)
 
-    def _level(self, path: str) -> Level | PyshardError:
-        hierarchy = self._hierarchy
-        return self._once(self._levels, path, hierarchy.array_key, lambda: _level(hierarchy, path))
+    def _level(self, path: str) -> LevelOutline | PyshardError:
+        cache = self._cache
+        return self._once(self._levels, path, cache.array_key, lambda: _level(cache, path))
 
-    def rows(self, found: list[tuple[str, Image | PyshardError]]) -> list[Row]:
-        hierarchy, images = self._hierarchy, [image for _, image in found]
-        outlines = hierarchy.map(self._outline, images)
+    def rows(self, found: list[tuple[str, StoredImage | PyshardError]]) -> list[Row]:
+        cache, images = self._cache, [image for _, image in found]
+        outlines = cache.map(self._outline, images)
         paths = [
-            [join(raised(image)._path, path) for path in each.paths]
+            [join(raised(image).path, path) for path in each.paths]
             if isinstance(each, Outline)
             else []
             for image, each in zip(images, outlines, strict=True)
         ]
         wanted = dict.fromkeys(path for each in paths for path in each)
-        arrays = dict(zip(wanted, hierarchy.map(self._level, wanted), strict=True))
+        arrays = dict(zip(wanted, cache.map(self._level, wanted), strict=True))
 
         def row(name: str, outline: Outline | PyshardError, paths: list[str]) -> Row:
             try:
                 ndim, levels = raised(outline).ndim, []
                 for path in paths:
                     levels.append(raised(arrays[path]))
-                    check_dimensions(levels[-1].shape, ndim, hierarchy.where(path))
+                    check_dimensions(levels[-1].shape, ndim, cache.where(path))
             except PyshardError as error:
                 return Row(name, (), None, str(error))
             return Row(name, tuple(level.shape for level in levels), levels[0].dtype)
@@ -125,15 +118,11 @@ class _Survey:
         return list(map(row, (name for name, _ in found), outlines, paths))
 
 
-def describe(hierarchy: Hierarchy, found: Found) -> list[Row]:
-    survey = _Survey(hierarchy)
-    return [row for part in hierarchy.batches(found) for row in survey.rows(part)]
-
-
-def raised(answer: T | PyshardError) -> T:
-    if isinstance(answer, PyshardError):
-        raise answer
-    return answer
+def describe(group: Stored, verify: bool) -> list[Row]:
+    if not verify:
+        group = type(group)(ConsolidatedView(group.cache), group.path)
+    describer = _Describer(group.cache)
+    return [r for part in group.cache.batches(group.find_images()) for r in describer.rows(part)]
 
 
 def usual(rows: Sequence[Row]) -> Row | None:

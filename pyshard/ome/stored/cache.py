@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from pyshard import api
 from pyshard.arrays import Array
 from pyshard.engine import nodes
 from pyshard.engine.executor import run_reads
-from pyshard.engine.nodes import Node, Settings
+from pyshard.engine.nodes import Node
 from pyshard.engine.opening import open_engine
-from pyshard.errors import MetadataError, NotFoundError, PyshardError
+from pyshard.engine.settings import Settings
+from pyshard.errors import ExistsError, MetadataError, NotFoundError, PyshardError
 from pyshard.format import documents
 from pyshard.format.documents import Document
 from pyshard.hierarchy import consolidated, creation, transaction
 from pyshard.hierarchy.attributes import update_attributes
-from pyshard.ome.namespace import may_be_unfinished
+from pyshard.hierarchy.drafts import Change
+from pyshard.ome.spec.notes import may_be_unfinished
 from pyshard.stores import Location
 from pyshard.stores.location import join
 
@@ -31,17 +31,20 @@ BATCH_PER_REQUEST_SLOT = 8
 SMALLEST_BATCH = 64
 
 
-class Hierarchy:
+def parents_of(path: str) -> list[str]:
+    """The folders between the root and a path, from the top."""
+    return [path[:at] for at, character in enumerate(path) if character == "/"]
+
+
+class DocumentCache:
     """Paths are checked ones below the root. Every answer is from a node's own document."""
 
     def __init__(
         self, store: Location, settings: Settings, zarr_format: int, pixels: Location | None = None
     ) -> None:
-        self.store, self.zarr_format = store, zarr_format
-        self.settings = settings._replace(
-            fetch_small_shards=True, root=settings.root or store
-        )  # as a plate's fields are
-        self.pixels = pixels
+        self.store, self.zarr_format, self.pixels = store, zarr_format, pixels
+        # A plate's fields are small, and are read once each.
+        self.settings = settings._replace(fetch_small_shards=True, root=settings.root or store)
         self.attributes_key = "zarr.json" if zarr_format == 3 else ".zattrs"
         self.array_key = "zarr.json" if zarr_format == 3 else ".zarray"
         self.trusted_copies: dict[str, consolidated.Entry] = {}
@@ -50,9 +53,12 @@ class Hierarchy:
         self._root: Node | None = None  # it alone may be long enough to be worth keeping parsed
         self._arrays: dict[str, Array] = {}
         self._locks: dict[str, threading.Lock] = {}
+        self._keys_below: dict[str, set[str]] | None = None  # made only once something is replaced
+        self._copies: dict[str, consolidated.Entry] | None = None
+        self._has_changed = False  # so the root's consolidated metadata has been renewed
 
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_locks": {}}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DocumentCache, (self.store, self.settings, self.zarr_format, self.pixels)
 
     def where(self, *paths: str) -> str:
         return join(str(self.store), *paths)
@@ -64,7 +70,14 @@ class Hierarchy:
 
     def _keep(self, key: str, raw: bytes | None) -> bytes | None:
         # What another thread has stored meanwhile is at least as new.
-        return self._raw.setdefault(key, raw and self._distinct.setdefault(raw, raw))
+        kept = self._raw.setdefault(key, raw and self._distinct.setdefault(raw, raw))
+        self._file(key)
+        return kept
+
+    def _file(self, key: str) -> None:
+        if (below := self._keys_below) is not None:
+            for folder in parents_of(key):
+                below.setdefault(folder, set()).add(key)
 
     def read_ahead(self, parents: list[str], member: str) -> None:
         """Fetches groups and, in the same round trip, one that they are expected to list."""
@@ -93,7 +106,7 @@ class Hierarchy:
     def has_group(self, path: str) -> bool:
         return path in self.trusted_copies or self.exists(join(path, self.attributes_key))
 
-    def _node(self, path: str, key: str) -> Node | None:
+    def node(self, path: str, key: str) -> Node | None:
         if (raw := self.read(join(path, key))) is None:
             return None
         if path:
@@ -102,16 +115,12 @@ class Hierarchy:
             root = self._root = nodes.parse(self.store, key, raw)
         return root
 
-    def is_array(self, path: str) -> bool:
-        node = self._node(path, self.array_key)
-        return node is not None and node.kind == "array"
-
     def attributes(self, path: str) -> Document | None:
         """A group's. In v2, .zattrs alone is asked for: .zgroup would tell nothing more."""
         if self.zarr_format == 2:
             raw = self.read(key := join(path, ".zattrs"))
             return None if raw is None else documents.decode(raw, self.where(key))
-        node = self._node(path, "zarr.json")
+        node = self.node(path, "zarr.json")
         if node and node.kind != "group":
             raise MetadataError(f"{node.where}: it is an array, where OME-Zarr needs a group")
         return node and (node.document.get("attributes") or {})
@@ -121,7 +130,7 @@ class Hierarchy:
         return self.read(join(path, self.attributes_key))
 
     def _array_node(self, path: str) -> Node:
-        node = self._node(path, self.array_key)
+        node = self.node(path, self.array_key)
         if node is None:
             raise NotFoundError(f"{self.where(path, self.array_key)}: the level does not exist")
         if node.kind != "array":
@@ -133,17 +142,16 @@ class Hierarchy:
         return (opened.__pyshard__().node if opened else self._array_node(path)).document
 
     def array(self, path: str) -> Array:
-        if path not in self._arrays:
+        if (array := self._arrays.get(path)) is None:
             node = self._array_node(path)
             chunks_at = self.pixels and self.pixels.child(path)
-            self._arrays[path] = Array(open_engine(node, self.settings, chunks_at=chunks_at))
-        return self._arrays[path]
+            array = Array(open_engine(node, self.settings, chunks_at=chunks_at))
+            array = self._arrays.setdefault(path, array)
+        return array
 
-    def remember(self, path: str, node: Node) -> None:
-        """Saves the request for a node that was just created or fetched."""
-        self._raw[join(path, node.key)] = node.raw
-        self._root = self._root if path else node
-        self._arrays.pop(path, None)
+    def remember_root(self, node: Node) -> None:
+        """Saves the request for a document that was just fetched."""
+        self._raw[node.key], self._root = node.raw, node
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return run_reads(self.store, function, items)
@@ -154,26 +162,105 @@ class Hierarchy:
         size, rest = max(BATCH_PER_REQUEST_SLOT * concurrency, SMALLEST_BATCH), iter(items)
         return iter(lambda: list(itertools.islice(rest, size)), [])
 
-    def change_attributes(self, path: str, change: Callable[[Document], Document]) -> None:
-        """Atomic against other writers. `change` gets what is stored now, and may run again."""
-        store, name = self.store.child(path), join(path, self.attributes_key)
-        with self._locks.setdefault(name, threading.Lock()):  # so that the newest is kept
-            self._raw[name] = update_attributes(
-                store, self.zarr_format, "group", change, self.settings
-            )
+    def copies(self) -> dict[str, consolidated.Entry]:
+        """The root's consolidated metadata. It only saves requests, so a broken one is ignored."""
+        if self._has_changed:
+            self._has_changed, self._copies = False, None
+            self.reload("")
+        if self._copies is None:
+            is_v2, found = self.zarr_format == 2, None
+            with contextlib.suppress(PyshardError):
+                root = Node(self.store, ".zgroup", b"", {}) if is_v2 else self.node("", "zarr.json")
+                found = root and consolidated.read(root)
+            self._copies = found or {}
+        return self._copies
+
+    def reload(self, path: str) -> None:
+        """Fetches a group's attributes again."""
+        key = join(path, self.attributes_key)
+        if (raw := nodes.read_bytes(self.store, key)) != self._raw.get(key, ...):
+            self._raw[key] = raw
+            self._file(key)
+
+    def _known_keys(self, path: str) -> list[str]:
+        if not path:
+            return list(self._raw)
+        if self._keys_below is None:
+            self._keys_below = {}
+            for key in list(self._raw):
+                self._file(key)
+        return list(self._keys_below.get(path, ()))
 
     def forget(self, path: str) -> None:
         """For after a node, and all below it, was replaced."""
         self._distinct.clear()
-        for cache in (self._raw, self._arrays):
-            for key in list(cache):
-                if not path or key == path or key.startswith(f"{path}/"):
-                    cache.pop(key, None)
+        self._has_changed = True
+        for key in self._known_keys(path):
+            self._raw.pop(key, None)
+            self._arrays.pop(key.rpartition("/")[0], None)
 
-    def create_group(self, path: str, attributes: Document, overwrite: bool) -> None:
+    def reload_array(self, path: str) -> None:
+        """Makes a level follow its document, at little cost if that has not changed."""
+        key = join(path, self.array_key)
+        if (array := self._arrays.get(path)) is None:
+            self._raw.pop(key, None)
+            return
+        node, _, engine = array.__pyshard__()
+        is_current = engine is None or engine.metadata.shape == array.shape
+        if not is_current or nodes.read_bytes(self.store, key) != node.raw:
+            self._refresh_array(path)
+
+    def _refresh_array(self, path: str) -> None:
+        try:
+            self._arrays[path].refresh()
+        except PyshardError:  # whoever needs it next is told why
+            self._raw.pop(join(path, self.array_key), None)
+            self._arrays.pop(path, None)
+
+    def refresh(self, path: str) -> None:
+        """Forgets what was fetched at and below a path. Levels that are open are refreshed."""
+        self._distinct.clear()
+        self._has_changed = True
+        keys = self._known_keys(path)
+        opened = {key.rpartition("/")[0] for key in keys} & self._arrays.keys()
+        for key in keys:
+            if key.rpartition("/")[0] not in opened:
+                self._raw.pop(key, None)
+        self.map(self._refresh_array, opened)
+
+    def change_attributes(self, path: str, change: Callable[[Document], Document]) -> None:
+        """Atomic against other writers. `change` gets what is stored now, and may run again."""
+        store, key = self.store.child(path), join(path, self.attributes_key)
+        with self._locks.setdefault(key, threading.Lock()):  # so that the newest is kept
+            self._raw[key] = update_attributes(
+                store, self.zarr_format, "group", change, self.settings
+            )
+        self._file(key)
+        self._has_changed = True
+
+    def check_no_link_to(self, path: str) -> None:
+        """Nothing is deleted at the end of a link. The path itself may be one."""
+        for parent in parents_of(path):
+            if self.store.child(parent).is_link:
+                raise ExistsError(
+                    f"{self.where(parent)}: it is a symbolic link, and what it leads to is not "
+                    "replaced or deleted; open that itself"
+                )
+
+    def put(self, path: str, change: Change) -> None:
         store = self.store.child(path)
-        creation.create_group(store, self.settings, attributes, overwrite, self.zarr_format)
-        if overwrite or join(path, self.attributes_key) in self._raw:
+        if change.overwrite and store.folder is not None and store.children():
+            self.check_no_link_to(path)
+        try:
+            transaction.put(self.settings, change)
+        finally:
+            self.forget(path)
+
+    def delete(self, path: str) -> None:
+        self.check_no_link_to(path)
+        try:
+            transaction.delete(self.store.child(path), self.settings)
+        finally:
             self.forget(path)
 
     def ensure_group(self, path: str) -> None:
@@ -182,36 +269,14 @@ class Hierarchy:
             if self._raw.get(key, b"") is None:
                 self._raw.pop(key, None)
 
-    def delete(self, path: str) -> None:
-        transaction.delete(self.store.child(path), self.settings)
-        self.forget(path)
 
-    @functools.cached_property
-    def copies(self) -> dict[str, consolidated.Entry]:
-        """The root's consolidated metadata. It only saves requests, so a broken one is ignored."""
-        with contextlib.suppress(PyshardError):
-            if self.zarr_format == 2:
-                return consolidated.read(Node(self.store, ".zgroup", b"", {})) or {}
-            if root := self._node("", "zarr.json"):
-                return consolidated.read(root) or {}
-        return {}
+class ConsolidatedView(DocumentCache):
+    """Answers from consolidated copies, unless it knows a node's own document."""
 
-    def renew_copies(self) -> None:
-        """Consolidates again, if the root was: zarr-python would not find what is new."""
-        self.__dict__.pop("copies", None)
-        if self.copies:
-            durable = self.settings.durable
-            api.consolidate_metadata(self.store, zarr_format=self.zarr_format, durable=durable)
-            self.forget("")
-            del self.copies
-
-
-class Consolidated(Hierarchy):
-    """A view that answers from consolidated copies, unless it knows a node's own document."""
-
-    def __init__(self, hierarchy: Hierarchy) -> None:
-        self.__dict__.update(hierarchy.__dict__)  # shares what has been fetched
-        self.trusted_copies = hierarchy.copies
+    def __init__(self, cache: DocumentCache) -> None:
+        copies = cache.copies()
+        vars(self).update(vars(cache))  # shares what has been fetched
+        self.trusted_copies = copies
 
     def stamp(self, path: str) -> object:
         return self  # a view lasts for one call

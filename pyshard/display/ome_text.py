@@ -1,86 +1,22 @@
-"""What pyshard info shows of OME-Zarr: facts for --json, and their text."""
+"""OME-Zarr as text, from the facts that pyshard.ome.reports gathers."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from pyshard.display.text import shape_text
-from pyshard.errors import PyshardError, UnsupportedError
-from pyshard.groups import Group
-from pyshard.ome import Image, Plate, Well, summary, survey
-from pyshard.ome.api import Root, recognize
-from pyshard.ome.multiscales import Axis
-from pyshard.ome.summary import count, numbers
-from pyshard.ome.tree import Hierarchy
+from pyshard.display.text import counted, shape_text
 
 Facts = dict[str, Any]
 
 MAX_GRID_CELLS = 1 << 16
 
 
-def find(group: Group) -> Root | None:
-    node, settings, _ = group.__pyshard__()
-    hierarchy = Hierarchy(group.store, settings, group.zarr_format)
-    hierarchy.remember("", node)
-    return recognize(hierarchy)
+def axis_text(axis: Facts) -> str:
+    details = ", ".join(filter(None, (axis["type"], axis["unit"])))
+    return f"{axis['name']} ({details})" if details else str(axis["name"])
 
 
-def _image_facts(image: Image) -> Facts:
-    levels = summary.levels(image)
-    found = {
-        "name": image.name,
-        "axes": [axis._asdict() for axis in image.axes],
-        "levels": levels,
-    }
-    channels = survey.attempt(lambda: [channel._asdict() for channel in image.channels])
-    labels = survey.attempt(lambda: list(image.labels))
-    placements = survey.attempt(image._placements)
-    errors = [
-        str(each)
-        for each in (channels, labels, placements)
-        if isinstance(each, PyshardError) and not isinstance(each, UnsupportedError)
-    ]
-    return found | {
-        "channels": channels if isinstance(channels, list) else [],
-        "labels": labels if isinstance(labels, list) else [],
-        "errors": errors + [level["error"] for level in levels if "error" in level],
-    }
-
-
-def _plate_facts(plate: Plate) -> Facts:
-    def well_facts(path: str, well: Well) -> Facts:
-        names = survey.attempt(lambda: [f"{path}/{name}" for name in well.images])
-        images = None if isinstance(names, PyshardError) else names
-        return {"path": path, "row": well.row, "column": well.column, "images": images}
-
-    return {
-        "name": plate.name,
-        "rows": plate.rows,
-        "columns": plate.columns,
-        "acquisitions": [each._asdict() for each in plate.acquisitions],
-        "wells": [well_facts(path, well) for path, well in plate.wells.items()],
-    }
-
-
-def facts(node: Root) -> Facts:
-    """Never from consolidated metadata, whose staleness is what one may be looking for."""
-    if isinstance(node, Image):
-        found = _image_facts(node)
-    else:
-        rows = node.describe(verify=True)
-        usual = survey.usual(rows)
-        found = (_plate_facts(node) if isinstance(node, Plate) else {}) | {
-            "images": [
-                row._asdict()
-                | {
-                    "dtype": None if row.error else str(row.dtype),
-                    "differs": survey.differs(row, usual),
-                }
-                for row in rows
-            ],
-            "errors": [f"{row.path}: {row.error}" for row in rows if row.error],
-        }
-    version = survey.attempt(lambda: node.version)
-    found["pyramid_unfinished"] = node._unfinished is not None
-    return {"kind": node._kind, "version": version if isinstance(version, str) else None} | found
+def numbers(values: Sequence[float] | None) -> str:
+    return "-" if values is None else ", ".join(f"{value:.6g}" for value in values)
 
 
 def _aligned(rows: list[list[str]], justify: Any = str.ljust, gap: str = "  ") -> list[str]:
@@ -89,7 +25,7 @@ def _aligned(rows: list[list[str]], justify: Any = str.ljust, gap: str = "  ") -
 
 
 def _image_lines(found: Facts) -> list[str]:
-    lines = [f"axes: {', '.join(summary.axis_text(Axis(**axis)) for axis in found['axes'])}"]
+    lines = [f"axes: {', '.join(map(axis_text, found['axes']))}"]
     if found["channels"]:
         names = [
             (each["label"] or str(number)) + (f" ({each['color']})" if each["color"] else "")
@@ -139,14 +75,14 @@ def _grid(found: Facts) -> list[str]:
 def _plate_lines(found: Facts) -> list[str]:
     good = [image for image in found["images"] if not image["error"]]
     lines = [
-        f"{count(len(found['rows']), 'row')}, {count(len(found['columns']), 'column')}, "
-        f"{count(len(found['wells']), 'well')}, {count(len(good), 'image')}"
+        f"{counted(len(found['rows']), 'row')}, {counted(len(found['columns']), 'column')}, "
+        f"{counted(len(found['wells']), 'well')}, {counted(len(good), 'image')}"
     ]
     if names := [str(each["name"] or each["id"]) for each in found["acquisitions"]]:
         lines.append(f"acquisitions: {', '.join(names)}")
     lines += _grid(found)
     if usual := [image for image in good if not image["differs"]]:
-        lines.append(f"{count(len(usual), 'image')}: {_shapes(usual[0])}")
+        lines.append(f"{counted(len(usual), 'image')}: {_shapes(usual[0])}")
     return lines + [
         f"* {each['path']} differs: {_shapes(each)}" for each in good if each["differs"]
     ]

@@ -1,0 +1,1 @@
+"""What can be told about stored OME-Zarr: shapes, files, facts and pictures."""

@@ -1,0 +1,49 @@
+"""A level as a lazy xarray.DataArray. Import it only once xarray is known to be there."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from xarray.backends import BackendArray
+from xarray.core import indexing
+
+from pyshard.arrays import Array
+from pyshard.ome.spec.transforms import Placement
+from pyshard.ome.stored.image import StoredImage
+
+
+class _LazyLevel(BackendArray):
+    def __init__(self, level: Array) -> None:
+        self._level, self.shape, self.dtype = level, level.shape, level.dtype
+
+    def __getitem__(self, key: Any) -> Any:
+        return indexing.explicit_indexing_adapter(
+            key,
+            self.shape,
+            indexing.IndexingSupport.OUTER,
+            lambda each: self._level.oindex[(*each, ...)],
+        )
+
+
+def data_array(image: StoredImage, level: Array, number: int) -> xr.DataArray:
+    """Coordinates are those of the voxels' centres, or indices where the file gives no scale."""
+    shape, names = image.level_shape(number), [axis.name for axis in image.axes]
+    placement = image.placements()[number] or Placement.identity(len(shape))
+    coordinates: dict[str, Any] = {}
+    for axis, length, scale, start in zip(image.axes, shape, *placement, strict=True):
+        if axis.type != "channel":
+            unit = {"units": axis.unit} if axis.unit else {}
+            coordinates[axis.name] = axis.name, np.arange(length) * scale + start, unit
+            continue
+        labels = [channel.label for channel in image.channels]
+        if len(labels) == length and any(labels):
+            coordinates[axis.name] = [label or str(n) for n, label in enumerate(labels)]
+        else:
+            coordinates[axis.name] = np.arange(length)
+    encoding = {"preferred_chunks": dict(zip(names, level.chunks, strict=True))}
+    values = xr.Variable(names, indexing.LazilyIndexedArray(_LazyLevel(level)))
+    result = xr.DataArray(values, coordinates, name=image.model.name)
+    result.encoding = encoding
+    return result

@@ -1,0 +1,215 @@
+"""A new image: from a user's arguments to its levels and its OME metadata."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from pyshard import _native
+from pyshard.arrays import as_source
+from pyshard.display.progress import Progress
+from pyshard.engine import nodes
+from pyshard.engine.base import parse_metadata
+from pyshard.engine.copying import kernels
+from pyshard.engine.copying.running import copy_into
+from pyshard.errors import PyshardError
+from pyshard.format import boxes, new_documents, ngff, shapes
+from pyshard.format.boxes import Shape
+from pyshard.format.documents import Document, plain_attributes
+from pyshard.hierarchy import drafts, finding
+from pyshard.hierarchy.drafts import Change, Site
+from pyshard.jobs.runner import Runner
+from pyshard.ome.spec import axes, channels, geometry, multiscales, namespace, transforms
+from pyshard.ome.spec.axes import Axis
+from pyshard.ome.spec.geometry import Step
+from pyshard.ome.spec.transforms import Placement
+from pyshard.ome.stored.cache import DocumentCache
+from pyshard.ome.writing.sources import Pixels, level_transfer
+from pyshard.stores import Location
+
+
+class ImageOptions(NamedTuple):
+    """A user's, unchecked, on what the image is."""
+
+    axes: Any
+    scale: Any
+    translation: Any
+    units: Any
+    levels: int | None
+    factors: Any
+    method: str
+    name: str | None
+    channels: Sequence[Any] | None
+
+
+class ArrayOptions(NamedTuple):
+    """Likewise, on how its levels are stored."""
+
+    chunks: Any
+    shards: Any
+    compressors: Any
+    fill_value: Any
+
+    def transposed(self, order: Sequence[int]) -> ArrayOptions:
+        return self._replace(
+            chunks=_in_order(self.chunks, order), shards=_in_order(self.shards, order)
+        )
+
+
+class RunOptions(NamedTuple):
+    """Likewise, on how the work is done."""
+
+    overwrite: bool
+    memory: int | str
+    progress: bool
+    client: Any
+
+    def runner(self, cache: DocumentCache) -> Runner:
+        store, threads = cache.store, cache.settings.threads
+        return Runner(store, store, self.memory, threads, self.progress, self.client)
+
+
+class Design(NamedTuple):
+    """A new image's levels and metadata."""
+
+    version: str
+    name: str
+    axes: Sequence[Axis]
+    shapes: list[Shape]
+    placements: list[Placement]
+    steps: list[Step]
+    method: str
+    ome: Document  # the keys beside "multiscales"
+    attributes: Mapping[str, Any] | None  # the user's
+
+    @property
+    def paths(self) -> list[str]:
+        return [str(number) for number in range(len(self.shapes))]
+
+    def to_json(self) -> Document:
+        placed = dict(zip(self.paths, self.placements, strict=True))
+        entry = multiscales.new_entry(self.version, self.name, self.axes, placed)
+        entry |= multiscales.method_fields(self.method, _native.version())
+        own = namespace.user_attributes(self.attributes, *self.ome)
+        ome = plain_attributes({"multiscales": [entry]} | self.ome)
+        return namespace.with_ome(own, self.version, ome)
+
+
+def _in_order(given: Any, order: Sequence[int]) -> Any:
+    """What has an item for each axis is transposed. Anything else is for others to check."""
+    has_items = hasattr(given, "__len__") and not isinstance(given, str | Mapping)
+    return tuple(given[dim] for dim in order) if has_items and len(given) == len(order) else given
+
+
+def default_name(store: Location) -> str:
+    return str(store).rpartition("/")[2].removesuffix(".zarr").removesuffix(".ome")
+
+
+def write(
+    cache: DocumentCache,
+    path: str,
+    version: str,
+    pixels: Pixels,
+    attributes: Mapping[str, Any] | None,
+    image: ImageOptions,
+    arrays: ArrayOptions,
+    run: RunOptions,
+) -> None:
+    given = axes.from_user(image.axes, image.units, len(pixels.shape))
+    order, names = axes.stored_order(given), [axis.name for axis in given]
+    identity = Placement.identity(len(names))
+    first = transforms.placement_from_user(image.scale, image.translation, names, identity)
+    found, first, pixels = [given[d] for d in order], first.picked(order), pixels.transposed(order)
+    ome = {}
+    if image.channels is not None:
+        listed = channels.from_user(image.channels, channels.count_of(found, pixels.shape))
+        ome["omero"] = channels.merged({}, listed, pixels.dtype)
+    if not isinstance(image.name, str | None):
+        raise TypeError(f"name must be a string, not {image.name!r}")
+    factors = geometry.choose_factors(
+        pixels.shape, found, first.scale, image.levels, _in_order(image.factors, order)
+    )
+    design = Design(
+        version,
+        default_name(cache.store.child(path)) if image.name is None else image.name,
+        found,
+        geometry.shapes(pixels.shape, factors),
+        geometry.placements(first, factors, image.method),
+        list(map(Step.whole, factors)),
+        image.method,
+        ome,
+        attributes,
+    )
+    cache.put(path, change_for(cache, path, pixels, design, arrays.transposed(order), run))
+
+
+def _first_document(pixels: Pixels, design: Design, arrays: ArrayOptions) -> Document:
+    layout, zarr_format = arrays._asdict(), namespace.zarr_format_of(design.version)
+    if isinstance(arrays.chunks, str) and isinstance(arrays.shards, str | None):
+        # Viewers fetch one channel and one time point at a time.
+        pairs = zip(pixels.shape, design.axes, strict=True)
+        space = tuple(length if axis.type == "space" else 1 for length, axis in pairs)
+        layout["chunks"], _ = shapes.choose(space, pixels.dtype.itemsize, arrays.chunks, None)
+    if zarr_format == 3:
+        layout["dimension_names"] = [axis.name for axis in design.axes]
+    else:
+        layout["chunk_key_encoding"] = {"name": "v2", "separator": "/"}
+    return new_documents.array_document(
+        shape=pixels.shape, dtype=pixels.dtype, zarr_format=zarr_format, **layout
+    )
+
+
+def change_for(
+    cache: DocumentCache,
+    path: str,
+    pixels: Pixels,
+    design: Design,
+    arrays: ArrayOptions,
+    run: RunOptions,
+) -> Change:
+    """Checks what is left to check of the arguments, and stores nothing."""
+    target, runner = cache.store.child(path), run.runner(cache)
+    kernels.check_method(design.method, pixels.dtype)
+    first = drafts.array(target.child("0"), _first_document(pixels, design, arrays))
+    tree = {"": drafts.group(target, cache.zarr_format, design.to_json()), "0": first}
+    metadata = parse_metadata(first.node)
+    for name, shape in zip(design.paths[1:], design.shapes[1:], strict=True):
+        lower = new_documents.document_like(first.node.document, metadata, shape)
+        tree[name] = drafts.array(target.child(name), lower)
+
+    def fill(site: Site) -> None:
+        levels, extent = [site.engine(name, tree[name].node) for name in design.paths], pixels.shape
+        with Progress("write", math.prod(extent) * pixels.dtype.itemsize, run.progress) as bar:
+            copy_into(levels[0], as_source(pixels.data), runner.memory, bar.advance)
+        for (fine, coarse), step in zip(itertools.pairwise(levels), design.steps, strict=True):
+            transfer = level_transfer(fine, coarse, step, extent, design.method, runner)
+            extent = tuple(map(min, step.covered(extent), transfer.shape))
+            is_padded = extent != transfer.shape
+            work = transfer.work(boxes.whole(extent)) if is_padded else transfer.needed_work()
+            runner.run("downsample", work)
+
+    has_pixels = pixels.data is not None and 0 not in pixels.shape
+    return Change(tree, fill if has_pixels else None, run.overwrite, _members_to_keep(target))
+
+
+def _members_to_keep(target: Location) -> Callable[[str], bool]:
+    """An image is its levels and its labels. Tables and other members beside them stay."""
+
+    @functools.cache
+    def level_folders() -> set[str] | None:
+        with contextlib.suppress(PyshardError):
+            if (node := finding.find(target, "group")) and node.kind == "group":
+                paths = ngff.level_paths("", nodes.read_attributes(node))
+                return {path.partition("/")[0] for path in paths} or None
+        return None
+
+    def keeps(name: str) -> bool:
+        if (levels := level_folders()) is None:  # no image, or an unfinished one
+            return name == "tables"
+        return name not in {*levels, "labels", "OME"} and not name.isdecimal()
+
+    return keeps

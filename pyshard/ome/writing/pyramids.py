@@ -1,0 +1,205 @@
+"""Builds an image's lower levels, each from the one above.
+
+Meanwhile the image lists its first level only, so that every reader sees a valid image. The plan,
+and how far it has come, are noted in its attributes for `resume`.
+
+Where the store has locks, a second build of the image is refused. Elsewhere it takes over: the note
+names the run, and a run that finds another's there stops before it replaces or lists anything.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from pyshard import _native
+from pyshard.arrays import engine_of
+from pyshard.engine.opening import open_engine
+from pyshard.errors import BusyError, ExistsError, PyshardError
+from pyshard.format.boxes import Shape
+from pyshard.format.documents import Document
+from pyshard.format.new_documents import document_like
+from pyshard.hierarchy import drafts
+from pyshard.hierarchy.drafts import Change, Site
+from pyshard.hierarchy.transaction import JOB_LOCK, LOCK_SECONDS
+from pyshard.jobs.downsampling import reduction
+from pyshard.jobs.runner import Runner
+from pyshard.ome.spec import geometry, multiscales, notes
+from pyshard.ome.spec.namespace import ome_part
+from pyshard.ome.spec.notes import PyramidPlan
+from pyshard.ome.stored.cache import parents_of
+from pyshard.ome.stored.group import attempt
+from pyshard.ome.stored.image import StoredImage
+from pyshard.ome.writing import labels, pyramid_plan, regions
+from pyshard.ome.writing.images import RunOptions
+from pyshard.stores.location import join
+
+_XARRAY_NAMES = "_ARRAY_DIMENSIONS"
+
+
+class PyramidOptions(NamedTuple):
+    """A user's, unchecked."""
+
+    levels: int | None
+    method: str | None
+    factors: Any
+
+
+def _exclusively(image: StoredImage, action: Callable[[], None]) -> None:
+    """Under the lock that also keeps others from replacing the image."""
+    if (lock := image.store.lock(JOB_LOCK)) is None:
+        return action()
+    begun = []
+    try:
+        lock.run(lambda: (begun.append(True), action()), LOCK_SECONDS)  # type: ignore[func-returns-value]
+    except BusyError:
+        if begun:
+            raise
+        raise ExistsError(f"{image.where}: another job is writing it") from None
+
+
+class _Build:
+    """One run of a plan."""
+
+    def __init__(self, image: StoredImage, plan: PyramidPlan, runner: Runner) -> None:
+        self._image, self._runner, self._version = image, runner, image.version_to_write()
+        self._plan = plan._replace(run=os.urandom(8).hex())
+        self._seen = image.model.paths, image.note  # what the plan was made from
+        self._shapes = geometry.shapes(image.level_shape(0), plan.factors)
+        self._paths = [join(image.path, path) for path in (image.model.paths[0], *plan.paths)]
+
+    def _check_run(self, attributes: Document) -> None:
+        if (notes.read(attributes) or {}).get("run") != self._plan.run:
+            raise ExistsError("another job has taken the image over")
+
+    def _check_still_ours(self) -> None:
+        self._image.cache.reload(self._image.path)
+        attributes = self._image.attributes
+        with self._image.located():
+            self._check_run(attributes)
+
+    def _begin(self, old: Document) -> Document:
+        entry, note = multiscales.parse_first(ome_part(old)), self._plan.to_json()
+        if (entry.paths, notes.read(old)) != self._seen and notes.read(old) != note:
+            raise ExistsError("another job is building its pyramid")
+        listed = multiscales.with_first(old, self._version, entry.with_lower_levels({}))
+        return notes.with_note(listed, note)
+
+    def _advance(self, number: int, old: Document) -> Document:
+        self._check_run(old)
+        return notes.with_note(old, self._plan._replace(begun=number).to_json())
+
+    def _is_whole(self, number: int) -> bool:
+        cache, path = self._image.cache, self._paths[number]
+        cache.reload_array(path)
+        level = attempt(lambda: cache.array(path))
+        return not isinstance(level, PyshardError) and level.shape == self._shapes[number]
+
+    def fill(self) -> None:
+        image, plan = self._image, self._plan
+        image.change(self._begin)
+        for path in plan.obsolete:
+            if path not in plan.paths or image.store.child(path).is_link:
+                self._check_still_ours()
+                image.cache.delete(join(image.path, path))
+        lacking = (n for n in range(1, plan.begun) if not self._is_whole(n))
+        for number in range(next(lacking, max(plan.begun, 1)), len(self._paths)):
+            image.change(functools.partial(self._advance, number))
+            self._write_level(number, plan.factors[number - 1])
+
+    def _write_level(self, number: int, factors: Shape) -> None:
+        image, plan, cache, path = self._image, self._plan, self._image.cache, self._paths[number]
+        first, fine = image.level(0), engine_of(cache.array(self._paths[number - 1]))
+        model, shape = engine_of(first), self._shapes[number]
+        draft = drafts.array(
+            cache.store.child(path),
+            document_like(model.node.document, model.metadata, shape),
+            {key: first.attrs[key] for key in first.attrs if key == _XARRAY_NAMES},
+        )
+        coarse = open_engine(draft.node, cache.settings)
+        transfer = reduction(fine, coarse, factors, plan.method, self._runner)
+
+        def fill(site: Site) -> None:
+            transfer.target, transfer.is_resumed = site.engine("", draft.node), site.is_resumed
+            self._runner.run("downsample", transfer.needed_work())
+            self._check_still_ours()
+
+        for parent in parents_of(plan.paths[number - 1]):
+            cache.ensure_group(join(image.path, parent))
+        job = hashlib.sha256(f"{plan.build} {number} {self._shapes[0]}".encode()).hexdigest()
+        cache.put(path, Change({"": draft}, fill, overwrite=True, job=job, resume=True))
+
+    def publish(self) -> None:
+        plan, ndim = self._plan, len(self._shapes[0])
+        if not all(map(self._is_whole, range(1, len(self._paths)))):
+            raise ExistsError(f"{self._image.where}: another job has changed its new levels")
+
+        def change(old: Document) -> Document:
+            self._check_run(old)
+            entry = multiscales.parse_first(ome_part(old))
+            placed = geometry.placements(entry.first_placement(ndim), plan.factors, plan.method)
+            new = entry.with_lower_levels(dict(zip(plan.paths, placed[1:], strict=True)))
+            new |= multiscales.method_fields(plan.method, _native.version())
+            return notes.with_note(multiscales.with_first(old, self._version, new), None)
+
+        self._image.change(change)
+
+    def run(self) -> None:
+        self.fill()
+        self.publish()
+
+
+def _choose_plan(
+    image: StoredImage, options: PyramidOptions, resume: bool, overwrite: bool
+) -> PyramidPlan:
+    factors = pyramid_plan.choose_factors(image, options.levels, options.factors)
+    plan = pyramid_plan.noted_plan(image) if resume else None
+    if plan is None:
+        return pyramid_plan.new_plan(image, factors, options.method, overwrite)
+    if factors != plan.factors or options.method not in (None, plan.method):
+        raise ValueError(
+            f"{image.where}: the interrupted run used {plan.method} and the factors "
+            f"{plan.factors}; resume with those, or start again without resume"
+        )
+    pyramid_plan.check_paths(image, plan)
+    return plan
+
+
+def build(image: StoredImage, options: PyramidOptions, resume: bool, run: RunOptions) -> None:
+    image.version_to_write()
+    runner = run.runner(image.cache)
+    if image.is_labels:
+        labels.check_method(options.method)
+
+    def locked() -> None:
+        image.cache.refresh(image.path)  # what gets deleted must not follow from old knowledge
+        plan = _choose_plan(image, options, resume, run.overwrite)
+        others = [
+            (label, _Build(label, label_plan, runner))
+            for label, label_plan in pyramid_plan.label_plans(
+                image, plan.factors, resume, run.overwrite
+            )
+        ]
+        own = _Build(image, plan, runner)
+        own.fill()
+        for label, each in others:
+            _exclusively(label, each.run)
+        own.publish()
+
+    image.cache.reload(image.path)
+    image.load()  # a lock would bring back the folder of an image that is gone
+    _exclusively(image, locked)
+
+
+def build_or_refresh(
+    image: StoredImage, options: PyramidOptions, region: Any, resume: bool, run: RunOptions
+) -> None:
+    if region is None:
+        build(image, options, resume, run)
+    elif options.levels is not None or options.factors is not None or resume:
+        raise ValueError("region refreshes the levels there are: drop levels, factors, resume")
+    else:
+        regions.refresh(image, region, options.method, run)

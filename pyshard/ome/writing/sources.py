@@ -1,0 +1,93 @@
+"""The pixels of a new image, and how one level is computed from another."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pyshard.engine.base import Engine
+from pyshard.engine.copying import sources
+from pyshard.engine.copying.sources import SlicedSource, Source
+from pyshard.engine.copying.transfer import Transfer
+from pyshard.format import dtypes, selections, shapes
+from pyshard.format.boxes import Box, Shape
+from pyshard.jobs.downsampling import reduction
+from pyshard.jobs.runner import Runner
+from pyshard.ome.spec.geometry import Step
+
+
+class Pixels(NamedTuple):
+    shape: Shape
+    dtype: np.dtype
+    data: Any  # None for an empty image
+
+    @classmethod
+    def of(cls, data: Any) -> Pixels:
+        data = data if sources.is_array_like(data) else np.asarray(data)
+        return cls.empty(data.shape, sources.numpy_type(data))._replace(data=data)
+
+    @classmethod
+    def empty(cls, shape: Any, dtype: Any) -> Pixels:
+        if np.dtype(dtype).kind not in "biufc":
+            raise TypeError(f"an image holds numbers, not {np.dtype(dtype)}")
+        return cls(shapes.as_shape(shape, "shape", 0), dtypes.from_user(dtype), None)
+
+    def transposed(self, order: Sequence[int]) -> Pixels:
+        """Nothing is read or copied yet."""
+        if list(order) == sorted(order):
+            return self
+        if self.data is None:
+            raise ValueError(
+                "the axes of an empty image must be in the order in which they are stored: time, "
+                "channel, and then space"
+            )
+        is_loaded = isinstance(self.data, np.ndarray)
+        data = self.data.transpose(order) if is_loaded else _Transposed(self.data, order)
+        return Pixels(data.shape, self.dtype, data)
+
+
+class _Transposed:
+    def __init__(self, data: Any, order: Sequence[int]) -> None:
+        source = SlicedSource(data)
+        self._data, self._order, self.dtype = data, list(order), source.dtype
+        self.shape = tuple(source.shape[dim] for dim in order)
+        self.chunks = tuple(source.chunks[dim] for dim in order)
+
+    def __getitem__(self, key: tuple[slice, ...]) -> np.ndarray:
+        own = tuple(key[self._order.index(dim)] for dim in range(len(key)))
+        return np.asarray(self._data[own]).transpose(self._order)
+
+
+class _NearestSource(Source):
+    """Each item is the nearest one of the level above. It suits labels, at any ratio."""
+
+    copies = 2
+
+    def __init__(self, fine: Engine, step: Step, extent: Shape) -> None:
+        self._fine, self._placement, self._extent = fine, step.placement, extent
+        self.shape, self.dtype = step.covered(extent), fine.dtype
+        pairs = zip(fine.decoded_shape, step.placement.scale, strict=True)
+        self.chunks = tuple(math.ceil(length / ratio) for length, ratio in pairs)
+        self.is_remote = fine.store.backend.link.concurrency > 1
+
+    def read(self, parts: list[tuple[Box, np.ndarray]]) -> None:
+        for box, out in parts:
+            nearest = tuple(
+                np.floor(np.array(axis) * ratio + offset + 0.5).clip(0, n - 1).astype(np.intp)
+                for axis, ratio, offset, n in zip(box, *self._placement, self._extent, strict=True)
+            )
+            values = np.empty(out.shape, self.dtype)
+            self._fine.read([selections.select(nearest, self._extent, outer=True).view(values)])
+            out[...] = values
+
+
+def level_transfer(
+    fine: Engine, coarse: Engine, step: Step, extent: Shape, method: str, runner: Runner
+) -> Transfer:
+    """`extent` is the part of `fine` that is not padding."""
+    if step.factors:
+        return reduction(fine, coarse, step.factors, method, runner, extent)
+    return Transfer(_NearestSource(fine, step, extent), coarse, runner.task_memory)
