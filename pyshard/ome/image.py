@@ -10,6 +10,7 @@ import numpy as np
 from pyshard.arrays import Array
 from pyshard.engine.copying.budget import DEFAULT_MEMORY
 from pyshard.errors import require
+from pyshard.hierarchy.streams import Stream
 from pyshard.ome.members import Levels, Members
 from pyshard.ome.node import OmeNode
 from pyshard.ome.reports import thumbnails
@@ -17,7 +18,7 @@ from pyshard.ome.spec.axes import Axis
 from pyshard.ome.spec.channels import Channel
 from pyshard.ome.spec.transforms import Vector
 from pyshard.ome.stored.image import StoredImage
-from pyshard.ome.writing import labels, pyramids, updating
+from pyshard.ome.writing import labels, pyramids, streaming, updating
 from pyshard.ome.writing.images import ArrayOptions, RunOptions
 from pyshard.ome.writing.labels import LabelOptions
 from pyshard.ome.writing.pyramids import PyramidOptions
@@ -169,6 +170,10 @@ class Image(OmeNode[StoredImage]):
             RunOptions(overwrite, DEFAULT_MEMORY, False, None),
         )
         return Image(label)
+
+    def stream(self, start: int | None = None) -> Stream:
+        """As `Array.stream` of the first level. The lower levels are filled on the way."""
+        return streaming.start(self._stored, start)
 
     def build_pyramid(
         self,

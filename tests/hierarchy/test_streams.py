@@ -105,6 +105,16 @@ def assert_gapless(values):
     assert all(np.array_equal(each, stamped(number)) for number, each in enumerate(values))
 
 
+def read_while_it_grows(read, path):
+    """zarr-python finds a file's end and then reads all that follows, which may be more by then."""
+    while True:
+        try:
+            return read(path)
+        except ValueError as error:
+            if read is not read_zarr or "checksum" not in str(error):
+                raise
+
+
 def test_a_killed_stream_leaves_a_gapless_run_that_the_next_carries_on(path, rng, monkeypatch):
     monkeypatch.setattr(layers, "BUFFER_BYTES", 1)
     pyshard.create_array(path, (0, 2, 64, 64), "u2", chunks=(3, 1, 32, 32), shards=(24, 2, 64, 32))
@@ -127,7 +137,7 @@ def test_a_killed_stream_leaves_a_gapless_run_that_the_next_carries_on(path, rng
         while log.stat().st_size == size:
             assert writer.is_alive()
             time.sleep(0.001)
-        assert_gapless(read(path))
+        assert_gapless(read_while_it_grows(read, path))
         time.sleep(rng.random() / 50)
         writer.kill()
         writer.join()
@@ -209,5 +219,6 @@ def test_a_full_disk_raises_from_write_and_keeps_what_was_stored(path, monkeypat
         os._exit(7)
 
     (writer := in_process(fill_the_disk)).join(60)
-    assert writer.exitcode == 7 and len(found := read_or_none(path)) >= 8
+    found = read_or_none(path)
+    assert writer.exitcode == 7 and len(found) >= 8
     assert_gapless(found)

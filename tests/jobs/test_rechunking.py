@@ -140,7 +140,9 @@ class Lazy:
 print(int(next(l for l in open("/proc/self/status") if "VmHWM" in l).split()[1]) >> 10)
 """
 MAPS = "pyshard.create_array(sys.argv[1], data=Lazy(), chunks=(1, 1024, 1024), shards=None)"
-RECHUNK = "pyshard.convert(sys.argv[1], sys.argv[1] + '2', (600, 32, 32), (600, 256, 256), memory='96MiB')"
+RECHUNK = """
+pyshard.convert(sys.argv[1], sys.argv[1] + "2", (600, 32, 32), (600, 256, 256), memory="96MiB")
+""".strip()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")

@@ -28,7 +28,8 @@ class Background:
         self._keep_up, self._flushed = keep_up, flushed
         self._news: queue.SimpleQueue[None] = queue.SimpleQueue()  # for the thread
         self._progress: queue.SimpleQueue[None] = queue.SimpleQueue()  # from it
-        self._flush_to = self._flushed_to = self._layers.given
+        # The first flush is due even without frames, since lower levels may have caught up.
+        self._flush_to = self._flushed_to = self._layers.given - 1
         self._is_ending = self.has_ended = False
         self.failure: BaseException | None = None
         threads.start(self._run, None, queue.SimpleQueue())

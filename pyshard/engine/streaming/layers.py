@@ -24,7 +24,7 @@ class Layers:
     """One thread may `put` while another stores."""
 
     def __init__(self, engine: Engine, start: int, least: int, grow: Grow) -> None:
-        """`start` is an index of the first axis. The ring has room for at `least` so many layers."""
+        """`start` is an index of the first axis. The ring holds at `least` so many layers."""
         shape = engine.metadata.shape
         self.engine, self.length, self._grow = engine, shape[0], grow
         self.frames = frames = Frames(shape, engine.decoded_shape)

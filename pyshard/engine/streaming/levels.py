@@ -41,7 +41,7 @@ class Level:
     def store(
         self, stop: int, is_flush: bool = False, provisional: np.ndarray | None = None
     ) -> None:
-        """As Layers.store, and then likewise for the lower levels. The frames' room is then free."""
+        """As Layers.store, and likewise for the lower levels. The frames' room is then free."""
         layers, reducer = self.layers, self._reducer
         layers.store(stop, is_flush, provisional)
         if reducer:

@@ -1,0 +1,41 @@
+"""A stream into an image's first level that fills the lower ones on its way."""
+
+from __future__ import annotations
+
+import itertools
+
+from pyshard.arrays import engine_of
+from pyshard.engine.copying.kernels import check_method
+from pyshard.engine.streaming.levels import Lower
+from pyshard.errors import UnsupportedError
+from pyshard.format import boxes
+from pyshard.hierarchy.streams import Stream
+from pyshard.ome.stored.image import StoredImage
+
+
+def start(image: StoredImage, index: int | None) -> Stream:
+    image.check_writable()
+    image.reload()
+    image.check_finished()
+    levels = list(map(image.level, range(len(image.model.paths))))
+    method, lower = image.usual_method(), []
+    check_method(method, levels[0].dtype)
+    for step, (fine, coarse) in zip(image.steps(), itertools.pairwise(levels), strict=True):
+        factors = step.factors
+        if (
+            not factors
+            or coarse.shape[1:] != boxes.divided_up(fine.shape, factors)[1:]
+            or max(factors[:-3], default=1) > 1
+            or coarse.dtype.newbyteorder("=") != fine.dtype.newbyteorder("=")
+        ):
+            raise UnsupportedError(
+                f"{coarse.store}: a stream cannot compute it from the level above; call "
+                "build_pyramid first, or stream into levels[0] alone"
+            )
+        lower.append(Lower(engine_of(coarse), factors, method))
+
+    def shown() -> None:
+        for level in levels:
+            level.refresh()
+
+    return Stream(engine_of(levels[0]), index, lower, shown)
