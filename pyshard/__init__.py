@@ -45,7 +45,7 @@ from pyshard.shortcuts import (
 from pyshard.stores import MemoryStore
 
 if TYPE_CHECKING:
-    from pyshard.jobs.conversion.converting import convert
+    from pyshard.importing.api import convert
     from pyshard.jobs.downsampling import downsample
 
 __version__ = _native.version()
@@ -88,7 +88,7 @@ __all__ = [
     "zeros_like",
 ]
 
-_LAZY = {"convert": "pyshard.jobs.conversion.converting", "downsample": "pyshard.jobs.downsampling"}
+_LAZY = {"convert": "pyshard.importing.api", "downsample": "pyshard.jobs.downsampling"}
 
 
 def __getattr__(name: str) -> Any:

@@ -54,9 +54,11 @@ def _compressor(text: str) -> Any:
 
 
 def add_commands(commands: Any) -> None:
-    summary = "copy an array or a hierarchy into sharded Zarr v3"
+    summary = "copy an array or a hierarchy into sharded Zarr v3, or a TIFF into OME-Zarr"
     parser = add_command(commands, "convert", summary, _convert)
-    parser.add_argument("source", help="the path or URL of an array or group; it is only read")
+    parser.add_argument(
+        "source", help="an array, a group, a TIFF or a folder of TIFFs; it is only read"
+    )
     parser.add_argument("target", help="the path or URL of the copy")
     # Before Python 3.14, argparse would take a shape such as -1,16 for an option.
     vars(parser)["_negative_number_matcher"] = re.compile(r"-\d")

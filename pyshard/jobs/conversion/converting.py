@@ -1,14 +1,13 @@
-"""pyshard.convert."""
+"""Converts a Zarr array or hierarchy."""
 
 from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from pyshard.engine import nodes
-from pyshard.engine.copying.budget import DEFAULT_MEMORY, Share
+from pyshard.engine.copying.budget import Share
 from pyshard.engine.copying.comparison import Comparison
 from pyshard.engine.copying.tasks import Task, Tick, Work, joined
 from pyshard.engine.executor import run_reads
@@ -21,9 +20,21 @@ from pyshard.jobs import endpoints
 from pyshard.jobs.conversion import other_files
 from pyshard.jobs.conversion.plan import ConversionPlan
 from pyshard.jobs.conversion.storage_choice import Wishes
-from pyshard.jobs.endpoints import Endpoint, StoreOptions
+from pyshard.jobs.endpoints import Endpoint
 from pyshard.jobs.runner import Runner
 from pyshard.stores import Location
+
+
+class Manner(NamedTuple):
+    """The user's options that do not shape the result."""
+
+    verify: bool
+    dry_run: bool
+    memory: int | str
+    resume: bool
+    overwrite: bool
+    progress: bool
+    client: Any
 
 
 class _OtherFiles(NamedTuple):
@@ -79,37 +90,8 @@ def _confirm_finished(plan: ConversionPlan, runner: Runner) -> None:
         raise ExistsError(f"{plan.target}: it is not this conversion's result: {error}") from None
 
 
-def convert(
-    source: Any,
-    target: Any,
-    chunks: Any = None,
-    shards: Any = "auto",
-    compressors: Any = ...,
-    *,
-    chunks_per_shard: Any = None,
-    verify: bool = False,
-    dry_run: bool = False,
-    memory: int | str = DEFAULT_MEMORY,
-    resume: bool = False,
-    overwrite: bool = False,
-    progress: bool = True,
-    client: Any = None,
-    storage_options: Mapping[str, Any] | None = None,
-    threads: int | None = None,
-    durable: bool | None = None,
-    write_strategy: str | None = None,
-    cache: int | str | None = None,
-) -> Any:
-    """Copies an array or a hierarchy into sharded Zarr v3, and returns the new Array or Group.
-
-    Chunks and compressors stay as they are unless given, and chunks are then packed without being
-    decoded. `shards` is a shape, or a decoded size such as "1GB". `verify` compares the result
-    with the source. `dry_run` writes nothing, and returns the plan as text. `client` is a
-    `distributed.Client`. The other options are those of `open_array`.
-    """
-    wishes = Wishes.checked(chunks, shards, chunks_per_shard, compressors)
-    options = StoreOptions(storage_options, threads, durable, write_strategy, cache)
-    old, new = Endpoint(source, "r", options), Endpoint(target, "r+", options)
+def convert(old: Endpoint, new: Endpoint, wishes: Wishes, manner: Manner) -> Any:
+    verify, dry_run, memory, resume, overwrite, progress, client = manner
     endpoints.check_apart(old.store, new.store)
     threads = new.settings.threads or old.settings.threads
     runner = Runner(old.store, new.store, memory, threads, progress, client)
@@ -141,7 +123,7 @@ def convert(
     if dry_run:
         return str(plan)
     for note in plan.notes:
-        warnings.warn(note, stacklevel=2)
+        warnings.warn(note, stacklevel=3)
     if is_finished:
         _confirm_finished(plan, runner)
     else:

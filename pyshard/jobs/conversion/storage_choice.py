@@ -103,7 +103,9 @@ class Wishes(NamedTuple):
             if lengths.keys().isdisjoint(names):
                 value = _DEFAULTS[option]
             elif option == "shards":
-                value = self._shards_by_axis(_shapes(array, fitted._replace(shards=None))[0], names)
+                value = self._shards_by_axis(
+                    chosen_shapes(array, fitted._replace(shards=None))[0], names
+                )
             else:
                 others = chunks if option == "chunks" else (1,) * len(shape)
                 value = named_shapes.by_axis(lengths, names, others)
@@ -125,7 +127,7 @@ def _rounded_up(shard: int, chunk: int) -> int:
     return shard if shard == WHOLE else -(-shard // chunk) * chunk
 
 
-def _shapes(source: Engine, wishes: Wishes) -> tuple[Shape, Shape | None]:
+def chosen_shapes(source: Engine, wishes: Wishes) -> tuple[Shape, Shape | None]:
     shape, item_size = source.metadata.shape, source.metadata.dtype.itemsize
     wanted = source.metadata.chunks if wishes.chunks is None else wishes.chunks
     chunks, shards = shapes.choose(shape, item_size, wanted, wishes.shards)
@@ -224,7 +226,7 @@ def choose(source: Engine, wishes: Wishes) -> Choice:
     metadata = source.metadata
     if any(metadata.dtype[name].shape for name in metadata.dtype.names or ()):
         raise UnsupportedError(f"{source.node.where}: Zarr v3 has no fields with a shape")
-    chunks, shards = _shapes(source, wishes)
+    chunks, shards = chosen_shapes(source, wishes)
     chain, notes = _compressors(source, wishes.compressors, math.prod(chunks))
     reason = _why_decoded(source, chunks, shards, chain)
     chunk, fill = _innermost(metadata.encoding), metadata.fill

@@ -119,6 +119,19 @@ def write(
     arrays: ArrayOptions,
     run: RunOptions,
 ) -> None:
+    cache.put(path, prepare(cache, path, version, pixels, attributes, image, arrays, run))
+
+
+def prepare(
+    cache: DocumentCache,
+    path: str,
+    version: str,
+    pixels: Pixels,
+    attributes: Mapping[str, Any] | None,
+    image: ImageOptions,
+    arrays: ArrayOptions,
+    run: RunOptions,
+) -> Change:
     given = axes.from_user(image.axes, image.units, len(pixels.shape))
     order, names = axes.stored_order(given), [axis.name for axis in given]
     identity = Placement.identity(len(names))
@@ -144,7 +157,7 @@ def write(
         ome,
         attributes,
     )
-    cache.put(path, change_for(cache, path, pixels, design, arrays.transposed(order), run))
+    return change_for(cache, path, pixels, design, arrays.transposed(order), run)
 
 
 def _first_document(pixels: Pixels, design: Design, arrays: ArrayOptions) -> Document:

@@ -1,0 +1,1 @@
+"""`convert`, and the readers of the formats that are not Zarr."""

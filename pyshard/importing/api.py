@@ -1,0 +1,54 @@
+"""pyshard.convert."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from pyshard.engine.copying.budget import DEFAULT_MEMORY
+from pyshard.importing.tiff.finding import tiff_files
+from pyshard.jobs.conversion import converting
+from pyshard.jobs.conversion.converting import Manner
+from pyshard.jobs.conversion.storage_choice import Wishes
+from pyshard.jobs.endpoints import Endpoint, StoreOptions
+
+
+def convert(
+    source: Any,
+    target: Any,
+    chunks: Any = None,
+    shards: Any = "auto",
+    compressors: Any = ...,
+    *,
+    chunks_per_shard: Any = None,
+    verify: bool = False,
+    dry_run: bool = False,
+    memory: int | str = DEFAULT_MEMORY,
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: bool = True,
+    client: Any = None,
+    storage_options: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+    durable: bool | None = None,
+    write_strategy: str | None = None,
+    cache: int | str | None = None,
+) -> Any:
+    """Copies an array or a hierarchy into sharded Zarr v3, and returns the new Array or Group.
+
+    Chunks and compressors stay as they are unless given, and chunks are then packed without being
+    decoded. `shards` is a shape, or a decoded size such as "1GB". `verify` compares the result
+    with the source. `dry_run` writes nothing, and returns the plan as text. `client` is a
+    `distributed.Client`. The other options are those of `open_array`.
+
+    A TIFF file, or a folder of them, becomes OME-Zarr with a pyramid, as `ome.open` returns it.
+    """
+    wishes = Wishes.checked(chunks, shards, chunks_per_shard, compressors)
+    options = StoreOptions(storage_options, threads, durable, write_strategy, cache)
+    manner = Manner(verify, dry_run, memory, resume, overwrite, progress, client)
+    if paths := tiff_files(source):
+        from pyshard.importing.tiff import images  # it loads all of OME-Zarr
+
+        return images.convert(paths, Endpoint(target, "r+", options), wishes, manner)
+    old, new = Endpoint(source, "r", options), Endpoint(target, "r+", options)
+    return converting.convert(old, new, wishes, manner)
