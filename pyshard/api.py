@@ -98,6 +98,7 @@ def open_array(
     threads: int | None = None,
     durable: bool = False,
     write_strategy: str = "auto",
+    cache: int | str | None = None,
     shape: Any = None,
     data: Any = None,
     fill_value: Any = None,
@@ -121,6 +122,7 @@ def open_group(
     threads: int | None = None,
     durable: bool = False,
     write_strategy: str = "auto",
+    cache: int | str | None = None,
     attributes: Mapping[str, Any] | None = None,
     use_consolidated: bool | None = None,
 ) -> Group:
@@ -150,6 +152,7 @@ def open(
     threads: int | None = None,
     durable: bool = False,
     write_strategy: str = "auto",
+    cache: int | str | None = None,
     shape: Any = None,
     data: Any = None,
     fill_value: Any = None,
@@ -185,6 +188,7 @@ def create_array(
     threads: int | None = None,
     durable: bool = False,
     write_strategy: str = "auto",
+    cache: int | str | None = None,
 ) -> Array:
     """Creates an array, from `shape` and `dtype` or from `data`, and opens it for writing.
 
@@ -212,6 +216,7 @@ def create_group(
     threads: int | None = None,
     durable: bool = False,
     write_strategy: str = "auto",
+    cache: int | str | None = None,
 ) -> Group:
     """Creates a group and opens it for writing."""
     found, settings = _located(locals(), "r+")
@@ -230,6 +235,7 @@ def consolidate_metadata(
     threads: int | None = None,
     durable: bool = False,
     write_strategy: str = "auto",
+    cache: int | str | None = None,
 ) -> Group:
     """Copies the metadata of all that is below a group into it, so that HTTP readers can list it.
 

@@ -3,6 +3,7 @@
 Without a `store`, what they make is in memory.
 """
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any, Unpack
 
@@ -87,11 +88,11 @@ def _like(model: Any, keywords: Mapping[str, Any], shape: Any = None) -> dict[st
     zarr_format = _format_of(model)
     is_same_format = zarr_format and given.get("zarr_format", zarr_format) == zarr_format
     has_same_axes = np.size(like["shape"]) == len(model.shape)
-    chunks = getattr(model, "chunksize", None) or getattr(model, "chunks", None)
-    if has_same_axes and isinstance(chunks, tuple) and "chunks" not in keywords:
-        like["chunks"] = chunks if all(type(n) is int and n for n in chunks) else "auto"
-        if is_same_format:
-            like["shards"] = model.shards
+    with contextlib.suppress(NotImplementedError):  # zarr-python's, for a rectilinear grid
+        chunks = getattr(model, "chunksize", None) or getattr(model, "chunks", None)
+        if has_same_axes and isinstance(chunks, tuple) and "chunks" not in keywords:
+            like["chunks"] = chunks if all(type(n) is int and n for n in chunks) else "auto"
+            like["shards"] = model.shards if is_same_format else "auto"
     if zarr_format and dtypes.from_user(given.get("dtype", model.dtype)) == model.dtype:
         like["fill_value"] = model.fill_value
         if is_same_format and has_same_axes and "compressor" not in keywords:
@@ -175,6 +176,7 @@ def save(
     threads: int | None = None,
     durable: bool = False,
     write_strategy: str = "auto",
+    cache: int | str | None = None,
     **named: Any,
 ) -> None:
     """Stores one array, where nothing is yet. Several, or any with a name, become a group that

@@ -15,7 +15,7 @@ from xarray.backends.store import StoreBackendEntrypoint
 from xarray.core import indexing
 
 from pyshard import api
-from pyshard.arrays import Array
+from pyshard.arrays import Array, engine_of
 from pyshard.errors import MetadataError
 from pyshard.format import xarray_conventions
 from pyshard.format.xarray_conventions import DIMENSIONS, FILL
@@ -107,6 +107,16 @@ def _codecs(array: Array) -> dict[str, Any]:
     return {}
 
 
+def _stored_lengths(array: Array) -> tuple[Any, ...]:
+    """Of its shards or else its chunks: one for each axis, or all of them where they differ."""
+    if engine_of(array).grid.is_regular:
+        return array.shards or array.chunks
+    return tuple(
+        sizes[0] if len(set(sizes[:-1])) <= 1 and sizes[-1] <= sizes[0] else sizes
+        for sizes in (each or (1,) for each in array.write_chunk_sizes)
+    )
+
+
 class _DataStore(AbstractDataStore):
     def __init__(
         self, group: Group | None, arrays: dict[str, Array], fill_is_mask: bool | None
@@ -123,10 +133,11 @@ class _DataStore(AbstractDataStore):
         attributes, is_v2 = array.attrs.asdict(), array.zarr_format == 2
         attributes = _visible(attributes) if is_v2 else attributes
         dimensions = _dimensions(array, attributes)
+        stored = _stored_lengths(array)
         encoding: dict[str, Any] = _codecs(array) | {
-            "chunks": array.chunks,
-            "shards": array.shards,
-            "preferred_chunks": dict(zip(dimensions, array.shards or array.chunks, strict=True)),
+            "chunks": array.chunks if array.shards else stored,
+            "shards": array.shards and stored,
+            "preferred_chunks": dict(zip(dimensions, stored, strict=True)),
         }
         if array.dtype.kind == "T":
             encoding["dtype"] = array.dtype

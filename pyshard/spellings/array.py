@@ -14,6 +14,7 @@ from pyshard.engine.copying.occupancy import read_index
 from pyshard.engine.executor import run_reads
 from pyshard.engine.nodes import METADATA_KEYS
 from pyshard.format import boxes
+from pyshard.format.grid import ChunkGrid
 from pyshard.spellings import fields as named_fields
 from pyshard.spellings.blocks import Blocks
 from pyshard.spellings.node import NodeSpellings
@@ -56,10 +57,27 @@ class ArraySpellings(NodeSpellings):
         """That of a version 2 document. In version 3, a transposition is among the filters."""
         return str(self._engine.node.document.get("order") or "C")
 
+    def _chunk_grid(self) -> ChunkGrid:
+        """The chunks in shards are all alike, also where the shards are not."""
+        metadata = self._engine.metadata
+        if metadata.shards is None:
+            return self._engine.grid
+        return ChunkGrid(self.shape, metadata.chunks, metadata.keys)
+
+    @property
+    def read_chunk_sizes(self) -> tuple[tuple[int, ...], ...]:
+        """For each axis, the length of each chunk within the array, as Dask lists them."""
+        return _lengths(self._chunk_grid(), self.shape)
+
+    @property
+    def write_chunk_sizes(self) -> tuple[tuple[int, ...], ...]:
+        """Likewise for the shards, if there are any."""
+        return _lengths(self._engine.grid, self.shape)
+
     @property
     def cdata_shape(self) -> tuple[int, ...]:
         """The number of chunks along each axis."""
-        return boxes.divided_up(self.shape, self._engine.metadata.chunks) or (1,)
+        return self._chunk_grid().counts_for(self.shape) or (1,)
 
     @property
     def nchunks(self) -> int:
@@ -70,8 +88,8 @@ class ArraySpellings(NodeSpellings):
         """The chunks that are stored. It lists the store, and reads each shard's index."""
         engine = self._engine
         positions = list(filter(engine.grid.contains, engine.stored_objects()))
-        if not engine.layout.index_count:
-            return len(positions) * (engine.object_bytes // _chunk_bytes(engine))
+        if engine.metadata.shards is None:
+            return len(positions)
         return sum(run_reads(engine.store, lambda each: _chunks_in(engine, each), positions))
 
     def nbytes_stored(self) -> int:
@@ -94,7 +112,7 @@ class ArraySpellings(NodeSpellings):
     @property
     def blocks(self) -> Blocks:
         """Indexing by the numbers of chunks."""
-        return Blocks(self)
+        return Blocks(self, self._chunk_grid)
 
     def _get(self, indexer: Any, key: Any, fields: Any) -> Any:
         if fields is None:
@@ -140,10 +158,18 @@ class ArraySpellings(NodeSpellings):
         self._set(self.blocks, selection, value, fields)
 
 
-def _chunk_bytes(engine: Engine) -> int:
-    return math.prod(engine.metadata.chunks) * engine.dtype.itemsize
+def _lengths(grid: ChunkGrid, shape: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
+    def along(dim: int, count: int) -> tuple[int, ...]:
+        cells = (grid.cell(tuple(n * (d == dim) for d in range(len(shape)))) for n in range(count))
+        return tuple(min(cell[dim].stop, shape[dim]) - cell[dim].start for cell in cells)
+
+    return tuple(along(dim, count) for dim, count in enumerate(grid.counts_for(shape)))
 
 
 def _chunks_in(engine: Engine, position: tuple[int, ...]) -> int:
+    """All of a shard's, where its index cannot be read by itself."""
+    if not engine.layout.index_count or not engine.grid.is_regular:
+        lengths = tuple(map(len, engine.grid.box(position)))
+        return math.prod(boxes.divided_up(lengths, engine.metadata.chunks))
     index = read_index(engine, position)
     return 0 if index is None else int(np.count_nonzero(index.entries[..., 1] != ABSENT))

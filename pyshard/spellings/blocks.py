@@ -1,28 +1,30 @@
 """Indexing by the numbers of chunks."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
-from pyshard.format import boxes
+from pyshard.format.grid import ChunkGrid
 
 
 class Blocks:
     """What `Array.blocks` is. It takes integers and slices, and keeps every dimension."""
 
-    def __init__(self, array: Any) -> None:
-        self._array = array
+    def __init__(self, array: Any, chunk_grid: Callable[[], ChunkGrid]) -> None:
+        self._array, self._chunk_grid = array, chunk_grid
 
     def _items(self, key: Any) -> tuple[slice, ...]:
-        chunks = self._array.chunks
-        counts = boxes.divided_up(self._array.shape, chunks)
+        grid = self._chunk_grid()
+        counts = grid.counts_for(self._array.shape)
         parts = list(key) if isinstance(key, tuple) else [key]
         at = next((n for n, part in enumerate(parts) if part is ...), len(parts))
         del parts[at : at + 1]
         if len(parts) > len(counts):
             raise IndexError(f"too many indices for an array of {len(counts)} dimensions")
         parts[at:at] = [slice(None)] * (len(counts) - len(parts))
-        spans = map(_span, parts, counts)
-        return tuple(slice(s.start * n, s.stop * n) for s, n in zip(spans, chunks, strict=True))
+        spans = list(map(_span, parts, counts))
+        starts = grid.origin(tuple(span.start for span in spans))
+        return tuple(map(slice, starts, grid.origin(tuple(span.stop for span in spans))))
 
     def __getitem__(self, key: Any) -> Any:
         return self._array[self._items(key)]

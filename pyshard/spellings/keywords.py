@@ -33,6 +33,7 @@ class StoreKeywords(TypedDict, total=False):
     threads: int | None
     durable: bool
     write_strategy: str
+    cache: int | str | None
 
 
 class ArrayKeywords(LayoutKeywords, StoreKeywords, total=False):

@@ -106,10 +106,10 @@ def test_a_script_gives_what_it_does_in_zarr_python(tmp_path, script):
     compare(tmp_path, SCRIPTS[script])
 
 
-@pytest.mark.parametrize("local", [True, False])
-def test_fields(path, local):
+@pytest.mark.parametrize(("local", "zarr_format"), [(True, 2), (False, 3)])
+def test_fields(path, local, zarr_format):
     store, model = path if local else pyshard.MemoryStore(), RECORDS.copy()
-    a = pyshard.create_array(store, data=model, chunks=(2,), zarr_format=2)
+    a = pyshard.create_array(store, data=model, chunks=(2,), zarr_format=zarr_format)
     a["f0"] = model["f0"] = [7, 8, 9]
     a["f1", 1] = model["f1"][1] = -1
     a[1:, ["f0", "f2"]] = model[["f0", "f2"]][1:] = (0, b"zz")
@@ -242,6 +242,19 @@ def test_sizes_and_info(path):
     for key in (3, (0, 0, 0), slice(None, None, 2), [0]):
         with pytest.raises(IndexError):
             a.blocks[key]
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+def test_a_rectilinear_grid(sharded):
+    uneven = [[1, 4, 2], [5, 5]]
+    layout = {"chunks": (1, 5), "shards": uneven} if sharded else {"chunks": uneven, "shards": None}
+    a = pyshard.array(DATA, **layout)
+    assert a.write_chunk_sizes == ((1, 4, 2), (5, 5))
+    assert a.read_chunk_sizes[0] == ((1,) * 7 if sharded else (1, 4, 2))
+    assert a.nchunks == a.nchunks_initialized == (14 if sharded else 6)
+    assert_same(a.blocks[1, 1], DATA[1 : 2 if sharded else 5, 5:])
+    assert_same(a.blocks[1:], DATA[1:])
+    assert_same(pyshard.array(a)[...], DATA)
 
 
 def test_a_dict_and_a_memory_url_are_stores():

@@ -91,3 +91,12 @@ def test_keywords_are_spelled_out(path, method):
     assert theirs.keys() - ours.keys() <= {"store", "engine"}
     with pytest.raises(TypeError, match=f"{method}.*'grup'"):
         getattr(Backend(), method)(path, grup="a")
+
+
+def test_dask_follows_a_rectilinear_grid(path):
+    values = np.arange(28).reshape(7, 4)
+    layout = {"chunks": [[1, 4, 2], [2, 2]], "shards": None, "dimension_names": "yx"}
+    pyshard.create_group(path).create_array("t", data=values, **layout)
+    t = xr.open_dataset(path, engine=Backend, chunks={}).t
+    assert (t.encoding["chunks"], t.chunks) == (((1, 4, 2), 2), ((1, 4, 2), (2, 2)))
+    assert t.values.tolist() == values.tolist()

@@ -208,3 +208,10 @@ def test_new_arrays_take_shapes_by_name_too(path, options, chunks, shards):
     assert (theirs.chunks, theirs.shards) == (chunks, shards)
     with pytest.raises(ValueError, match="unknown: none has a name"):
         pyshard.create_array(path, **options | {"dimension_names": None}, overwrite=True)
+
+
+def test_records_in_a_group_are_walked_and_converted(tmp_path, path):
+    records = np.array([(1, 2.5), (3, 4.5)], [("count", "<i4"), ("score", "<f8")])
+    zarr.create_group(tmp_path / "old", zarr_format=2).create_array("ranks", data=records)
+    members = dict(pyshard.convert(tmp_path / "old", path).items())
+    assert members["ranks"]["score"].tolist() == [2.5, 4.5]
