@@ -1,13 +1,21 @@
 """Starts real servers on loopback, and ends them by process id."""
 
+import atexit
+import base64
 import contextlib
+import functools
+import hmac
 import json
 import os
 import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import time
+import urllib.request
+from email.utils import formatdate
+from pathlib import Path
 
 import boto3
 import botocore.config
@@ -29,11 +37,11 @@ run_simple("127.0.0.1", int(sys.argv[1]), serial, threaded=True)
 
 NGINX = """
 daemon off; master_process off; pid {folder}/pid; error_log stderr;
-events {{}}
+events {{ worker_connections 1024; }}
 http {{
   access_log off; client_body_temp_path {folder}; proxy_temp_path {folder};
   fastcgi_temp_path {folder}; uwsgi_temp_path {folder}; scgi_temp_path {folder};
-  server {{ listen 127.0.0.1:{port}; root {root}; }}
+  server {{ listen 127.0.0.1:{port}{more}; root {root}; }}
 }}
 """
 
@@ -51,10 +59,10 @@ def program(name):
 
 
 @contextlib.contextmanager
-def running(command, folder, is_ready):
+def running(command, folder, is_ready, env=None):
     with (
         open(folder / "log", "wb") as log,
-        subprocess.Popen(command, stdout=log, stderr=log, cwd=folder) as process,
+        subprocess.Popen(command, stdout=log, stderr=log, cwd=folder, env=env) as process,
     ):
         try:
             deadline = time.monotonic() + 120
@@ -72,9 +80,10 @@ def running(command, folder, is_ready):
 
 
 @contextlib.contextmanager
-def nginx(folder, root):
+def nginx(folder, root, more=""):
+    """`more` follows the address in its configuration."""
     [port] = free_ports(1)
-    (folder / "conf").write_text(NGINX.format(folder=folder, port=port, root=root))
+    (folder / "conf").write_text(NGINX.format(folder=folder, port=port, root=root, more=more))
     command = [program("nginx"), "-e", "stderr", "-c", folder / "conf"]
     with running(command, folder, lambda: socket.create_connection(("127.0.0.1", port)).close()):
         yield f"http://127.0.0.1:{port}"
@@ -93,7 +102,12 @@ def _seaweedfs(folder, port, others):
     ]
     return [
         *(program("weed"), "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
-        *("-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=20"),
+        *(
+            "-master.peers=none",
+            "-master.telemetry=false",
+            "-master.volumeSizeLimitMB=64",
+            "-volume.max=60",
+        ),
         *("-s3", "-s3.port.iceberg=0", f"-s3.config={folder / 's3.json'}", f"-s3.port={port}"),
         *(f"-{name}={number}" for name, number in zip(names, others, strict=True)),
     ]
@@ -131,3 +145,40 @@ def s3(kind, folder):
                 "region": "us-east-1",
             },
         )
+
+
+@contextlib.contextmanager
+def azurite(folder):
+    """Gives storage_options for a server that has the container "bucket"."""
+    [port] = free_ports(1)
+    endpoint, key = f"http://127.0.0.1:{port}/dummy", base64.b64encode(SECRET.encode()).decode()
+
+    def make_container():
+        headers = {"x-ms-date": formatdate(usegmt=True), "x-ms-version": "2023-11-03"}
+        lines = ["PUT", *[""] * 11, *(f"{name}:{value}" for name, value in headers.items())]
+        text = "\n".join([*lines, "/dummy/dummy/bucket", "restype:container"])
+        signature = base64.b64encode(hmac.digest(SECRET.encode(), text.encode(), "sha256"))
+        headers["authorization"] = f"SharedKey dummy:{signature.decode()}"
+        url = f"{endpoint}/bucket?restype=container"
+        urllib.request.urlopen(urllib.request.Request(url, None, headers, method="PUT")).close()
+
+    command = [
+        *(program("azurite-blob"), "--disableTelemetry", "--inMemoryPersistence", "--silent"),
+        *("--skipApiVersionCheck", "--blobHost", "127.0.0.1", "--blobPort", str(port)),
+    ]
+    with running(
+        command, folder, make_container, os.environ | {"AZURITE_ACCOUNTS": f"dummy:{key}"}
+    ):
+        yield None, {"endpoint": endpoint, "account_name": "dummy", "account_key": key}
+
+
+_until_exit = contextlib.ExitStack()
+atexit.register(_until_exit.close)
+
+
+@functools.cache
+def shared(kind):
+    """A client and storage_options for "moto", "seaweedfs" or "azurite". Each takes seconds to
+    start, so all tests share one."""
+    folder = Path(_until_exit.enter_context(tempfile.TemporaryDirectory()))
+    return _until_exit.enter_context(azurite(folder) if kind == "azurite" else s3(kind, folder))

@@ -10,6 +10,7 @@ from pyshard.errors import NotFoundError, UnsupportedError
 from pyshard.format import documents, v3
 from pyshard.format.documents import MAX_DOCUMENT_BYTES, Document
 from pyshard.stores import Location
+from pyshard.stores.backend import ForbiddenError
 
 NODE_KEYS = ("zarr.json", ".zarray", ".zgroup")
 METADATA_KEYS = (*NODE_KEYS, ".zattrs", ".zmetadata")
@@ -81,7 +82,21 @@ def reload(node: Node) -> Node:
 def read_attributes(node: Node) -> Document:
     if node.zarr_format == 3:
         return node.document.get("attributes") or {}
-    return read_document(node.store, ".zattrs") or {}
+    try:
+        return read_document(node.store, ".zattrs") or {}
+    except ForbiddenError:
+        if not _forbids_absent_keys(node.store):
+            raise
+        return {}
+
+
+def _forbids_absent_keys(store: Location) -> bool:
+    """Asks for the key that a v2 node is sure to lack."""
+    try:
+        read_bytes(store, "zarr.json")
+    except ForbiddenError:
+        return True
+    return False
 
 
 def update_bytes(

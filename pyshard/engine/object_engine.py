@@ -1,10 +1,19 @@
-"""An array in any store but a folder: read by ranges, and written by conditional puts."""
+"""An array in any store but a folder: read by ranges, and written by conditional puts.
+
+A write takes the object's version, then checks the array's document, and then stores on condition
+of that version. So whoever replaces the array afterwards either makes the condition false, or
+finds the object and deletes it. Only a new object escapes both: its writer checks the document once
+more, and takes the object back if the array has gone.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import operator
+import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from pyshard import _native
 from pyshard._native import (
@@ -19,19 +28,29 @@ from pyshard._native import (
     StoredBytes,
     View,
 )
-from pyshard.engine import ranged_reading
+from pyshard.engine import extending, nodes, ranged_reading
 from pyshard.engine.base import CLAIM, Attempt, Engine, NewShard, Reach, State
 from pyshard.engine.executor import run_writes
 from pyshard.engine.nodes import Node
 from pyshard.engine.settings import Settings
 from pyshard.engine.watch import Watch
-from pyshard.errors import CorruptDataError, StaleMetadataError
+from pyshard.errors import (
+    ConflictError,
+    CorruptDataError,
+    ExistsError,
+    MetadataError,
+    NotFoundError,
+    StaleMetadataError,
+)
+from pyshard.format import documents
 from pyshard.format.grid import Position
-from pyshard.stores import ANY, Location, Version
-from pyshard.stores.backend import until_no_conflict
+from pyshard.format.v3 import UNFINISHED
+from pyshard.stores import Blob, Location, Version
+from pyshard.stores.backend import ForbiddenError, until_no_conflict
 from pyshard.stores.local import staging_path
 
 MAX_BYTES_IN_FLIGHT = 512 << 20  # of decoded objects; but always at least one
+SMALL_OBJECT_BYTES = 1 << 20  # sending it in vain costs about as much as asking first
 
 
 class ObjectEngine(Engine):
@@ -58,20 +77,38 @@ class ObjectEngine(Engine):
                 self._watch.remember(guard, met)
             met.clear()
 
-    def _check_guard(self, state: State, reach: Reach) -> None:
+    def _check_guard(self, state: State, reach: Reach, since: float | None = None) -> None:
         """An append publishes its shape before it gives up its claim, so one of the two is seen."""
         if reach.bounds and not reach.is_claimed and self.store.is_locked(CLAIM):
             raise StaleMetadataError(f"{self.store}: an append has claimed rows")
-        self._watch.check(state.guard)
+        self._watch.check_since(state.guard, since or time.monotonic())
+
+    def _check_for(
+        self, part: ObjectViews, state: State, reach: Reach, since: float | None = None
+    ) -> None:
+        """Lets a write go on if the change to the document cannot concern its object. Otherwise a
+        busy appender could keep it waiting for ever."""
+        try:
+            self._check_guard(state, reach, since)
+        except StaleMetadataError:
+            if reach.bounds is None:  # as when clearing beyond a shape that must still hold
+                raise
+            ends = [part.origin[dim] + length for dim, length in enumerate(self.object_shape)]
+            for shape in (reach.bounds, self.refresh().metadata.shape):
+                if any(map(operator.gt, ends, shape)):
+                    raise
 
     def _prepare_write(self, grid: Grid, views: Sequence[View], table: ItemTable | None) -> Attempt:
         batches = Split(grid, views).batches()
         left: list[ObjectViews] = []
 
-        def is_stale(state: State, reach: Reach, part: ObjectViews) -> bool:
-            upload = functools.partial(self._upload, grid.layout, part, table, state, reach)
+        def is_stale(state: State, reach: Reach, began: float, part: ObjectViews) -> bool:
             try:
-                until_no_conflict(upload, f"{self.store}/{part.key}")
+                if _native.covers(grid.layout, part, grid.root, self.options(state, reach)):
+                    self._overwrite(grid.layout, part, table, state, reach, began)
+                else:
+                    update = functools.partial(self._update, grid.layout, part, table, state, reach)
+                    until_no_conflict(update, f"{self.store}/{part.key}")
             except StaleMetadataError:
                 return True
             return False
@@ -79,56 +116,121 @@ class ObjectEngine(Engine):
         def attempt(state: State, reach: Reach) -> None:
             nonlocal left
             while left := left or next(batches, []):
-                self._check_guard(state, reach)
-                upload = functools.partial(is_stale, state, reach)
+                upload = functools.partial(is_stale, state, reach, time.monotonic())
                 stale = run_writes(self.store, upload, left, self.object_bytes, MAX_BYTES_IN_FLIGHT)
                 if left := [part for part, is_left in zip(left, stale, strict=True) if is_left]:
                     raise StaleMetadataError(state.node.where)
 
         return attempt
 
-    def _upload(
+    def _version(self, key: str) -> Version | None:
+        with contextlib.suppress(ForbiddenError):  # if it exists, the put's condition will tell
+            return self.store.version(key)
+        return None
+
+    def _overwrite(
+        self,
+        layout: Layout,
+        part: ObjectViews,
+        table: ItemTable | None,
+        state: State,
+        reach: Reach,
+        began: float,
+    ) -> None:
+        """For a write that covers the object. Its condition keeps a late request harmless."""
+        key, root, options = part.key, str(self.store), self.options(state, reach)
+        is_likely_new = self.owner is not None and self.object_bytes < SMALL_OBJECT_BYTES
+
+        @functools.cache
+        def encoded() -> Any:
+            has_stray = self.store.backend.has_stray_write(self.store.prefix + key)
+            used = self.make_layout(table, True) if has_stray else layout  # see _publish
+            return _native.write_bytes(used, part, None, root, options).data
+
+        def attempt() -> None:
+            nonlocal is_likely_new
+            is_guess, is_likely_new = is_likely_new and encoded() is not None, False
+            version = None if is_guess else self._version(key)
+            self._check_for(part, state, reach, None if version else began)
+            if version or encoded() is not None:
+                self._confirm(key, version, self.store.put(key, encoded(), version), state)
+
+        until_no_conflict(attempt, f"{root}/{key}")
+
+    def _update(
         self, layout: Layout, part: ObjectViews, table: ItemTable | None, state: State, reach: Reach
     ) -> None:
-        root, options = str(self.store), self.options(state, reach)
-        at_edge = any(
-            part.origin[dim] + self.object_shape[dim] > length
-            for dim, length in enumerate(reach.bounds or state.metadata.shape)
-        )
-        version: Version | None = ANY
-        old = None
-        if not _native.covers(layout, part, root, options):
-            blob = self.store.get(part.key)
-            old, version = (blob.data, blob.version) if blob else (None, None)
-        elif at_edge:
-            version = self.store.version(part.key)
-        if at_edge or self.store.backend.link.concurrency == 1:  # where it is needed, or free
-            self._check_guard(state, reach)
+        store, key, options = self.store, part.key, self.options(state, reach)
+        is_large = extending.may_extend(self)
+        blob = store.get(key, ranged_reading.index_span(layout) if is_large else None)
+        self._check_for(part, state, reach)
+        if blob and not blob.is_whole:
+            extension = extending.plan(self, layout, part, options, blob)
+            if extension and (
+                not extension.data
+                or store.backend.extend(store.prefix + key, *extension, blob.version)
+            ):
+                return
+            blob = store.get(key, None, blob.version)
 
         def encode(layout: Layout) -> Result:
-            return _native.write_bytes(layout, part, old, root, options)
+            return _native.write_bytes(layout, part, blob and blob.data, str(store), options)
 
         self._publish(
-            part.key, encode(layout), version, lambda: encode(self.make_layout(table, True))
+            key, encode(layout), blob, state, lambda: encode(self.make_layout(table, True))
         )
 
     def _publish(
         self,
         key: str,
         result: Result,
-        version: Version | None,
+        old: Blob | None,
+        state: State,
         with_fill: Callable[[], Result] | None = None,
     ) -> None:
         """Stores a result, if the object still has the version that it was made from."""
-        if result.outcome == Outcome.DELETED and version is not ANY:
-            if version is None:
+        backend, version = self.store.backend, old and old.version
+        if result.data is None and with_fill and backend.has_stray_write(self.store.prefix + key):
+            result = with_fill()  # only a new version makes the stray one's condition false
+        if result.outcome == Outcome.DELETED:
+            if old is None:
                 return
-            if not self.store.backend.deletes_conditionally:
+            if not backend.deletes_conditionally:
                 if with_fill is None:
                     return
                 result = with_fill()  # a blind delete could take another writer's chunks with it
         if result.outcome != Outcome.UNCHANGED:
-            self.store.put(key, result.data, version)
+            self._confirm(key, version, self.store.put(key, result.data, version), state)
+
+    def _confirm(self, key: str, old: Version | None, new: Version | None, state: State) -> None:
+        """Follows a put. If it made a new object in an array that has gone, it takes that back."""
+        if old is not None:
+            return
+        try:
+            self._watch.check_since(state.guard, time.monotonic())
+        except StaleMetadataError:
+            try:
+                self.refresh()
+            except (MetadataError, NotFoundError, ExistsError):
+                if new and not self._was_resumed(key):
+                    with contextlib.suppress(ConflictError):
+                        self.store.put(key, None, new)
+                raise
+
+    def _was_resumed(self, key: str) -> bool:
+        """Whether a later run of the same job may have counted this object as done."""
+        owner = self.owner
+        if owner is None or (now := owner.store.get(owner.key)) is None:
+            return False
+        ours, theirs = (
+            documents.decode(bytes(raw), owner.where).get(UNFINISHED)
+            for raw in (owner.raw, now.data)
+        )
+        if isinstance(ours, dict) and isinstance(theirs, dict):
+            return bool(ours.get("job") == theirs.get("job"))
+        stored = self.store.version(key)
+        is_older = stored is not None and stored.modified < now.version.modified
+        return is_older and nodes.read_bytes(self.node.store, self.node.key) == self.node.raw
 
     def whole_object(self, key: str) -> list[StoredBytes]:
         blob = self.store.get(key)
@@ -139,12 +241,14 @@ class ObjectEngine(Engine):
 
         def attempt() -> tuple[int, Result]:
             blob = self.store.get(key)
-            options, stored = self.options(self.refresh()), [StoredBytes(blob and blob.data)]
-            result = operation(layout, ObjectViews(key), stored, str(self.store), options)
-            self._publish(key, result, blob and blob.version)
+            state, stored = self.refresh(), [StoredBytes(blob and blob.data)]
+            result = operation(
+                layout, ObjectViews(key), stored, str(self.store), self.options(state)
+            )
+            self._publish(key, result, blob, state)
             return blob.size if blob else 0, result
 
-        return until_no_conflict(attempt, f"{self.store}/{key}")  # type: ignore[no-any-return]
+        return until_no_conflict(attempt, f"{self.store}/{key}")
 
     def new_shard(self, position: Position, buffer_bytes: int) -> NewShard:
         store, key, state = self.store, self.grid.key(position), self.state
@@ -158,12 +262,16 @@ class ObjectEngine(Engine):
             stack.callback(packer.close)
             packer.open(path)
 
-            def publish() -> None:
-                result = packer.commit()
+            def store_whole(result: Result) -> None:
+                old = self._version(key)
                 self._check_guard(state, reach)
                 if path and result.outcome == Outcome.REWRITTEN:
-                    store.backend.upload(store.prefix + key, path, buffer_bytes)
-                else:
-                    store.replace(key, result.data)
+                    new = store.backend.upload(store.prefix + key, path, buffer_bytes, old)
+                    self._confirm(key, old, new, state)
+                elif old or result.data is not None:
+                    self._confirm(key, old, store.put(key, result.data, old), state)
+
+            def publish() -> None:
+                until_no_conflict(functools.partial(store_whole, packer.commit()), f"{store}/{key}")
 
             return NewShard(packer, publish, stack.pop_all().close)

@@ -9,7 +9,7 @@ finally fetched whole, which one request does atomically.
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,10 +23,11 @@ from pyshard.engine.index_cache import ShardIndex
 from pyshard.errors import ConflictError
 from pyshard.format.custom_codecs import size_limit
 from pyshard.stores import Blob, Version
-from pyshard.stores.backend import Span
+from pyshard.stores.protocol import Span
 from pyshard.stores.threads import Answer
 
 MAX_REQUEST_BYTES = 8 << 20  # longer runs are split, so that decoding overlaps their transfer
+GROUP_BYTES = 2 << 20  # of the ranges that share a request
 MAX_BYTES_IN_FLIGHT = 32 << 20
 SMALL_SHARD_BYTES = 2 << 20
 RANGED_ATTEMPTS = 3
@@ -52,6 +53,26 @@ class Reading(NamedTuple):
     options: Options
     meet: Callable[[str, Version | None], None]  # is told the version of each object that is used
     ready: list[tuple[ObjectViews, StoredBytes]]  # to be decoded
+
+
+class _Refused(NamedTuple):
+    """Ranges that must be asked for one by one after all."""
+
+    spans: list[range]
+    expect: Version
+
+
+def _groups(spans: list[range], most: int) -> Iterator[list[range]]:
+    group: list[range] = []
+    size = 0
+    for span in spans:
+        if group and (len(group) == most or size + len(span) > GROUP_BYTES):
+            yield group
+            group, size = [], 0
+        group.append(span)
+        size += len(span)
+    if group:
+        yield group
 
 
 class _ObjectRead:
@@ -86,6 +107,24 @@ class _ObjectRead:
             size,
             (self, self._attempt, then),
         )
+
+    def _requests(
+        self, spans: list[range], then: Callable[[Blob], list[Call]], expect: Version
+    ) -> list[Call]:
+        """Several ranges share a request where the server allows that."""
+        store, key = self._store, self._part.key
+
+        def together(group: list[range]) -> Call:
+            return Call(
+                lambda: store.get_ranges(key, group, expect) or _Refused(group, expect),
+                sum(map(len, group)),
+                (self, self._attempt, then),
+            )
+
+        return [
+            together(group) if len(group) > 1 else self._request(group[0], then, expect)
+            for group in _groups(spans, store.backend.ranges_per_request)
+        ]
 
     def start(self) -> list[Call]:
         self._attempt += 1
@@ -137,6 +176,11 @@ class _ObjectRead:
             index_cache.replace(self._cache_key, None)
             return self.start()
         blob = answer.result()
+        if isinstance(blob, _Refused):
+            return [self._request(span, then, blob.expect) for span in blob.spans]
+        if isinstance(blob, list):
+            self._meet(self._part.key, blob[0].version)
+            return [call for each in blob for call in then(each)]
         self._meet(self._part.key, blob and blob.version)
         if blob and not blob.is_whole:
             return list(then(blob))
@@ -160,7 +204,8 @@ class _ObjectRead:
         return index
 
     def _plan(self, entries: np.ndarray) -> list[range]:
-        gap = self._store.backend.link.max_gap
+        backend = self._store.backend
+        gap = backend.link.gap_for(backend.ranges_per_request)
         return _native.plan_read(
             self._layout, self._part, entries, str(self._store), gap, MAX_REQUEST_BYTES
         )
@@ -201,7 +246,7 @@ class _ObjectRead:
                 held_bytes = 0
             return []
 
-        return [self._request(span, decode, index.version) for span in spans]
+        return self._requests(spans, decode, index.version)
 
     def _decode_parts(self, blobs: list[Blob], entries: np.ndarray) -> None:
         for blob in sorted(blobs, key=lambda each: each.offset):  # libshard then takes them as one
@@ -227,7 +272,7 @@ class _ObjectRead:
             self._decode_parts(held, index.entries)
             return self._decode(StoredBytes(None, index.entries))
 
-        return [self._request(span, hold, first.version) for span in spans]
+        return self._requests(spans, hold, first.version)
 
 
 def read(reading: Reading, objects: Iterable[ObjectViews]) -> None:
@@ -241,7 +286,8 @@ def read(reading: Reading, objects: Iterable[ObjectViews]) -> None:
         for answer in answers:
             reader, attempt, then = answer.tag.tag
             executor.follow_ups += reader.receive(answer, attempt, then)
-            received += len(answer.value.data) if answer.value else 0
+            if isinstance(answer.value, Blob):
+                received += len(answer.value.data)
         executor.start_more()
         _decode(reading)
     link.observe_transfer(received, time.monotonic() - began)

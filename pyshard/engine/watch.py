@@ -1,5 +1,6 @@
 """Whether a document still holds, in a store where asking costs a request."""
 
+import os
 import time
 from collections.abc import Hashable
 
@@ -7,6 +8,7 @@ from pyshard.engine.nodes import Node
 from pyshard.errors import StaleMetadataError
 from pyshard.format.documents import MAX_DOCUMENT_BYTES
 from pyshard.stores import ANY, Version
+from pyshard.stores.threads import GuardedLock
 
 LONG_DOCUMENT_BYTES = 64 << 10  # of a longer one, only the version is asked for
 CLOCK_ERROR_SECONDS = 300  # that the server's clock may be behind ours
@@ -19,6 +21,19 @@ class Watch:
         self._confirmed: tuple[bytes, Version] | None = None
         self._confirmed_at = time.time()
         self._met: dict[str, Hashable] = {}  # the version of each object that is the array's
+        self._held: tuple[bytes, float] = b"", 0  # a document, and when a check of it began
+        self._turns: dict[int, GuardedLock] = {}  # by process, as a fork may copy a held one
+
+    def check_since(self, guard: Node | None, moment: float) -> None:
+        """Like `check`, but one that began after this monotonic time will do. So the writes of
+        many objects at once share a few requests."""
+        if guard is None or guard.store.backend.link.concurrency == 1:
+            return self.check(guard)
+        with self._turns.setdefault(os.getpid(), GuardedLock()):
+            if self._held[0] is not guard.raw or self._held[1] <= moment:
+                began = time.monotonic()
+                self.check(guard)
+                self._held = guard.raw, began
 
     def check(self, guard: Node | None) -> None:
         """Raises StaleMetadataError unless the store still has these bytes."""

@@ -19,8 +19,7 @@ from pyshard.format.grid import KeyEncoding, Position
 from pyshard.format.model import ArrayMetadata
 from pyshard.hierarchy import finding
 from pyshard.stores import Location
-from pyshard.stores.memory import MemoryBackend
-from pyshard.stores.resolve import from_path, resolve
+from pyshard.stores.resolve import own_store_for
 
 
 class DeclinedError(UnsupportedError):
@@ -34,27 +33,10 @@ class Objects(NamedTuple):
     positions: list[Position]
 
 
-class _ZarrMemory(MemoryBackend):
-    def _unwrap(self, value: Any) -> Any:
-        return value.as_numpy_array()
-
-    def _wrap(self, data: Any) -> Any:
-        from zarr.core.buffer import cpu
-
-        return cpu.Buffer.from_bytes(bytes(data))
-
-
 def _store(theirs: Any) -> Location:
-    """Only the exact classes, since a subclass may do more than store bytes."""
-    from zarr import storage
-
-    if type(theirs) is storage.LocalStore:
-        return from_path(str(theirs.root))  # where a tilde is a name like any other
-    if type(theirs) is storage.MemoryStore:
-        return Location(_ZarrMemory(vars(theirs)["_store_dict"], f"memory://{id(theirs):x}"))
-    if type(theirs) is storage.ObjectStore:
-        return resolve(theirs.store)
-    raise DeclinedError(f"it does not know the store {type(theirs).__name__}")
+    if (own := own_store_for(theirs, {})) is None:
+        raise DeclinedError(f"it does not know the store {type(theirs).__name__}, or its settings")
+    return own
 
 
 def _check_classes(codecs: Sequence[Any]) -> None:

@@ -13,7 +13,6 @@ from pyshard.engine.copying import budget
 from pyshard.engine.copying.tasks import Task, Work
 from pyshard.errors import PyshardError, StoreError, require
 from pyshard.stores import Location
-from pyshard.stores.memory import MemoryBackend
 
 
 class Cluster:
@@ -22,7 +21,7 @@ class Cluster:
         if not isinstance(client, self._distributed.Client):
             raise TypeError(f"client must be a distributed.Client, not {type(client).__name__}")
         for store in stores:
-            if isinstance(store.backend, MemoryBackend):
+            if store.backend.in_process and not store.backend.read_only:
                 raise ValueError(f"{store}: Dask's workers cannot reach this process's memory")
 
     @property

@@ -1,7 +1,8 @@
-"""Where bytes are kept: a few methods for each kind of backend, and a Location in one."""
+"""Where bytes are kept: the Store protocol, a file for each kind, and a Location in one."""
 
-from pyshard.stores.backend import ANY, Blob, Version
+from pyshard.errors import ConflictError
 from pyshard.stores.location import Location, MemoryStore
+from pyshard.stores.protocol import ANY, Blob, Store, Version
 from pyshard.stores.resolve import resolve
 
-__all__ = ["ANY", "Blob", "Location", "MemoryStore", "Version", "resolve"]
+__all__ = ["ANY", "Blob", "ConflictError", "Location", "MemoryStore", "Store", "Version", "resolve"]

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from pyshard.errors import ConflictError, CorruptDataError, NotFoundError, PyshardError
-from pyshard.stores.backend import Backend, Blob, Span, Version, resolve_span
+from pyshard.stores.backend import Backend
 from pyshard.stores.location import Location
+from pyshard.stores.protocol import Blob, Span, Version, resolve_span
 
 _TAIL_BYTES = 128 << 10  # has the end record and, for most archives, the directory
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -122,8 +123,8 @@ class ZipBackend(Backend):
     read_only = "zip files are read-only"
 
     def __init__(self, store: Location, key: str) -> None:
-        super().__init__(store.backend.link)
-        self.stats = store.stats
+        self.link, self.stats = store.backend.link, store.stats
+        self.identity, self.fingerprint = store.backend.identity, store.backend.fingerprint
         self.name = f"{store}/{key}"
         self._store, self._key = store, key
         self._archive: _Archive | None = None

@@ -1,49 +1,33 @@
-"""What every kind of store provides."""
+"""A Store with all else that pyshard asks of one."""
 
-import abc
+import functools
+import os
 import random
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Protocol, TypeVar
 
-from pyshard.errors import ConflictError, LimitError, ReadOnlyError, StoreError, UnsupportedError
+from pyshard.errors import ConflictError, LimitError, ReadOnlyError, StoreError
 from pyshard.stores.link import Link
+from pyshard.stores.protocol import ANY, Blob, Store, Version
 from pyshard.stores.stats import Stats
 
 MAX_CONFLICTS = 200
 
 T = TypeVar("T")
 
-# A range of bytes, the last -n of them, or None for all.
-Span = range | int | None
 Change = Callable[[bytes | None], bytes | None]
 
 
-class Version(NamedTuple):
-    """One state of an object."""
+class RefusedError(StoreError):
+    """A server's final answer to a request."""
 
-    identity: Hashable  # differs between two responses only if the object changed
-    etag: str | None = None  # to make a request conditional on
-    reliable: bool = True  # every change changes the identity
-    settled: bool = True  # it was last changed a while ago
-    generation: str | None = None  # what GCS makes a write conditional on
-    modified: float = 0  # when it was stored, in seconds since 1970, if that is known
+    status = 0
+    code = ""  # the service's name for the cause
 
 
-ANY = Version("any")
-
-
-class Blob(NamedTuple):
-    """The bytes at `offset` of an object of `size` bytes. They may be more than was asked for."""
-
-    data: Any
-    offset: int
-    size: int
-    version: Version
-
-    @property
-    def is_whole(self) -> bool:
-        return len(self.data) == self.size
+class ForbiddenError(RefusedError):
+    """A 403, which some servers also give for a key that does not exist."""
 
 
 class Lock(Protocol):
@@ -54,13 +38,7 @@ class Lock(Protocol):
     def run(self, action: Callable[[], T], seconds: float | None = None) -> T: ...
 
 
-def resolve_span(span: Span, size: int) -> range:
-    if isinstance(span, range):
-        return range(size)[span.start : span.stop]
-    return range(size)[span:]
-
-
-def until_no_conflict(attempt: Callable[[], Any], where: str, repeatable: bool = True) -> Any:
+def until_no_conflict(attempt: Callable[[], T], where: str, repeatable: bool = True) -> T:
     """Repeats a read-modify-write, with random pauses that grow."""
     for conflicts in range(MAX_CONFLICTS):
         start = time.monotonic()
@@ -76,35 +54,58 @@ def until_no_conflict(attempt: Callable[[], Any], where: str, repeatable: bool =
     raise StoreError(f"{where}: gave up after {MAX_CONFLICTS} conflicts with other writers")
 
 
-class Backend(abc.ABC):
-    """Keys are checked before they get here. A prefix is empty or ends with a slash."""
+class Backend(Store):
+    """Each method has a default in terms of the protocol's three, which a kind may improve on."""
 
-    name: str  # holds no credential
     identity = ""  # what else tells it from another of that name
     folder: str | None = None  # where libshard finds the keys as files
-    read_only: str | None = None  # the reason
     can_list = True
     caches_indexes = True
-    deletes_conditionally = False
+    in_process = False  # what is written stays in this process
+    documents_first = False  # it takes only an array's chunks, and those after its zarr.json
     uploads_in_parts = False
+    min_kept_bytes: int | None = None  # the least that `extend` can keep, if there is that method
+    ranges_per_request = 1
     max_object_bytes = 1 << 62
 
-    def __init__(self, link: Link | None = None) -> None:
-        self.stats = Stats()
-        self.token = object()  # stands for it in caches, without keeping it alive
-        self.link = link or Link(concurrency=1)
+    @functools.cached_property
+    def stats(self) -> Stats:
+        return Stats()
 
-    @abc.abstractmethod
-    def get(self, key: str, span: Span, expect: Version | None, limit: int | None) -> Blob | None:
-        """None only if the object does not exist. More than `limit` bytes are refused."""
+    @functools.cached_property
+    def token(self) -> object:
+        """Stands for it in caches, without keeping it alive."""
+        return object()
+
+    @functools.cached_property
+    def link(self) -> Link:
+        return Link(self.concurrency)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """With the name, it differs between stores that may hold different data."""
+        return os.urandom(8).hex()
+
+    def get_ranges(self, key: str, spans: Sequence[range], expect: Version) -> list[Blob] | None:
+        """Up to `ranges_per_request` ranges in one request. None if each must be asked for."""
+        return None
 
     def version(self, key: str) -> Version | None:
         blob = self.get(key, range(1), None, None)
         return blob and blob.version
 
-    def put(self, key: str, data: Any, expect: Version | None) -> None:
-        """Stores, or with None deletes, if the object has that version or, for None, is absent."""
-        raise self.refusal()
+    def can_extend(self) -> bool:
+        """Whether `extend` is known to be safe. Finding out may take requests."""
+        return False
+
+    def extend(self, key: str, kept: int, data: Any, expect: Version) -> bool:
+        """Like `put` of the object's first `kept` bytes and then `data`, without moving the former.
+        False, with nothing changed, if the service turns out not to allow it."""
+        return False
+
+    def has_stray_write(self, key: str) -> bool:
+        """Whether a request of this process that got no answer may yet change the object."""
+        return False
 
     def replace(self, key: str, data: Any, durable: bool = False) -> None:
         """Stores, or with None deletes, whatever was there."""
@@ -119,8 +120,10 @@ class Backend(abc.ABC):
             raise StoreError(f"{self.name}/{source}: not found when copying")
         self.replace(target, blob.data, durable)
 
-    def upload(self, key: str, path: str, buffer_bytes: int) -> None:
-        """Sends a file, if `uploads_in_parts`. The object appears only when all has arrived."""
+    def upload(
+        self, key: str, path: str, buffer_bytes: int, expect: Version | None
+    ) -> Version | None:
+        """Like `put` of a file, if `uploads_in_parts`."""
         raise NotImplementedError
 
     def update(self, key: str, change: Change, limit: int, durable: bool, repeatable: bool) -> None:
@@ -129,15 +132,18 @@ class Backend(abc.ABC):
         def attempt() -> None:
             blob = self.get(key, None, None, limit)
             old = blob and bytes(blob.data)
-            if (new := change(old)) != old:
-                is_blind = new is None and not self.deletes_conditionally
-                self.put(key, new, ANY if is_blind else blob and blob.version)
+            if (new := change(old)) == old:
+                return
+            try:
+                self.put(key, new, blob and blob.version)
+            except ConflictError as conflict:
+                if not (conflict.maybe_applied and repeatable):
+                    raise
+                now = self.get(key, None, None, limit)
+                if (now and bytes(now.data)) != new:
+                    raise
 
         until_no_conflict(attempt, f"{self.name}/{key}", repeatable)
-
-    def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
-        """Every key below a prefix, without it, and its size."""
-        raise UnsupportedError(f"{self.name}/{prefix}: this store cannot be listed")
 
     def keys(self, prefix: str) -> Iterator[str]:
         """Those of `walk`, in bounded memory where that is possible. They may repeat."""
@@ -154,7 +160,8 @@ class Backend(abc.ABC):
         return self.keys(prefix)
 
     def delete(self, keys: Sequence[str]) -> None:
-        """Takes what `tree` gave. A folder stays unless it is empty."""
+        """Takes what `tree` gave. A folder stays unless it is empty, and an object may stay if it
+        has changed since."""
         for key in keys:
             self.put(key, None, ANY)
 

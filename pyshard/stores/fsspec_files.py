@@ -5,32 +5,44 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pyshard.errors import PyshardError, StoreError
-from pyshard.stores import remote_options
-from pyshard.stores.backend import Backend, Blob, Span, Version, resolve_span
-from pyshard.stores.redaction import public_url, redact, secrets_in
+from pyshard.stores.backend import Backend
+from pyshard.stores.network.options import split
+from pyshard.stores.protocol import Blob, Span, Version, resolve_span
+from pyshard.stores.redaction import digest, public_url, redact, secrets_in
 
 _VERSION_FIELDS = ("size", "ETag", "etag", "generation", "mtime", "created", "LastModified")
 
 
-def _is_not_found(error: FileNotFoundError) -> bool:
-    """fsspec's HTTP filesystem raises this for a refusal or a dead connection as well."""
+def plain_path(filesystem: Any, path: str) -> str:
+    """fsspec documents this method for its filesystems, despite the underscore."""
+    return str(filesystem._strip_protocol(path))  # noqa: SLF001
+
+
+def _is_not_found(error: Exception) -> bool:
+    """fsspec's HTTP filesystem raises FileNotFoundError for a refusal or a dead connection."""
+    if not isinstance(error, FileNotFoundError):
+        return isinstance(error, KeyError)  # as its zip filesystem raises
     cause = error.__cause__
     if cause is None or isinstance(cause, FileNotFoundError | KeyError):
         return True
-    return getattr(cause, "status", None) == 404 or "NoSuchKey" in str(cause) or "404" in str(cause)
+    if isinstance(response := getattr(cause, "response", None), Mapping):  # botocore's
+        return response.get("Error", {}).get("Code") in ("NoSuchKey", "404")
+    names = ("status", "status_code", "code")  # aiohttp's, Azure's and gcsfs's
+    return next((getattr(cause, name) for name in names if hasattr(cause, name)), None) == 404
 
 
 class FsspecBackend(Backend):
     read_only = "fsspec has no conditional writes, so concurrent writers would lose data; use a URL"
 
     def __init__(self, filesystem: Any, root: str, storage_options: Mapping[str, Any]) -> None:
-        tuning, rest = remote_options.split(storage_options)
+        tuning, rest = split(storage_options)
         if rest:
             raise ValueError(f"an fsspec filesystem is configured already: drop {min(rest)!r}")
-        super().__init__(tuning.link)
+        self.link = tuning.link
         self._fs, self._root = filesystem, root.rstrip("/")
         self._secrets = list(secrets_in(filesystem.storage_options))
         self.name = public_url(filesystem.unstrip_protocol(self._root))
+        self.fingerprint = digest(root, filesystem.storage_args, filesystem.storage_options)
         self.can_list = not self.name.startswith("http")
 
     def _path(self, key: str) -> str:
@@ -45,7 +57,7 @@ class FsspecBackend(Backend):
         except PyshardError:
             raise
         except Exception as error:
-            if not isinstance(error, FileNotFoundError) or not _is_not_found(error):
+            if not _is_not_found(error):
                 cause = redact(f"{type(error).__name__}: {error.__cause__ or error}", self._secrets)
                 raise StoreError(f"{self.name}/{key}: {cause}") from None
 
@@ -77,7 +89,7 @@ class FsspecBackend(Backend):
         return None
 
     def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
-        folder = self._fs._strip_protocol(self._path(prefix)).strip("/")
+        folder = plain_path(self._fs, self._path(prefix)).strip("/")
         with self._request(prefix):
             for path, info in self._fs.find(self._path(prefix), detail=True).items():
                 yield path.strip("/").removeprefix(folder).lstrip("/"), info["size"]

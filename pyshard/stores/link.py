@@ -25,6 +25,11 @@ class Link:
         seconds = max(self.latency / self.concurrency, REQUEST_SECONDS)
         return min(int(self.bandwidth * seconds), MAX_GAP)
 
+    def gap_for(self, ranges_per_request: int) -> int:
+        """Likewise for one more range, which costs less where it shares a request."""
+        is_shared = ranges_per_request > 1 and self._fixed_gap is None
+        return 4096 if is_shared else self.max_gap
+
     def observe_latency(self, seconds: float) -> None:
         """Follows the fastest responses, since the slower ones have waited in a queue."""
         weight = 0.02 if self._measured and seconds > self.latency else 1

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from pyshard._native import FileLock, Options, refresh_name
-from pyshard.errors import PyshardError, StoreError
-from pyshard.stores.backend import Backend, Blob, Change, Span, Version, resolve_span
+from pyshard.errors import ConflictError, PyshardError, StoreError
+from pyshard.stores.backend import Backend, Change
+from pyshard.stores.protocol import ANY, Blob, Span, Version, resolve_span
 
 LOCK_SUFFIX, TEMPORARY_SUFFIX = LEFTOVERS = (".__lock", ".__tmp")
 MAX_STALE_TRIES = 100
@@ -82,8 +83,10 @@ def _files(root: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
 
 
 class LocalBackend(Backend):
+    fingerprint = ""
+    deletes_conditionally = True
+
     def __init__(self, path: str) -> None:
-        super().__init__()
         if "\0" in path:
             raise ValueError(f"invalid path {path!r}")
         # Not abspath, which would resolve ".." wrongly after a symbolic link.
@@ -134,6 +137,16 @@ class LocalBackend(Backend):
 
     def is_link(self, key: str) -> bool:
         return os.path.islink(f"{self.folder}/{key}")
+
+    def put(self, key: str, data: Any, expect: Version | None) -> None:
+        lock = self.lock(key)
+
+        def apply() -> None:
+            if expect is not ANY and self.version(key) != expect:
+                raise ConflictError(f"{self.name}/{key}: another writer changed it")
+            lock.replace(data)
+
+        lock.run(apply)
 
     def replace(self, key: str, data: Any, durable: bool = False) -> None:
         lock = self.lock(key, durable)

@@ -6,9 +6,10 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from pyshard.errors import ConflictError
-from pyshard.stores.backend import Backend, Blob, Lock, Span, Version
+from pyshard.errors import ConflictError, StoreError
+from pyshard.stores.backend import Backend, Lock
 from pyshard.stores.memory import MemoryBackend
+from pyshard.stores.protocol import Blob, Span, Version
 from pyshard.stores.stats import Stats
 
 
@@ -62,9 +63,30 @@ class Location:
     ) -> Blob | None:
         """With `expect`, any other version is a ConflictError, even if the server ignores it."""
         blob = self.backend.get(self.prefix + key, span, expect, limit)
+        if blob and limit is not None:
+            self.backend.check_size(self.prefix + key, len(blob.data), limit)
         if expect and (blob is None or blob.version.identity != expect.identity):
             raise ConflictError(f"{self._name}/{key}: it changed while it was being read")
+        if blob and expect and isinstance(span, range) and not blob.is_whole:
+            stop = min(span.stop, blob.size)
+            if not blob.offset <= span.start or blob.offset + len(blob.data) < stop:
+                raise StoreError(
+                    f"{self._name}/{key}: the store gave other bytes than were asked for"
+                )
         return blob
+
+    def get_ranges(self, key: str, spans: list[range], expect: Version) -> list[Blob] | None:
+        blobs = self.backend.get_ranges(self.prefix + key, spans, expect)
+        if blobs and blobs[0].version.identity != expect.identity:
+            raise ConflictError(f"{self._name}/{key}: it changed while it was being read")
+        return blobs
+
+    def fingerprint(self, key: str) -> tuple[Any, ...]:
+        """Differs between places and, where the store can tell, once `key` is stored anew."""
+        backend, stamp = self.backend, None
+        if not backend.read_only and (version := self.version(key)):
+            stamp = version.history if self.folder is None else version.identity
+        return self._name, backend.fingerprint, stamp
 
     def walk(self) -> Iterator[tuple[str, int]]:
         return self.backend.walk(self.prefix)
@@ -85,8 +107,8 @@ class Location:
     def version(self, key: str) -> Version | None:
         return self.backend.version(self.prefix + key)
 
-    def put(self, key: str, data: Any, expect: Version | None) -> None:
-        self.backend.put(self.prefix + key, data, expect)
+    def put(self, key: str, data: Any, expect: Version | None) -> Version | None:
+        return self.backend.put(self.prefix + key, data, expect)
 
     def tree(self, enters: Callable[[str], bool] = lambda _: True) -> Iterator[str]:
         return self.backend.tree(self.prefix, enters)

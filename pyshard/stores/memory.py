@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any, TypeVar
 
 from pyshard.errors import BusyError, ConflictError
-from pyshard.stores.backend import ANY, Backend, Blob, Lock, Span, Version, resolve_span
+from pyshard.stores.backend import Backend, Lock
+from pyshard.stores.protocol import ANY, Blob, Span, Version, resolve_span
 from pyshard.stores.threads import process_lock
 
 T = TypeVar("T")
@@ -47,11 +48,11 @@ class _MemoryLock:
 class MemoryBackend(Backend):
     """A version is the bytes themselves, which Python compares by identity first."""
 
-    deletes_conditionally = True
+    deletes_conditionally = in_process = True
+    fingerprint = ""
     caches_indexes = False  # a version would keep old bytes alive
 
     def __init__(self, objects: MutableMapping[str, Any] | None = None, name: str = "") -> None:
-        super().__init__()
         self._objects = {} if objects is None else objects
         self.name = name or f"memory://{os.urandom(8).hex()}"
 
@@ -75,17 +76,18 @@ class MemoryBackend(Backend):
         value = self._objects.get(key)
         return None if value is None else Version((value,))
 
-    def put(self, key: str, data: Any, expect: Version | None) -> None:
+    def put(self, key: str, data: Any, expect: Version | None) -> Version | None:
         value = None if data is None else self._wrap(data)
         self.stats.add(write_requests=1, bytes_written=0 if data is None else len(data))
         with _lock:
             found = (self._objects.get(key),)
             if expect is not ANY and found != (expect.identity if expect else (None,)):
                 raise ConflictError(f"{self.name}/{key}: another writer changed it")
-            if value is None:
-                self._objects.pop(key, None)
-            else:
+            if value is not None:
                 self._objects[key] = value
+            elif found[0] is not None:
+                del self._objects[key]
+        return None if value is None else Version((value,))
 
     def lock(self, key: str, durable: bool = False) -> Lock:
         return _MemoryLock(self.name, key)

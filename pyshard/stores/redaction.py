@@ -1,7 +1,9 @@
 """Keeps credentials out of names and messages."""
 
+import hashlib
 import os
 import re
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -25,5 +27,20 @@ def redact(text: str, secrets: Iterable[str] = ()) -> str:
     return public_url(text)
 
 
+def digest(*settings: Any) -> str:
+    """Tells settings apart without showing the secrets among them."""
+    return hashlib.sha256(repr(settings).encode()).hexdigest()[:32]
+
+
 def public_url(text: str) -> str:
     return _QUERY.sub(r"\1", _USER.sub("", text))
+
+
+_names: dict[int, str] = {}
+
+
+def lasting_name(thing: object) -> str:
+    """A name for an object that has none. Unlike its id, no later object gets the same."""
+    if id(thing) not in _names:
+        weakref.finalize(thing, _names.pop, id(thing), None)
+    return _names.setdefault(id(thing), os.urandom(8).hex())

@@ -7,11 +7,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from pyshard.stores.backend import Backend
+from pyshard.stores.custom import CustomBackend
 from pyshard.stores.local import LocalBackend
 from pyshard.stores.location import Location
 from pyshard.stores.memory import MemoryBackend
-from pyshard.stores.redaction import public_url
-from pyshard.stores.remote import RemoteBackend
+from pyshard.stores.network.options import asks_for_obstore, split
+from pyshard.stores.network.s3.login import from_s3fs, needs_obstore
+from pyshard.stores.protocol import Store
+from pyshard.stores.redaction import public_url, redact, secrets_in
 
 _REMOTE_SCHEMES = ("http", "https", "s3", "s3a", "gs", "az", "azure", "abfs", "abfss")
 _ZIP = r"(?is)(.*?)/([^/?]+\.(?:zip|ozx))(/[^?]*)?"
@@ -34,6 +37,23 @@ def from_path(path: str) -> Location:
     return Location(backend)
 
 
+def _remote(url: str, scheme: str, options: Mapping[str, Any]) -> Backend:
+    """Each kind is imported only when it is used."""
+    rest = split(options)[1]
+    kind: Any
+    if scheme in ("http", "https") and not asks_for_obstore(rest):
+        from pyshard.stores.network.web import WebBackend as kind
+    elif scheme in ("s3", "s3a") and not needs_obstore(url, rest):
+        from pyshard.stores.network.s3.bucket import S3Backend as kind
+    else:
+        from pyshard.stores.network.obstores import ObstoreBackend as kind
+    try:
+        return kind(url, options)
+    except ValueError as error:
+        cause = redact(str(error), secrets_in(options))
+        raise ValueError(f"{public_url(url)}: bad URL or storage_options: {cause}") from None
+
+
 def _from_url(url: str, scheme: str, options: Mapping[str, Any]) -> Location:
     from urllib.parse import unquote, urlsplit
 
@@ -53,32 +73,82 @@ def _from_url(url: str, scheme: str, options: Mapping[str, Any]) -> Location:
             "pyshard.MemoryStore, an obstore store or an fsspec filesystem"
         )
     if found := re.fullmatch(_ZIP, parts.path):
-        holder = RemoteBackend(parts._replace(path=found[1]).geturl(), options)
+        holder = _remote(parts._replace(path=found[1]).geturl(), scheme, options)
         return _zip(Location(holder), unquote(found[2]), unquote(found[3] or ""))
-    return Location(RemoteBackend(url, options))
+    return Location(_remote(url, scheme, options))
 
 
 def _from_fsspec(filesystem: Any, root: str, options: Mapping[str, Any]) -> Location:
-    from pyshard.stores.fsspec_files import FsspecBackend
+    from pyshard.stores.fsspec_files import FsspecBackend, plain_path
 
     kind = type(filesystem).__name__
     if kind == "DirFileSystem":
         return _from_fsspec(filesystem.fs, f"{filesystem.path}/{root}", options)
     if kind == "LocalFileSystem":
-        return from_path(filesystem._strip_protocol(root))
+        return from_path(plain_path(filesystem, root))
     backend: Backend = FsspecBackend(filesystem, root, options)
     if kind == "MemoryFileSystem":  # it lives in this process, so our own lock makes it safe
         backend = MemoryBackend(filesystem.get_mapper(root), backend.name)
     return Location(backend)
 
 
+def _from_obstore(store: Any, options: Mapping[str, Any]) -> Location:
+    from pyshard.stores.network.obstores import ObstoreBackend
+
+    if type(store).__name__ == "LocalStore":
+        return from_path(str(store.prefix or "/"))
+    return Location(ObstoreBackend(store, options))
+
+
+def own_store_for(theirs: Any, options: Mapping[str, Any]) -> Location | None:
+    """Ours for the same bytes as a store of zarr-python's, which is faster and safe beside other
+    writers. Only for the exact classes, since a subclass may do more than store bytes."""
+    from zarr import storage
+
+    from pyshard.stores.zarr_stores import ZarrMemory
+
+    kind = type(theirs)
+    if kind is storage.LocalStore:
+        return from_path(str(theirs.root))  # where a tilde is a name like any other
+    if kind is storage.MemoryStore:
+        return Location(ZarrMemory(theirs))
+    if kind is storage.ObjectStore:
+        return _from_obstore(theirs.store, options)
+    if kind is storage.FsspecStore:
+        filesystem = getattr(theirs.fs, "sync_fs", theirs.fs)
+        if type(filesystem).__name__ == "LocalFileSystem":
+            return _from_fsspec(filesystem, theirs.path, options)
+        if (settings := from_s3fs(filesystem)) is not None:
+            from urllib.parse import quote
+
+            url = f"s3://{quote(theirs.path.split('://')[-1].strip('/'))}"
+            return Location(_remote(url, "s3", settings | dict(options)))
+    return None
+
+
+def _from_zarr(theirs: Any, options: Mapping[str, Any]) -> Location:
+    from zarr.storage import ZipStore
+
+    from pyshard.stores.zarr_stores import ZarrBackend
+
+    if type(theirs) is ZipStore and theirs.read_only and theirs.path:
+        holder, name = os.path.split(os.path.join(os.getcwd(), theirs.path))
+        return _zip(Location(LocalBackend(holder)), name, None)
+    found = own_store_for(theirs, options) or Location(ZarrBackend(theirs))
+    if theirs.read_only:
+        found.backend.read_only = "the zarr-python store is read-only"
+    return found
+
+
 def resolve(
     store: Any, path: str = "", storage_options: Mapping[str, Any] | None = None
 ) -> Location:
     options = storage_options or {}
-    fsspec = sys.modules.get("fsspec")
+    fsspec, zarr = sys.modules.get("fsspec"), sys.modules.get("zarr")
     if isinstance(store, Location):
         found = store
+    elif isinstance(store, Store):
+        found = Location(store if isinstance(store, Backend) else CustomBackend(store))
     elif isinstance(store, str | bytes | os.PathLike):
         location = os.fsdecode(store)
         url = re.match(r"([A-Za-z][\w+.:-]*)://", location)
@@ -93,15 +163,14 @@ def resolve(
     elif fsspec and isinstance(store, fsspec.FSMap):
         found = _from_fsspec(store.fs, store.root, options)
     elif type(store).__module__.startswith("obstore"):
-        is_local = type(store).__name__ == "LocalStore"
-        found = (
-            from_path(str(store.prefix or "/"))
-            if is_local
-            else Location(RemoteBackend(store, options))
-        )
+        found = _from_obstore(store, options)
+    elif zarr and isinstance(store, zarr.abc.store.Store):
+        found = _from_zarr(store, options)
+    elif zarr and isinstance(place := getattr(store, "store_path", store), zarr.storage.StorePath):
+        found = _from_zarr(place.store, options).child(place.path)
     else:
         raise TypeError(
-            "a store is a path, a URL, a pyshard store, an obstore store or an fsspec filesystem, "
-            f"not {type(store).__module__}.{type(store).__name__}"
+            "a store is a path, a URL, a pyshard or zarr-python store, an obstore store or an "
+            f"fsspec filesystem, not {type(store).__module__}.{type(store).__name__}"
         )
     return found.child(path) if path != "" else found

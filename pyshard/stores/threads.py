@@ -1,4 +1,4 @@
-"""The threads that pyshard's Python runs on. engine/executor.py hands them their work.
+"""The threads that pyshard's Python runs on. executor.py hands them their work.
 
 A signal handler may use all of this in the middle of any of it, so nothing here waits for a lock
 that its own thread could hold.
@@ -9,6 +9,7 @@ import collections
 import contextlib
 import os
 import queue
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
@@ -19,12 +20,12 @@ POLL_SECONDS = 0.1
 T = TypeVar("T")
 
 
-class _GuardedLock:
+class GuardedLock:
     """With a plain lock, Python 3.14 can raise Ctrl-C between taking it and entering the `with`
     block, and then never releases it. It raises none on return from Python code, or ahead of C."""
 
-    def __init__(self, lock: "threading.RLock") -> None:
-        self._lock = lock
+    def __init__(self, lock: "threading.RLock | None" = None) -> None:
+        self._lock = lock or threading.RLock()
 
     def __enter__(self) -> None:
         try:
@@ -45,7 +46,7 @@ def process_lock() -> Any:
     os.register_at_fork(
         before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
     )
-    return _GuardedLock(lock)
+    return GuardedLock(lock)
 
 
 class _Pool:
@@ -113,11 +114,25 @@ def wait(answers: "queue.SimpleQueue[Answer]") -> Answer:
             return answers.get(timeout=POLL_SECONDS)
 
 
+def is_main() -> bool:
+    """False at exit, when no other thread can start."""
+    main = threading.main_thread()
+    return threading.get_ident() == main.ident and main.is_alive()
+
+
 def interruptibly(function: Callable[[], T]) -> T:
     """Ctrl-C is noticed only by the main thread, and not while a library blocks it."""
-    main = threading.main_thread()
-    if threading.get_ident() != main.ident or not main.is_alive():  # none can start at exit
+    if not is_main():
         return function()
     answers: queue.SimpleQueue[Answer] = queue.SimpleQueue()
     start(function, None, answers)
     return cast(T, wait(answers).result())
+
+
+_forked_with_obstore: list[bool] = []
+os.register_at_fork(after_in_child=lambda: _forked_with_obstore.append("obstore" in sys.modules))
+
+
+def has_lost_obstore() -> bool:
+    """Whether obstore may have started its threads in a process from which this one was forked."""
+    return any(_forked_with_obstore)

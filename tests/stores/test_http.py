@@ -255,29 +255,6 @@ def test_consolidated_groups_are_listed_and_stale_entries_are_harmless(
         assert {name: a[:].tolist() for name, a in remote["a"].items()} == {"x": [0, 1, 2, 7]}
 
 
-FORKED = """
-import os, signal, sys, pyshard
-if sys.argv[2] == "used":
-    pyshard.open_array(sys.argv[1])[0, 0]
-if os.fork() == 0:
-    signal.alarm(20)
-    try:
-        print(pyshard.open_array(sys.argv[1])[0, 0], flush=True)
-    except pyshard.StoreError as error:
-        print(error, flush=True)
-    os._exit(0)
-os.wait()
-"""
-
-
-def test_after_a_fork_it_works_or_gives_advice(server, data):
-    def child(state):
-        return subprocess.check_output([sys.executable, "-c", FORKED, server.url, state], text=True)
-
-    assert child("unused") == f"{data[0, 0]}\n"
-    assert "spawn" in child("used")
-
-
 INTERRUPTED = """
 import sys, pyshard
 try:

@@ -23,9 +23,8 @@ from pyshard.cli import main
 
 
 @pytest.fixture(scope="module", params=["moto", "seaweedfs"])
-def service(request, tmp_path_factory):
-    with real_servers.s3(request.param, tmp_path_factory.mktemp("s3")) as started:
-        yield started
+def service(request):
+    return real_servers.shared(request.param)
 
 
 @pytest.fixture

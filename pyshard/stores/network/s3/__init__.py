@@ -1,0 +1,1 @@
+"""S3 and the services that speak its API, through our own HTTP client."""
