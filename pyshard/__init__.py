@@ -42,7 +42,7 @@ from pyshard.shortcuts import (
     zeros,
     zeros_like,
 )
-from pyshard.stores import MemoryStore
+from pyshard.stores import MemoryStore, Store
 
 if TYPE_CHECKING:
     from pyshard.importing.api import convert
@@ -61,6 +61,7 @@ __all__ = [
     "NotFoundError",
     "PyshardError",
     "ReadOnlyError",
+    "Store",
     "StoreError",
     "UnsupportedError",
     "__version__",

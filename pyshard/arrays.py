@@ -312,7 +312,8 @@ class Array(ArraySpellings):
         return Array(self._engine)
 
     def __dask_tokenize__(self) -> tuple[Any, ...]:
-        return "pyshard.Array", self.store.backend.identity, str(self.store), self._engine.node.raw
+        node = self._engine.node
+        return "pyshard.Array", *self.store.fingerprint(node.key), node.raw
 
     def __repr__(self) -> str:
         return (

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
 
 from pyshard.engine.nodes import METADATA_KEYS
-from pyshard.errors import BusyError
+from pyshard.errors import BusyError, StoreError
 from pyshard.format.v3 import UNFINISHED
 from pyshard.hierarchy.ownership import Ownership
 from pyshard.stores import Location
 from pyshard.stores.local import LOCK_SUFFIX
+
+MAX_PASSES = 5
 
 
 def listing(root: Location, owned: Ownership) -> list[str]:
@@ -20,19 +23,32 @@ def _is_guard(key: str) -> bool:
     return key.rpartition("/")[2] in (*METADATA_KEYS, UNFINISHED)
 
 
-def clear(root: Location, owned: Ownership, spared: tuple[str, ...]) -> None:
+def clear(
+    root: Location, owned: Ownership, spared: tuple[str, ...], check: Callable[[], None]
+) -> None:
     """Deletes all but the keys that start with one of `spared`. The documents go first: then no
-    member opens without its chunks, and no writer begins another write."""
+    member opens without its chunks, and no writer begins another write. `check` raises if another
+    job has taken the place over, whose files a listing may then hold."""
 
     def doomed() -> list[str]:
-        return [k for k in listing(root, owned) if not k.startswith(spared) and owned.has(root, k)]
+        keys = [k for k in listing(root, owned) if not k.startswith(spared) and owned.has(root, k)]
+        if keys and root.folder is None:
+            check()
+        return keys
 
     keys = doomed()
     root.delete(filter(_is_guard, keys))
     _delete_unlocked(root, [key for key in keys if not _is_guard(key)])
-    if root.folder is not None:  # a writer who had begun may have stored its file since
+    # A writer who had begun may have stored its file since.
+    if root.folder is not None:
         _delete_unlocked(root, doomed())
         root.delete(key for key in doomed() if not key.endswith(LOCK_SUFFIX))
+        return
+    for _ in range(MAX_PASSES):
+        if not (keys := keys and doomed()):
+            return
+        root.delete(keys)
+    raise StoreError(f"{root}/{keys[0]}: it is still there after it was deleted")
 
 
 def _delete_unlocked(root: Location, keys: list[str]) -> None:

@@ -10,6 +10,7 @@ from pyshard.errors import MetadataError, NotFoundError, UnfinishedError, Unsupp
 from pyshard.format import documents
 from pyshard.format.documents import Document
 from pyshard.stores import Location
+from pyshard.stores.backend import ForbiddenError
 from pyshard.stores.local import LEFTOVERS
 
 STAGING_PREFIX = ".pyshard-new-"
@@ -20,9 +21,15 @@ def find(store: Location, kind: str | None = None, zarr_format: int | None = Non
     if zarr_format not in (None, 2, 3):
         raise ValueError(f"zarr_format must be 2 or 3, not {zarr_format!r}")
     v2_keys = [".zgroup", ".zarray"] if kind == "group" else [".zarray", ".zgroup"]
+    refusals = []  # a bucket that may not be listed gives a 403 for each document that it lacks
     for key in ["zarr.json"] * (zarr_format != 2) + v2_keys * (zarr_format != 3):
-        if (raw := nodes.read_bytes(store, key)) is not None:
-            return nodes.parse(store, key, raw)
+        try:
+            if (raw := nodes.read_bytes(store, key)) is not None:
+                return nodes.parse(store, key, raw)
+        except ForbiddenError as refusal:
+            refusals.append(refusal)
+    if refusals:
+        raise refusals[0]
     return None
 
 

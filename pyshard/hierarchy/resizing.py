@@ -105,16 +105,36 @@ def _checked(shape: Shape) -> Shape:
 
 
 def resize(engine: Engine, shape: Shape, only_grow: bool = False) -> None:
+    # Such a store hides the chunks beyond the shape, so they are cleared while they are within it.
+    hides_chunks = engine.store.backend.documents_first
+    reach = (0,) * len(shape)  # the largest shape seen, as a stored change may be repeated
+
+    def clear(state: State, kept: Shape, out_to: Shape) -> None:
+        kept = tuple(map(min, kept, out_to))
+        clear_beyond(engine, state._replace(metadata=state.metadata._replace(shape=kept)), out_to)
+
     def cleared(state: State) -> Shape:
+        nonlocal reach
+        reach = tuple(map(max, reach, state.metadata.shape))
         new = tuple(map(max, shape, state.metadata.shape)) if only_grow else shape
         try:
-            clear_beyond(engine, state, new)
+            if hides_chunks:
+                clear(state, new, state.metadata.shape)
+            else:
+                clear_beyond(engine, state, new)
         except StaleMetadataError:
             raise ConflictError(f"{state.node.where}: another writer changed it") from None
         return new
 
+    def change() -> None:
+        before, after = publish_shape(engine, cleared)
+        if hides_chunks:
+            clear(engine.state, before, after)
+        else:
+            _clear_cut_off(engine, reach)
+
     _checked(shape)
-    _claimed(engine, lambda: _clear_cut_off(engine, publish_shape(engine, cleared)[0]))
+    _claimed(engine, change)
 
 
 def extended(shape: Shape, added: Shape, axis: int) -> Shape:
@@ -169,7 +189,9 @@ def append(engine: Engine, data: np.ndarray, axis: int) -> Shape:
         except BaseException:
             with contextlib.suppress(PyshardError):  # unless others have built on the room
                 publish_shape(
-                    engine, lambda s: before if s.metadata.shape == grown else s.metadata.shape
+                    engine,
+                    lambda s: before if s.metadata.shape == grown else s.metadata.shape,
+                    False,
                 )
                 _clear_cut_off(engine, grown)
             raise

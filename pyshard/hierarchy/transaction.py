@@ -27,7 +27,15 @@ from pyshard.errors import BusyError, ExistsError, NotFoundError, PyshardError
 from pyshard.format import documents
 from pyshard.format.documents import Document
 from pyshard.format.v3 import UNFINISHED
-from pyshard.hierarchy import consolidated, deletion, finding, moving, ownership, vacancy
+from pyshard.hierarchy import (
+    consolidated,
+    deletion,
+    finding,
+    moving,
+    ownership,
+    plain_order,
+    vacancy,
+)
 from pyshard.hierarchy.drafts import Change, Draft, Site
 from pyshard.hierarchy.finding import STAGING_PREFIX
 from pyshard.hierarchy.ownership import ANY_ZARR, Ownership
@@ -105,6 +113,8 @@ class Place:
         is_alone = change.fill is None and len(change.tree) == 1
         if is_alone and not self.is_node and not self.store.is_locked(JOB_LOCK):
             self._put_alone(root)
+        elif self.store.backend.documents_first:
+            plain_order.put(self.store, change, self._settings, self.is_node)
         else:
             self._exclusively(lambda: self._put(change))
         consolidated.renew(self.store, root.node.zarr_format, self._settings, below=True)
@@ -113,6 +123,8 @@ class Place:
         store = self.store
         if store.is_link:
             Location(store.backend).delete([store.prefix[:-1]])
+        elif self.is_node and store.backend.documents_first:
+            plain_order.remove(store, ownership.survey(store))
         elif self.is_node:
             self._exclusively(lambda: self._remove(ownership.survey(store)))
         for zarr_format in (2, 3):
@@ -157,7 +169,7 @@ class Place:
             theirs, ours = (documents.decode(raw or b"{}", node.where) for raw in (old, attributes))
             return documents.encode(theirs | ours, node.where)
 
-        nodes.update_bytes(store, node.key, first, self._settings)
+        nodes.update_bytes(store, node.key, first, self._settings, repeatable=False)
         if attributes is not None:
             nodes.update_bytes(store, ".zattrs", merged, self._settings)
 
@@ -244,8 +256,10 @@ class Place:
         """Makes the node unopenable, and deletes its files."""
         self._swap_document(placeholder := _placeholder(None, named))
         consolidated.withdraw(self.store, self._settings)
-        deletion.clear(self.store, doomed, ("zarr.json", JOB_LOCK, *spared))
-        return Node(self.store, "zarr.json", placeholder, {})
+        store, owner = self.store, Node(self.store, "zarr.json", placeholder, {})
+        spared = ("zarr.json", JOB_LOCK, *spared)
+        deletion.clear(store, doomed, spared, lambda: _check_owner(owner, store))
+        return owner
 
     def _remove(self, owned: Ownership, spared: Iterable[str] = ()) -> None:
         if not self.is_node and self._raw is None:
@@ -269,6 +283,7 @@ class Place:
         if root.node.zarr_format == 3:
             return self._swap_document(root.node.raw)
         for key, raw in root.files.items():
+            _check_owner(Node(self.store, "zarr.json", self._raw or b"", {}), self.store)
             self.store.replace(key, raw, self._settings.durable)
         self._swap_document(None)
 
