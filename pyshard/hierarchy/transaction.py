@@ -64,6 +64,25 @@ def staging_name(job: str | None) -> str:
     return STAGING_PREFIX + (job or os.urandom(6).hex())[:12]
 
 
+def as_only_job(store: Location, action: Callable[[], None], durable: bool = False) -> None:
+    """Refuses a second job on a node, where the store has locks."""
+    if (lock := store.lock(JOB_LOCK, durable)) is None:
+        return action()
+    has_begun = False
+
+    def locked() -> None:
+        nonlocal has_begun
+        has_begun = True
+        action()
+
+    try:
+        lock.run(locked, LOCK_SECONDS)
+    except BusyError:
+        if has_begun:
+            raise
+        raise ExistsError(f"{store}: another job is writing it") from None
+
+
 class Place:
     """What is at a place now, and the steps that change it."""
 
@@ -132,7 +151,7 @@ class Place:
 
     def _exclusively(self, action: Callable[[], None]) -> None:
         store = self.store
-        if (lock := store.lock(JOB_LOCK, self._settings.durable)) is None:
+        if store.lock(JOB_LOCK) is None:
             return action()
         is_ours = self.is_node or (store.folder is not None and not os.path.lexists(store.folder))
         has_begun = False
@@ -144,11 +163,7 @@ class Place:
             action()
 
         try:
-            lock.run(locked, LOCK_SECONDS)
-        except BusyError:
-            if has_begun:
-                raise
-            raise ExistsError(f"{store}: another job is writing it") from None
+            as_only_job(store, locked, self._settings.durable)
         finally:
             if is_ours and has_begun and store.folder is not None:
                 with contextlib.suppress(PyshardError):

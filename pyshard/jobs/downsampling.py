@@ -13,16 +13,17 @@ from pyshard.engine.copying.budget import DEFAULT_MEMORY
 from pyshard.engine.copying.reduction import BLOCK_BYTES, ReducedSource
 from pyshard.engine.copying.transfer import Transfer
 from pyshard.engine.opening import open_engine
-from pyshard.errors import LimitError, NotFoundError
+from pyshard.errors import ExistsError, LimitError, NotFoundError
 from pyshard.format import boxes, shapes
 from pyshard.format.boxes import Box, Shape
+from pyshard.format.documents import Document
 from pyshard.format.model import ArrayMetadata
 from pyshard.format.new_documents import document_like
 from pyshard.format.v3 import UNFINISHED
 from pyshard.hierarchy import drafts
-from pyshard.hierarchy.attributes import Attributes
+from pyshard.hierarchy.attributes import Attributes, update_attributes
 from pyshard.hierarchy.drafts import Change, Site
-from pyshard.hierarchy.transaction import Place
+from pyshard.hierarchy.transaction import Place, as_only_job
 from pyshard.jobs import endpoints
 from pyshard.jobs.endpoints import Endpoint, StoreOptions
 from pyshard.jobs.refreshing import refresh
@@ -104,9 +105,16 @@ def _rebuild(transfer: Transfer, job: str, resume: bool, runner: Runner) -> None
     attributes = Attributes(target.node, target.settings, target)
     transfer.is_resumed = resume and attributes.get(UNFINISHED) == {"job": job, "began_empty": True}
     transfer.is_fresh = transfer.is_resumed or next(target.stored_positions(), None) is None
-    attributes[UNFINISHED] = {"job": job, "began_empty": transfer.is_fresh}
+    attributes[UNFINISHED] = mark = {"job": job, "began_empty": transfer.is_fresh}
     runner.run("downsample", transfer.needed_work())
-    del attributes[UNFINISHED]
+
+    def unmarked(old: Document) -> Document:
+        if old.get(UNFINISHED) != mark:  # only where the store has no locks
+            raise ExistsError(f"{target.store}: another job wrote it too; run one of them again")
+        return {key: value for key, value in old.items() if key != UNFINISHED}
+
+    update_attributes(target.store, target.node.zarr_format, "array", unmarked, target.settings)
+    target.refresh()
 
 
 def downsample(
@@ -179,7 +187,7 @@ def downsample(
     _check_fit(fine, coarse, factors, changed is not None)
     transfer = reduction(fine, coarse, factors, method, runner)
     if changed is None:
-        _rebuild(transfer, job_id(), resume, runner)
+        as_only_job(new.store, lambda: _rebuild(transfer, job_id(), resume, runner))
     else:
         refresh(transfer, [changed], runner)
     return target if isinstance(target, Array) else Array(coarse)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import tensorstore as ts
 from peers import assert_peers_read, assert_same, open_tensorstore
 
 import pyshard
+from pyshard.jobs.runner import Runner
 
 METHODS = ["mean", "median", "mode", "min", "max", "stride"]
 INTEGERS = [f"{sign}int{bits}" for sign in ("u", "") for bits in (8, 16, 32, 64)]
@@ -279,3 +281,26 @@ def test_misuse_changes_nothing(tmp_path):
             pyshard.downsample(*arguments, **options)
     assert files_of(tmp_path) == before
     assert pyshard.downsample(source, tmp_path / "b", 4, overwrite=True).shape == (2, 2)
+
+
+@pytest.mark.parametrize("has_locks", [True, False])
+def test_two_jobs_into_one_array_do_not_both_succeed(monkeypatch, has_locks):
+    sources = [pyshard.array(np.full(8, value)) for value in (1, 2)]
+    target = pyshard.zeros(4, dtype=int)
+    if not has_locks:
+        monkeypatch.setattr(target.store.backend, "lock", lambda *_: None)
+    run, others = Runner.run, []
+
+    def meanwhile(*arguments):
+        monkeypatch.setattr(Runner, "run", run)
+        with ThreadPoolExecutor() as pool:
+            others.append(pool.submit(pyshard.downsample, sources[1], target, 2).exception())
+        run(*arguments)
+
+    monkeypatch.setattr(Runner, "run", meanwhile)
+    if has_locks:
+        assert (pyshard.downsample(sources[0], target, 2)[...] == 1).all()
+        assert isinstance(others[0], pyshard.ExistsError)
+    else:
+        with pytest.raises(pyshard.ExistsError, match="another job"):
+            pyshard.downsample(sources[0], target, 2)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from pyshard.errors import CorruptDataError, UnsupportedError
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.importing.tiff import pages
+from pyshard.stores.threads import GuardedLock
 
 ORDER = "tczyx"
 _KNOWN = {"T": "t", "C": "c", "S": "c", "E": "c", "Z": "z", "Y": "y", "X": "x"}
@@ -111,7 +111,7 @@ class Stack:
 
     def __init__(self, found: Pages, where: str) -> None:
         self._pages, self.dtype = found, found.dtype
-        self._lock = threading.Lock()  # an open TIFF has one position
+        self._lock = GuardedLock()  # an open TIFF has one position
         names = _names_of(found, where)
         self.axes = "".join(name for name in ORDER if name in names)
         self._dims = [[d for d, name in enumerate(names) if name == axis] for axis in self.axes]

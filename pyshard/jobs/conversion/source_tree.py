@@ -119,7 +119,7 @@ class SourceTree:
         if member and member.node.zarr_format == 2:
             own |= {".zattrs", ".zmetadata"}
         for key in sorted(keys - own):
-            if key.startswith(finding.STAGING_PREFIX):
+            if key.startswith(".pyshard-"):  # an unfinished node, or a stream's lease
                 continue
             if member and key in nodes.METADATA_KEYS:
                 self.notes.append(f"{store}/{key}: left out, since {member.node.key} is used")

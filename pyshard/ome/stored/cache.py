@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -23,6 +22,7 @@ from pyshard.hierarchy.drafts import Change
 from pyshard.ome.spec.notes import may_be_unfinished
 from pyshard.stores import Location
 from pyshard.stores.location import join
+from pyshard.stores.threads import GuardedLock
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -52,7 +52,7 @@ class DocumentCache:
         self._distinct: dict[bytes, bytes] = {}  # most of a plate's documents are the same
         self._root: Node | None = None  # it alone may be long enough to be worth keeping parsed
         self._arrays: dict[str, Array] = {}
-        self._locks: dict[str, threading.Lock] = {}
+        self._locks: dict[str, GuardedLock] = {}
         self._keys_below: dict[str, set[str]] | None = None  # made only once something is replaced
         self._copies: dict[str, consolidated.Entry] | None = None
         self._has_changed = False  # so the root's consolidated metadata has been renewed
@@ -231,7 +231,7 @@ class DocumentCache:
     def change_attributes(self, path: str, change: Callable[[Document], Document]) -> None:
         """Atomic against other writers. `change` gets what is stored now, and may run again."""
         store, key = self.store.child(path), join(path, self.attributes_key)
-        with self._locks.setdefault(key, threading.Lock()):  # so that the newest is kept
+        with self._locks.setdefault(key, GuardedLock()):  # so that the newest is kept
             self._raw[key] = update_attributes(
                 store, self.zarr_format, "group", change, self.settings
             )

@@ -12,19 +12,18 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from pyshard import _native
 from pyshard.arrays import engine_of
 from pyshard.engine.opening import open_engine
-from pyshard.errors import BusyError, ExistsError, PyshardError
+from pyshard.errors import ExistsError, PyshardError
 from pyshard.format.boxes import Shape
 from pyshard.format.documents import Document
 from pyshard.format.new_documents import document_like
 from pyshard.hierarchy import drafts
 from pyshard.hierarchy.drafts import Change, Site
-from pyshard.hierarchy.transaction import JOB_LOCK, LOCK_SECONDS
+from pyshard.hierarchy.transaction import as_only_job
 from pyshard.jobs.downsampling import reduction
 from pyshard.jobs.runner import Runner
 from pyshard.ome.spec import geometry, multiscales, notes
@@ -46,19 +45,6 @@ class PyramidOptions(NamedTuple):
     levels: int | None
     method: str | None
     factors: Any
-
-
-def _exclusively(image: StoredImage, action: Callable[[], None]) -> None:
-    """Under the lock that also keeps others from replacing the image."""
-    if (lock := image.store.lock(JOB_LOCK)) is None:
-        return action()
-    begun = []
-    try:
-        lock.run(lambda: (begun.append(True), action()), LOCK_SECONDS)  # type: ignore[func-returns-value]
-    except BusyError:
-        if begun:
-            raise
-        raise ExistsError(f"{image.where}: another job is writing it") from None
 
 
 class _Build:
@@ -186,12 +172,12 @@ def build(image: StoredImage, options: PyramidOptions, resume: bool, run: RunOpt
         own = _Build(image, plan, runner)
         own.fill()
         for label, each in others:
-            _exclusively(label, each.run)
+            as_only_job(label.store, each.run)
         own.publish()
 
     image.cache.reload(image.path)
     image.load()  # a lock would bring back the folder of an image that is gone
-    _exclusively(image, locked)
+    as_only_job(image.store, locked)
 
 
 def build_or_refresh(
