@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import writers
 import zarr
+from group_workers import count_in_field, open_and_mark
 from peers import assert_peers_read, assert_same
 
 import pyshard
@@ -125,13 +126,6 @@ def test_fields(path, local, zarr_format):
         pyshard.open(store)["f0"] = 1
 
 
-def count_in_field(path, field):
-    array = pyshard.open_array(path, "r+")
-    for count in range(1, 41):
-        assert array[field, 0] == count - 1
-        array[field] = count
-
-
 def test_writers_of_different_fields_lose_nothing(path):
     pyshard.create_array(path, 2, "i4,i4", zarr_format=2)
     writers.run_together((count_in_field, path, "f0"), (count_in_field, path, "f1"))
@@ -164,11 +158,6 @@ def test_modes_that_refuse_change_nothing(tmp_path, path):
             call()
     assert [each.name for each in tmp_path.iterdir()] == [path.name]
     assert_peers_read(path, DATA)
-
-
-def open_and_mark(path, number):
-    pyshard.open_array(path, "a", path="g/x", shape=4, dtype="i4")[number] = 1
-    pyshard.group(path).require_group("h").require_array("y", 4, dtype="i4")[number] = 1
 
 
 def test_processes_that_race_to_create_share_one_array(path):

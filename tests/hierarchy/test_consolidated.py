@@ -8,6 +8,7 @@ import pytest
 import writers
 import xarray as xr
 import zarr
+from group_workers import change_own_member
 from http_server import serve
 from peers import edit_json
 
@@ -137,15 +138,6 @@ def test_no_entry_outlives_its_chunks(path, root, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         root.create_array("a", data=[9], overwrite=True)
     assert "a" not in seen(path, True)
-
-
-def change_own_member(store, number):
-    group = pyshard.open_group(store, "r+")
-    own = group.create_array(f"sub/own{number}", data=[0])
-    for step in range(1, 6):
-        own.append([step])
-        group["a"].attrs[f"by {number}"] = step
-        group.attrs[f"by {number}"] = step
 
 
 def test_processes_lose_no_entry(path, root):
