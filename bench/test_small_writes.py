@@ -99,6 +99,21 @@ def test_durable(measure, stored, scratch, library, rounds):
     overwrite(measure, row, "em", "chunk", library, path, rounds, None, durable=True)
 
 
+@pytest.mark.parametrize("library", ["pyshard", *PEERS])
+@pytest.mark.parametrize(
+    ("name", "kind", "rounds"), [("em", "chunk", 12), ("small-v2", "40^3 box", 40)]
+)
+def test_rewrite(measure, stored, scratch, name, kind, rounds, library):
+    """Where we cannot append, we sync the old data that a new file carries along. No peer does."""
+    path, work = copy_of(stored(name), scratch), patches(name, kind)
+    if library == "pyshard":
+        write = pyshard.open_array(path, "r+", write_strategy="rewrite").__setitem__
+    else:
+        write = open_with(library, path).write
+    row = f"overwrite a random {kind} by rewriting, {name}"
+    measure(row, library, write, setup=lambda: (next(work), {}), rounds=rounds, mean=True)
+
+
 @pytest.mark.parametrize("library", ["pyshard", "WKW, raw"])
 def test_batch(measure, stored, scratch, library):
     row, data = "overwrite 1,000 chunks in a batch, em", workloads.values("em").copy()

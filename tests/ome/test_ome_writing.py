@@ -406,3 +406,9 @@ def test_adding_to_another_writers_files(corpus, tmp_path):
     ome.open(tmp_path / "image", "r+").write_labels("more", np.ones((8, 16, 16), "u1"))
     assert read_attributes(tmp_path / "image/labels") == {"labels": ["nuclei", "more"]}
     assert ome.open(tmp_path / "image").labels["more"].levels[1].shape == (4, 8, 8)
+
+
+def test_labels_are_not_shuffled_by_default():
+    image = ome.write_image(pyshard.MemoryStore(), np.ones((8, 8), "u2"))
+    label = image.create_labels("cells", "u4")
+    assert [each.levels[0].compressors[0]["name"] for each in (image, label)] == ["blosc", "zstd"]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyshard.errors import MissingMemberError
+from pyshard.format.new_codecs import is_auto
 from pyshard.hierarchy import finding
 from pyshard.ome.spec import axes, geometry, labels, namespace
 from pyshard.ome.stored.image import StoredImage
@@ -99,6 +100,8 @@ def write(
     pixels, dims = _of_integers(pixels).transposed(order), sorted(dims)
     cache, label = image.cache, image.label(name)
     design = _design(image, name, pixels, dims, options)
+    if is_auto(arrays.compressors):  # a shuffle breaks up the long runs that labels have
+        arrays = arrays._replace(compressors="zstd")
     change = images.change_for(cache, label.path, pixels, design, arrays.transposed(order), run)
     image.label_names()  # a broken list must fail before the pixels are written
     placed = image.first_placement(), image.axes
