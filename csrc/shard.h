@@ -481,6 +481,11 @@ shard_status shard_array_create(const char *path, const shard_array_spec *spec,
  * flush. NULL is allowed. */
 void shard_array_close(shard_array *array);
 
+/* Reads keep the decoded chunks that they use only in part, and never serve an outdated one. By
+ * default all open arrays share 256 MiB, which is freed when the last is closed. This gives an
+ * array a cache of its own, or with 0 none. No other call or stream may be using the array. */
+shard_status shard_array_set_cache(shard_array *array, size_t capacity, shard_error *error);
+
 /* These never change. The pointers are valid until the array is closed. */
 int shard_array_ndim(const shard_array *array);
 const int64_t *shard_array_chunks(const shard_array *array);

@@ -3,6 +3,7 @@
 
 const char *const BLOSC_COMPRESSOR_NAMES[] = {"blosclz", "lz4", "lz4hc", "zlib", "zstd"};
 const char *const BLOSC_SHUFFLE_NAMES[] = {"noshuffle", "shuffle", "bitshuffle"};
+static const char *const GDAL_SHUFFLE_NAMES[] = {"NONE", "BYTE", "BIT"};
 
 static int position_in(const char *const *names, int count, json *value) {
   while (count-- && !json_is(value, names[count])) continue;
@@ -26,6 +27,7 @@ static shard_status parse_blosc(json *settings, size_t item_size, shard_codec *c
                 json_text(name));
   int64_t shuffle =
       position_in(BLOSC_SHUFFLE_NAMES, SHARD_SHUFFLE_BIT + 1, json_member(settings, "shuffle"));
+  if (shuffle < 0) shuffle = position_in(GDAL_SHUFFLE_NAMES, 3, json_member(settings, "shuffle"));
   if (shuffle < 0) {
     shuffle = SHARD_SHUFFLE_BYTE;
     TRY(json_bounded(settings, "shuffle", -1, SHARD_SHUFFLE_BIT, &shuffle, error));

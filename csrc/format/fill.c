@@ -22,12 +22,13 @@ static number from_real(double real) {
 }
 
 /* From the digits, since json-c saturates beyond 64 bits, and 1e20 is a common fill value. */
-static bool from_digits(bytes text, number *made) {
+static bool from_digits(bytes text, bool is_quoted, number *made) {
   char digits[LONGEST_NUMBER], *end;
   if (text.size >= sizeof digits) return false;
   snprintf(digits, sizeof digits, "%.*s", (int)text.size, text.data);
   const char *start = digits + strspn(digits, " \t\r\n");
-  made->real = strtod(start, NULL) + 0.0; /* as an integer, -0 is 0 */
+  made->real = strtod(start, NULL);
+  if (!is_quoted && made->real == 0) made->real = 0; /* as an integer, -0 is 0 */
   made->is_negative = made->real < 0;
   errno = 0;
   made->magnitude = strtoull(start + (*start == '-'), &end, 10);
@@ -40,7 +41,7 @@ static bool parse_number(bytes text, bool may_be_quoted, number *made) {
   JSON(value);
   if (json_parse(text, &value, NULL)) return false;
   switch (json_kind_of(value)) {
-    case JSON_INTEGER: return from_digits(text, made);
+    case JSON_INTEGER: return from_digits(text, !may_be_quoted, made);
     case JSON_BOOLEAN:
     case JSON_REAL: return *made = from_real(json_real(value)), true;
     case JSON_STRING: return may_be_quoted && parse_number(json_bytes(value), false, made);
@@ -146,6 +147,10 @@ static bool parse_bytes(json *value, size_t size, uint8_t *item) {
 }
 
 static bool parse_item(bytes text, json *value, const data_type *type, uint8_t *item) {
+  if (json_length(value) == 1 && strchr("iuf", type->kind)) { /* R has no scalars */
+    bytes list = text;
+    text = json_next_text(&list);
+  }
   switch (type->kind) {
     case 'f': return parse_float(text, type->size, item);
     case 'c': return parse_complex(text, value, type->size / 2, item);

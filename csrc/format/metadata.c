@@ -2,18 +2,29 @@
 
 #define NUMCODECS "numcodecs."
 
-/* Sets `*ndim` if it is negative, and otherwise checks it. */
+/* Some tools write lengths as text, or as 3.0. -1 for anything else. */
+static int64_t length_of(json *value) {
+  json_kind kind = json_kind_of(value);
+  const char *text = json_text(value);
+  if (kind == JSON_INTEGER) return json_integer(value);
+  if (kind == JSON_STRING && *text && !text[strspn(text, "0123456789")])
+    return strtoll(text, NULL, 10);
+  double real = kind == JSON_REAL ? json_real(value) : -1;
+  return real >= 0 && real < 0x1p53 && real == (double)(int64_t)real ? (int64_t)real : -1;
+}
+
+/* Sets `*ndim` if it is negative, and otherwise checks it. R writes one length without a list. */
 static shard_status parse_shape(json *holder, const char *name, int lowest, int *ndim,
                                 int64_t *shape, shard_error *error) {
-  json *list;
-  TRY(json_require(holder, name, JSON_LIST, &list, error));
-  size_t length = json_length(list);
+  json *list = json_member(holder, name);
+  bool is_bare = length_of(list) >= 0;
+  if (!is_bare) TRY(json_require(holder, name, JSON_LIST, &list, error));
+  size_t length = is_bare ? 1 : json_length(list);
   if (length > SHARD_MAX_DIMS)
     return fail(error, SHARD_LIMIT, "%zu dimensions exceed the limit of %d", length,
                 SHARD_MAX_DIMS);
   for (size_t d = 0; d < length; d++) {
-    json *each = json_item(list, d);
-    if (json_kind_of(each) != JSON_INTEGER || (shape[d] = json_integer(each)) < lowest)
+    if ((shape[d] = length_of(is_bare ? list : json_item(list, d))) < lowest)
       return fail(error, SHARD_CORRUPT, "'%s' must hold integers from %d up, not %.200s", name,
                   lowest, json_text(list));
     if (shape[d] > MAX_EXTENT)
@@ -40,8 +51,10 @@ static shard_status add_codec(const storage *self, encoding *level, const char *
 /* ---- Version 2 ------------------------------------------------------------------------------- */
 
 static shard_status add_v2_codec(storage *self, json *spelling, shard_error *error) {
-  json *id;
-  TRY(in_context(json_require(spelling, "id", JSON_STRING, &id, error), error, "a codec"));
+  json *id = json_kind_of(spelling) == JSON_STRING ? spelling : json_member(spelling, "id");
+  if (json_is(id, "raw") || json_is(id, "none")) return SHARD_OK;
+  if (id != spelling || !id)
+    TRY(in_context(json_require(spelling, "id", JSON_STRING, &id, error), error, "a codec"));
   return add_codec(self, self->levels, json_text(id), spelling, error);
 }
 
@@ -56,6 +69,7 @@ static shard_status parse_v2(storage *self, json *root, shard_error *error) {
   bool is_fortran = false;
   TRY(json_either(root, "order", "C", "F", &is_fortran, error));
   set_plain_order(self->levels->order, self->ndim, is_fortran);
+  self->keys_are_unannounced = self->ndim > 1 && !json_member(root, "dimension_separator");
   self->fill_is_null = !json_member(root, "fill_value");
   return json_either(root, "dimension_separator", ".", "/", &self->keys_have_slashes, error);
 }

@@ -25,6 +25,7 @@ typedef struct {
   bool big_endian;
   bool fill_is_null; /* v2: other tools may read anything where no chunk is stored */
   bool keys_have_prefix, keys_have_slashes;
+  bool keys_are_unannounced; /* v2: early tools nested the keys without saying so */
   int level_count;
   encoding levels[SHARD_MAX_NESTING + 1];
 } storage;

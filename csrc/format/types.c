@@ -83,6 +83,7 @@ shard_status type_from_v2(json *spelling, data_type *type, bool *big_endian, sha
   if (!spelling) return fail(error, SHARD_CORRUPT, "'dtype' is missing");
   const char *text = json_text(spelling);
   *big_endian = *text == '>';
+  if (type_of_number(text, type)) return SHARD_OK;
   if (*text && strchr("<>|=", *text)) text++;
   if (json_kind_of(spelling) != JSON_STRING || !*text) return unsupported(spelling, error);
   char kind = *text++;

@@ -46,6 +46,13 @@ __attribute__((constructor)) static void watch_forks(void) {
   pthread_atfork(before_fork, after_fork, drop_locks_in_child);
 }
 
+bool any_lock_is_open(void) {
+  pthread_mutex_lock(&held_mutex);
+  bool found = held;
+  pthread_mutex_unlock(&held_mutex);
+  return found;
+}
+
 /* Returns 0 or an errno. */
 static int set_lock(int fd, bool locked) {
 #ifdef F_OFD_SETLK

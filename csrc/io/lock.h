@@ -22,6 +22,9 @@ struct shard_lock {
 shard_status lock_acquire(call *in, const char *path, shard_lock **lock, shard_error *error);
 static inline void lock_release(shard_lock **lock) { shard_lock_release(*lock); }
 
+/* Whether this process holds, or waits for, any lock. */
+bool any_lock_is_open(void);
+
 bool path_is_missing(const char *path);
 /* To be freed. NULL if there is no memory. */
 char *parent_of(const char *path);

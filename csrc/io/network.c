@@ -2,7 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdatomic.h>
+#include <stdio.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "io/lock.h"
@@ -113,7 +116,45 @@ bool network_wants_retry(shard_status status, const shard_error *error, const ch
   return ++*tries < MAX_STALE_TRIES;
 }
 
-void shard_refresh_name(const char *path, bool was_stale) {
+static int open_now(const char *path) {
+  network_refresh(path);
+  int fd;
+  do fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO must not block */
+  while (fd < 0 && errno == EINTR);
+  return fd;
+}
+
+/* To replace a file that is open on its own machine, an NFS client first moves it aside. Its name
+ * then leads nowhere for an instant, while the writer's temporary file is still there. That may
+ * also be a dead writer's, so the wait is short. */
+static void await_replacement(const char *path) {
+  enum { PAUSES = 50, PAUSE_NS = 4000000 };
+  char temporary[PATH_MAX];
+  snprintf(temporary, sizeof temporary, "%s" TEMPORARY_SUFFIX, path);
+  for (int i = 0; i < PAUSES && !path_is_missing(temporary) && path_is_missing(path); i++)
+    nanosleep(&(struct timespec){.tv_nsec = PAUSE_NS}, NULL);
+}
+
+int network_open(const char *path) {
+  int fd = open_now(path);
+  if (fd >= 0 || errno != ENOENT || !nfs_was_met) return fd;
+  await_replacement(path);
+  return open_now(path);
+}
+
+static bool leads_to_stale_file(const char *path) {
+  int fd = open_now(path);
+  bool found = fd >= 0 && is_stale(fd);
+  if (fd >= 0) close(fd);
+  return found;
+}
+
+bool shard_refresh_name(const char *path, bool has_failed) {
   network_notice(path);
-  (was_stale ? network_look_up : network_refresh)(path);
+  if (nfs_was_met && has_failed) await_replacement(path);
+  network_refresh(path);
+  /* What is read under a lock may decide a write, as the shape decides where an append goes. */
+  if (nfs_was_met && (has_failed || any_lock_is_open() || leads_to_stale_file(path)))
+    network_look_up(path);
+  return nfs_was_met;
 }

@@ -13,6 +13,9 @@
 void network_notice(const char *path);
 bool network_was_met(void);
 
+/* open() for reading, once the name is refreshed. */
+int network_open(const char *path);
+
 /* fstat for a file that was just opened by `path`, which also notices its file system. */
 int network_examine(int fd, const char *path, struct stat *file);
 

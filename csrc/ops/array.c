@@ -1,10 +1,14 @@
 #include "ops/array.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <pthread.h>
 #include <unistd.h>
 
-/* Guards every array's `latest`. There is only one, so that a fork can hold it. */
+#define SHARED_CACHE_BYTES (256 * MIB)
+
+/* Guards every array's `latest`, and the shared cache. There is only one, so that a fork can hold
+ * it. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
 static void lock(void) { pthread_mutex_lock(&mutex); }
@@ -14,6 +18,51 @@ __attribute__((constructor)) static void watch_forks(void) { pthread_atfork(lock
 
 static const storage *storage_of(const shard_array *self) {
   return &self->first->metadata->storage;
+}
+
+/* ---- The cache of decoded chunks ------------------------------------------------------------- */
+
+static shard_cache *shared_cache;
+static size_t sharers;
+
+static shard_status join_shared_cache(shard_array *self, shard_error *error) {
+  static uint64_t last_number;
+  lock();
+  if (!shared_cache) shared_cache = shard_cache_create(SHARED_CACHE_BYTES);
+  if ((self->cache = shared_cache)) sharers++;
+  self->number = ++last_number;
+  unlock();
+  return self->cache ? SHARD_OK : fail_memory(error);
+}
+
+static void leave_cache(shard_array *self) {
+  shard_cache *unused = self->cache;
+  lock();
+  if (unused && unused == shared_cache) {
+    if (--sharers)
+      unused = NULL;
+    else
+      shared_cache = NULL;
+  }
+  unlock();
+  if (unused) shard_cache_free(unused);
+  self->cache = NULL;
+}
+
+static void use_cache(const shard_array *self, document *seen) {
+  seen->ordinary.cache = self->cache;
+  seen->ordinary.array_number = self->number;
+  seen->ordinary.array_shape = seen->metadata->shape;
+}
+
+shard_status shard_array_set_cache(shard_array *array, size_t capacity, shard_error *error) {
+  if (!array) return fail(error, SHARD_INVALID, "an array is needed");
+  shard_cache *own = capacity ? shard_cache_create(capacity) : NULL;
+  if (capacity && !own) return fail_memory(error);
+  leave_cache(array);
+  array->cache = own;
+  use_cache(array, array->latest);
+  return SHARD_OK;
 }
 
 /* ---- Opening --------------------------------------------------------------------------------- */
@@ -34,9 +83,28 @@ shard_status array_begin(const char *path, shard_mode mode, shard_array **array,
   return SHARD_OK;
 }
 
+/* With the wrong separator, every chunk would read as the fill value. */
+static shard_status find_separator(shard_array *self, shard_error *error) {
+  DIR *listing = opendir(self->folder);
+  if (!listing) return fail_os(error, errno, "list it, to see whether its keys are nested");
+  bool has_dots = false, has_folders = false;
+  for (struct dirent *entry; (entry = readdir(listing));) {
+    const char *name = entry->d_name;
+    if (*name == '.' || name[strspn(name, "0123456789.")]) continue;
+    *(strchr(name, '.') ? &has_dots : &has_folders) = true;
+  }
+  closedir(listing);
+  if (has_folders) self->grid.separator = '/';
+  if (!has_folders || !has_dots) return SHARD_OK;
+  return fail(error, SHARD_CORRUPT,
+              "it has no 'dimension_separator', and only some of its keys are nested");
+}
+
 shard_status array_adopt(shard_array *self, document *first, shard_error *error) {
   first->references += 2;
   self->first = self->latest = first;
+  TRY(join_shared_cache(self, error));
+  use_cache(self, first);
   TRY(in_file(metadata_layout(first->metadata, &self->layout, error), error, first->path));
   const storage *stored = storage_of(self);
   const char *start = !stored->ndim               ? (stored->keys_have_prefix ? "c" : "0")
@@ -48,7 +116,8 @@ shard_status array_adopt(shard_array *self, document *first, shard_error *error)
                             .prefix = self->prefix,
                             .key_start = strlen(self->folder) + 1,
                             .separator = stored->keys_have_slashes ? '/' : '.'};
-  return SHARD_OK;
+  if (!stored->keys_are_unannounced) return SHARD_OK;
+  return in_file(find_separator(self, error), error, self->folder);
 }
 
 shard_status shard_array_open(const char *path, shard_mode mode, shard_array **array,
@@ -68,6 +137,7 @@ void shard_array_close(shard_array *array) {
   if (!array) return;
   document_release(&array->first);
   document_release(&array->latest);
+  leave_cache(array);
   shard_layout_free(array->layout);
   free(array->prefix);
   free(array->folder);
@@ -127,6 +197,7 @@ shard_status array_reload(shard_array *self, document **seen, shard_error *error
     DOCUMENT(now);
     before = array_latest(self);
     TRY(load_same_array(self, &now, error));
+    use_cache(self, now);
     lock();
     /* If another thread has loaded something else meanwhile, nothing says which is the newer. */
     bool is_known = has_same_text(self->latest, now),

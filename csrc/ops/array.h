@@ -10,8 +10,10 @@ struct shard_array {
   shard_mode mode;
   shard_layout *layout;
   shard_grid grid;
-  document *first;  /* for all that never changes */
-  document *latest; /* reached through array_latest */
+  shard_cache *cache; /* the shared one, its own, or NULL */
+  uint64_t number;    /* in the cache */
+  document *first;    /* for all that never changes */
+  document *latest;   /* reached through array_latest */
 };
 
 /* A handle that has only its folder. array_adopt completes it. */

@@ -31,6 +31,7 @@ def _text(value):
 class CArray:
     def __init__(self, handle):
         self.handle = handle = ffi.gc(handle, lib.shard_array_close)
+        self.stats = ffi.new("shard_stats *")
         self.ndim = lib.shard_array_ndim(handle)
         self.dtype = np.dtype(ffi.string(lib.shard_array_data_type(handle)).decode())
         self.fill = ffi.buffer(lib.shard_array_fill(handle), lib.shard_array_item_size(handle))[:]
@@ -78,7 +79,8 @@ class CArray:
     def _move(self, function, start, values):
         data = ffi.from_buffer(values.reshape(-1).view("u1"))
         box = _lengths(start), _lengths(values.shape)
-        call(function, self.handle, *box, data, len(data), ffi.NULL)
+        options = ffi.new("shard_options *", {"stats": self.stats})
+        call(function, self.handle, *box, data, len(data), options)
 
     def read(self, start=None, count=None):
         values = np.empty(self.shape if count is None else count, self.dtype)

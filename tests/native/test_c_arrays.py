@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import zarr
-from c_arrays import CArray, CError, CStream, ffi, lib
+from c_arrays import CArray, CError, CStream, call, ffi, lib
 from peers import assert_peers_read
 
 import pyshard
@@ -204,3 +204,17 @@ def test_a_stream_stops_when_its_array_starts_anew(path):
         (path / "zarr.json").write_text(empty)
         stream.write([3, 4])
     assert pyshard.open_array(path).shape == (0,)
+
+
+@pytest.mark.parametrize(("capacity", "decoded"), [(None, 1), (1 << 20, 1), (0, 8)])
+def test_neighbouring_reads_share_a_decoded_chunk_until_it_changes(path, rng, capacity, decoded):
+    values = rng.integers(1, 99, (8, 4096), "u2")
+    twin = pyshard.create_array(path, data=values, chunks=values.shape, compressors="zstd")
+    array = CArray.open(path)
+    if capacity is not None:
+        call(lib.shard_array_set_cache, array.handle, capacity)
+    for row in range(8):
+        assert np.array_equal(array.read((row, 0), (1, 4096))[0], values[row])
+    assert array.stats.chunks_decoded == decoded
+    twin[0] = 100
+    assert array.read((0, 0), (1, 1)) == 100

@@ -12,6 +12,7 @@ import zarr
 from c_arrays import CArray, CError, lib
 
 import pyshard
+from pyshard.format import quirks
 
 BEYOND_C = {
     "vlen-utf8",
@@ -79,7 +80,7 @@ FILLS = r"""
     2051 9223372036854775807 9223372036854775808 -9223372036854775808 -9223372036854775809
     18446744073709551615 18446744073709551616 9007199254740993 NaN -Infinity "NaN" "Infinity"
     "-Infinity" "NaT" "0" "-12" "0x7fc00001" "0x01" "0x" "" "YWJj" "YQ==" "YWJjZGVm" "\u00e9\u0000z"
-    "\ud83d\ude00" [1,2] [1e20,"NaN"] [100000000000000000000,-1] [1] [1,2,3] [300] {}
+    "\ud83d\ude00" [1,2] [1e20,"NaN"] [100000000000000000000,-1] "-0" [1] [1,2,3] [300] {}
 """
 TYPES = "|b1 |i1 |u1 >i2 <i8 >u8 <f2 >f4 <f8 <c8 >c16 >M8[10us] <m8 |S4 |V3 >U3"
 
@@ -152,7 +153,7 @@ def test_changed_documents_get_the_same_answer(path, options):
         else:
             holder[key] = chance.choice(ODD)
         file.write_text(json.dumps(document))
-        answers = []
+        answers, is_beyond_c = [], False
         for opener in (CArray.open, pyshard.open_array):
             try:
                 array = opener(path)
@@ -163,8 +164,14 @@ def test_changed_documents_get_the_same_answer(path, options):
                     else array[tuple(map(slice, count))]
                 )
                 answers.append((described(array), np.asarray(values).tolist()))
-            except (CError, pyshard.PyshardError):
+            except (CError, pyshard.PyshardError) as error:
                 answers.append(None)
+                is_beyond_c |= getattr(error, "status", None) == lib.SHARD_UNSUPPORTED
+        if answers[1] and not answers[0]:
+            # Python also knows more extensions, and mends more of what other tools get wrong.
+            mended = quirks.normalised(document, original["zarr_format"])
+            if is_beyond_c or any(mended[key] != document.get(key) for key in mended):
+                continue
         # C has no use for these, so it does not check them.
         if not {"dimension_names", "attributes"} & {
             k for k in original if original[k] != document.get(k)
@@ -198,6 +205,18 @@ def test_a_bad_document_is_refused_even_beside_a_good_one(path, change, status, 
     with pytest.raises(CError, match=f"a.zarr/zarr.json: .*{cause}") as caught:
         CArray.open(path)
     assert caught.value.status == getattr(lib, f"SHARD_{status}")
+
+
+def test_nested_keys_are_found_without_a_separator_in_the_document(path):
+    values, keys = np.arange(4, dtype="u1").reshape(2, 2), {"name": "v2", "separator": "/"}
+    zarr.create_array(path, data=values, chunks=(1, 1), zarr_format=2, chunk_key_encoding=keys)
+    document = json.loads((path / ".zarray").read_text())
+    del document["dimension_separator"]
+    (path / ".zarray").write_text(json.dumps(document))
+    assert np.array_equal(CArray.open(path).read(), values)
+    (path / "1/1").rename(path / "1.1")
+    with pytest.raises(CError, match="only some of its keys are nested"):
+        CArray.open(path)
 
 
 def test_what_is_no_document_is_refused(path):

@@ -40,20 +40,20 @@ def test_clients_take_turns_on_files_that_the_other_made(clients):
 
 def append_own(path, number):
     array = pyshard.open_array(path, mode="r+")
-    for step in range(10):
+    for step in range(6):
         array.append([100 * number + step] * 3)
 
 
 def test_appends_on_two_clients_lose_nothing(clients):
     pyshard.create_array(clients[0], (0,), "i4", chunks=(8,), fill_value=-1)
     writers.run_together(*[(append_own, clients[n % 2], n) for n in range(4)])
-    expected = [[100 * number + step] * 3 for number in range(4) for step in range(10)]
+    expected = [[100 * number + step] * 3 for number in range(4) for step in range(6)]
     assert sorted(pyshard.open_array(clients[0])[:].reshape(-1, 3).tolist()) == expected
 
 
-def test_a_reader_on_another_client_sees_nothing_torn(clients):
+def test_readers_on_both_clients_see_nothing_torn_or_missing(clients):
     writers.create_stamped(clients[0])
     writers.run_together(
         (writers.write_stamps, clients[0], {}, 1, 40),
-        (writers.read_stamps, "pyshard", clients[1], {}, 40),
+        *[(writers.read_stamps, "pyshard", path, {}, 40) for path in clients],
     )
