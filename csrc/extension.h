@@ -120,8 +120,9 @@ shard_status shard_lock_try(const char *path, double seconds, const shard_option
 void shard_refuse_deadlocks(void);
 
 /* Before a file is opened by other means: makes a network file system see what other clients have
- * done to its name. `was_stale` says that the last try gave ESTALE. */
-void shard_refresh_name(const char *path, bool was_stale);
+ * done to its name. `has_failed` says that the last try gave ESTALE or found nothing. Returns
+ * whether NFS may be in use, where a file that is being replaced can seem to be missing. */
+bool shard_refresh_name(const char *path, bool has_failed);
 
 /* ---- Whole arrays ---------------------------------------------------------------------------- */
 

@@ -28,10 +28,7 @@ void source_close(source *self) {
 }
 
 shard_status source_open_file(source *self, const char *path, shard_error *error) {
-  network_refresh(path);
-  do self->fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO must not block */
-  while (self->fd < 0 && errno == EINTR);
-  if (self->fd < 0) {
+  if ((self->fd = network_open(path)) < 0) {
     if (errno != ENOENT) return fail_os(error, errno, "open it");
     /* A link to nowhere is data that has not been fetched, not an empty chunk. */
     if (lstat(path, &self->stat) == 0 && S_ISLNK(self->stat.st_mode))

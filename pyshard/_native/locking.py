@@ -13,9 +13,10 @@ T = TypeVar("T")
 lib.shard_refuse_deadlocks()
 
 
-def refresh_name(path: str, was_stale: bool) -> None:
-    """Makes a network file system see what other clients have done to a file."""
-    lib.shard_refresh_name(os.fsencode(path), was_stale)
+def refresh_name(path: str, has_failed: bool) -> bool:
+    """Makes a network file system see what other clients have done to a file. True if a
+    missing file deserves a second look."""
+    return bool(lib.shard_refresh_name(os.fsencode(path), has_failed))
 
 
 class FileLock:

@@ -95,9 +95,10 @@ class LocalBackend(Backend):
 
     def get(self, key: str, span: Span, expect: Version | None, limit: int | None) -> Blob | None:
         for tries in range(MAX_STALE_TRIES):
-            refresh_name(f"{self.folder}/{key}", tries > 0)
+            may_hide = refresh_name(f"{self.folder}/{key}", tries > 0)
             try:
-                return self._get(key, span, limit)
+                if (blob := self._get(key, span, limit)) or tries or not may_hide:
+                    return blob
             except StoreError as error:
                 if error.errno != errno.ESTALE:  # on NFS: another client has just replaced it
                     raise
