@@ -18,11 +18,13 @@ class Page(HTMLParser):
 
     def handle_starttag(self, tag, attributes):
         attributes = dict(attributes)
-        assert tag in ("div", "span", "b", "table", "tr", "th", "td")
+        assert tag in ("div", "span", "b", "table", "tr", "th", "td", "img")
+        if tag == "img":
+            assert attributes.pop("src").startswith("data:image/png;base64,")
         assert attributes.keys() <= {"style", "title"}
         assert "url(" not in attributes.get("style", "")
         self.titles += [attributes["title"]] if "title" in attributes else []
-        self.open.append(tag)
+        self.open += [tag] * (tag != "img")
 
     def handle_endtag(self, tag):
         assert self.open.pop() == tag

@@ -137,12 +137,13 @@ def test_an_image_that_an_older_version_left_unfinished(path, version, capsys):
 
 
 @pytest.mark.parametrize("resume", [True, False])
-def test_a_pyramid_that_an_older_version_left_unfinished(path, rng, resume):
+@pytest.mark.parametrize("begun", [1, 2])
+def test_a_pyramid_that_an_older_version_left_unfinished(path, rng, resume, begun):
     image = ome.write_image(path, rng.integers(1, 99, (16, 16), "u1"), levels=3)
     expected, attributes = [level[...] for level in image.levels], read_attributes(path)
     del attributes["ome"]["multiscales"][0]["datasets"][1:]
     levels = [{"path": name, "factors": [2, 2]} for name in "12"]
-    note = {"job": "pyramid", "method": "mean", "levels": levels, "obsolete": [], "begun": 2}
+    note = {"job": "pyramid", "method": "mean", "levels": levels, "obsolete": [], "begun": begun}
     image.levels[2][...] = 0
     image.levels[2].attrs["pyshard_unfinished"] = {"job": "abc", "began_empty": True}
     pyshard.open_group(path, "r+").attrs.put(attributes | {"pyshard_unfinished_ome": note})

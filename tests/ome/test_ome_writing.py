@@ -2,6 +2,7 @@ import itertools
 import json
 import multiprocessing
 import signal
+import sys
 import tracemalloc
 import urllib.request
 import warnings
@@ -9,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from conftest import unavailable
 from ome_files import files_in, read_attributes
+from ome_peers import peer
 from ome_workers import Doubled, add_to_plate, overwrite_and_die
 from peers import assert_peers_read
 
@@ -18,13 +19,7 @@ import pyshard
 from pyshard import ome
 
 VERSIONS = pytest.mark.parametrize("version", ["0.4", "0.5"])
-
-
-def peer(name):
-    try:
-        return __import__(name, fromlist=["_"])
-    except ImportError:
-        return unavailable(f"{name} is not installed")
+ALL_VERSIONS = pytest.mark.parametrize("version", ["0.4", "0.5", "0.6"])
 
 
 @pytest.fixture
@@ -53,7 +48,7 @@ def written(tmp_path, rng, version):
     return data
 
 
-@VERSIONS
+@ALL_VERSIONS
 def test_what_was_written_reads_back(tmp_path, written, version):
     image = ome.open(tmp_path / "image")
     assert image.version == version
@@ -62,7 +57,7 @@ def test_what_was_written_reads_back(tmp_path, written, version):
     assert image.translations == ((0, 0, 0), (0, 0.25, 0.25), (0, 0.75, 0.75))
     assert image.axes[:2] == (("c", "channel", None), ("y", "space", "micrometer"))
     assert image.channels[1].window == {"min": 0, "max": 65535, "start": 0, "end": 900}
-    assert all(bool(level.shards) == (version == "0.5") for level in image.levels)
+    assert all(bool(level.shards) == (version != "0.4") for level in image.levels)
     assert_peers_read(tmp_path / "image/0", written)
     cells = image.labels["cells"]
     assert [level.shape for level in cells.levels] == [(37, 50), (19, 25), (10, 13)]
@@ -75,11 +70,13 @@ def test_what_was_written_reads_back(tmp_path, written, version):
     assert plate.files(chunks=True) == sorted(files_in(tmp_path / "plate"))
 
 
-@VERSIONS
+@ALL_VERSIONS
 def test_it_meets_the_strict_schemas(corpus, tmp_path, written, version):
     jsonschema, referencing = peer("jsonschema"), peer("referencing")
-    folder = corpus / "ngff-suites" / version / "schemas"
+    folder = corpus / "ngff-suites" / version.replace("0.6", "0.6rc0") / "schemas"
     schemas = {file.stem: json.loads(file.read_text()) for file in folder.glob("*.schema")}
+    if version == "0.6":  # these are its release candidate's
+        schemas["_version"]["enum"] = [version]
     draft = peer("referencing.jsonschema").DRAFT202012
     registry = referencing.Registry().with_resources(
         (schema["$id"], draft.create_resource(schema)) for schema in schemas.values()
@@ -93,13 +90,15 @@ def test_it_meets_the_strict_schemas(corpus, tmp_path, written, version):
         validator = jsonschema.Draft202012Validator(schemas[f"strict_{kind}"], registry=registry)
         validator.validate(read_attributes(tmp_path / name))
         assert not validator.is_valid(
-            {"ome": {}} if version == "0.5" else {kind: 1, "image-label": 1}
+            {"ome": {}} if version != "0.4" else {kind: 1, "image-label": 1}
         )
 
 
-@VERSIONS
+@ALL_VERSIONS
 def test_ome_zarr_models_accepts_it(tmp_path, written, version):
     zarr, package = peer("zarr"), f"ome_zarr_models.v{version.replace('.', '')}"
+    if version == "0.6" and sys.version_info < (3, 12):
+        pytest.skip("the releases for this Python do not have 0.6")
     models = peer(package)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
@@ -110,16 +109,29 @@ def test_ome_zarr_models_accepts_it(tmp_path, written, version):
         assert len(list(plate.well_groups)) == 2
 
 
-@VERSIONS
+@ALL_VERSIONS
 def test_ome_zarr_py_reads_it(tmp_path, written, version):
+    if version == "0.6" and sys.version_info < (3, 12):
+        pytest.skip("the releases for this Python do not have 0.6")
     parse_url, reader = peer("ome_zarr.io").parse_url, peer("ome_zarr.reader").Reader
     image, _, cells = reader(parse_url(tmp_path / "image"))()
     assert np.array_equal(image.data[0].compute(), written)
     assert image.metadata["channel_names"] == ["DAPI", "GFP"]
     assert len(cells.data) == 3
     assert np.array_equal(cells.data[0].compute(), written[0] // 300)
+    if version == "0.6":  # its reader of plates does not know coordinate systems
+        return
     plate = next(iter(reader(parse_url(tmp_path / "plate"))()))
     assert np.array_equal(plate.data[0][:, 37:, 50:].compute(), written)
+
+
+@ALL_VERSIONS
+def test_ngff_zarr_validates_and_reads_it(tmp_path, written, version):
+    ome.open(tmp_path / "image", "r+").update(scale={"x": 0.25})
+    ome.open(tmp_path / "image", "r+").build_pyramid(2)
+    found = peer("ngff_zarr").from_ngff_zarr(str(tmp_path / "image"), validate=True).images
+    assert np.array_equal(found[0].data.compute(), written)
+    assert (found[1].scale["x"], found[1].translation["x"]) == (0.5, 0.125)
 
 
 class Generated:

@@ -13,7 +13,8 @@ from pyshard.format import documents, dtypes, v2
 from pyshard.format.boxes import Shape
 from pyshard.format.model import shape_field
 from pyshard.ome.spec.multiscales import check_dimensions
-from pyshard.ome.stored.cache import ConsolidatedView, DocumentCache
+from pyshard.ome.stored.cache import DocumentCache
+from pyshard.ome.stored.consolidated_view import ConsolidatedView
 from pyshard.ome.stored.containers import Stored
 from pyshard.ome.stored.group import raised
 from pyshard.ome.stored.image import StoredImage

@@ -17,6 +17,7 @@ from pyshard.ome.spec.channels import Channel
 from pyshard.ome.stored.image import StoredImage
 
 MOST_SAMPLES = 4  # along each side of a pixel of the picture; a larger plane is read with a step
+CHANNELS_AT_ONCE = 8  # they may share chunks
 _UNNAMED = Channel(None, None, None, True)
 
 
@@ -88,10 +89,10 @@ def choose_plane(image: StoredImage, size: int) -> Plane:
     return Plane(level, key, own + dims, shown, (height, width))
 
 
-def _read(plane: Plane, channel: int) -> np.ndarray:
+def _read(plane: Plane, first: int) -> np.ndarray:
     key = list(plane.key)
     if len(plane.dims) == 3:
-        key[plane.dims[0]] = key[plane.dims[0]][channel : channel + 8]
+        key[plane.dims[0]] = key[plane.dims[0]][first : first + CHANNELS_AT_ONCE]
     values = plane.level.oindex[tuple(key)].transpose(np.argsort(np.argsort(plane.dims)))
     return values.reshape(-1, *values.shape[-2:])  # type: ignore[no-any-return]
 
@@ -105,17 +106,23 @@ def _shrunk(values: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return values
 
 
+def _declared_window(channel: Channel, top: float, dtype: np.dtype) -> tuple[float, float] | None:
+    """Writers with no better idea give the type's range, which can leave a picture blank."""
+    window = channel.window or {}
+    start, end = window.get("start", ""), window.get("end", "")
+    if not all(type(n) in (int, float) and abs(n) < 1e300 for n in (start, end)) or start == end:
+        return None
+    is_default = (start, end) == channels.default_window(dtype) and dtype.itemsize > 1
+    is_blank = top > 1 if dtype.kind in "fc" else top < end / 8
+    return None if is_default and is_blank else (float(start), float(end))
+
+
 def _window(
     values: np.ndarray, channel: Channel, dtype: np.dtype, is_rgb: bool
 ) -> tuple[float, float]:
-    """Writers with no better idea give the type's range, which can leave a picture black."""
     finite = values[np.isfinite(values)]
-    start, end = ((channel.window or {}).get(key) for key in ("start", "end"))
-    if all(type(each) in (int, float) and abs(each) < 1e300 for each in (start, end)):  # type: ignore[arg-type]
-        is_default = (start, end) == channels.default_window(dtype) and dtype.itemsize > 1
-        top = finite.max(initial=0)
-        if not (is_default and (top > 1 if dtype.kind in "fc" else top < end / 8)) and start != end:  # type: ignore[operator]
-            return start, end  # type: ignore[return-value]
+    if declared := _declared_window(channel, finite.max(initial=0), dtype):
+        return declared
     if is_rgb:
         return 0, 255
     if not finite.size:
@@ -129,7 +136,7 @@ def _window(
 def _intensities(image: StoredImage, plane: Plane) -> np.ndarray:
     dtype, count = plane.level.dtype, channels.count_of(image.axes, plane.level.shape)
     picture = np.zeros((*plane.size, 3))
-    for first in range(0, len(plane.shown), 8):  # a few at a time, which may share chunks
+    for first in range(0, len(plane.shown), CHANNELS_AT_ONCE):
         for read, (number, channel) in zip(_read(plane, first), plane.shown[first:], strict=False):
             values = (np.abs(read) if dtype.kind == "c" else read).astype(float)
             start, end = _window(values, channel, dtype, dtype == np.uint8 and count == 3)

@@ -185,11 +185,12 @@ class DocumentCache:
     def _known_keys(self, path: str) -> list[str]:
         if not path:
             return list(self._raw)
-        if self._keys_below is None:
-            self._keys_below = {}
-            for key in list(self._raw):
-                self._file(key)
-        return list(self._keys_below.get(path, ()))
+        with self._locks.setdefault("", GuardedLock()):
+            if self._keys_below is None:
+                self._keys_below = {}
+                for key in list(self._raw):
+                    self._file(key)
+            return list(self._keys_below.get(path, ()))
 
     def forget(self, path: str) -> None:
         """For after a node, and all below it, was replaced."""
@@ -268,32 +269,3 @@ class DocumentCache:
         for key in (join(path, "zarr.json"), join(path, ".zgroup")):
             if self._raw.get(key, b"") is None:
                 self._raw.pop(key, None)
-
-
-class ConsolidatedView(DocumentCache):
-    """Answers from consolidated copies, unless it knows a node's own document."""
-
-    def __init__(self, cache: DocumentCache) -> None:
-        copies = cache.copies()
-        vars(self).update(vars(cache))  # shares what has been fetched
-        self.trusted_copies = copies
-
-    def stamp(self, path: str) -> object:
-        return self  # a view lasts for one call
-
-    def _copy(self, path: str, key: str, kind: str) -> consolidated.Entry | None:
-        entry = None if join(path, key) in self._raw else self.trusted_copies.get(path)
-        if entry and (entry.key == f".z{kind}" or entry.document.get("node_type") == kind):
-            return entry
-        return None
-
-    def content(self, path: str, key: str) -> bytes | None:
-        return None if path in self.trusted_copies else super().content(path, key)
-
-    def attributes(self, path: str) -> Document | None:
-        entry = self._copy(path, self.attributes_key, "group")
-        return entry.attributes if entry else super().attributes(path)
-
-    def array_document(self, path: str) -> Document:
-        entry = self._copy(path, self.array_key, "array")
-        return entry.document if entry else super().array_document(path)

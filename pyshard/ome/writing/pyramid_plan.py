@@ -75,7 +75,7 @@ def new_plan(
     obsolete = lower + (noted.obsolete + noted.paths if noted else [])
     obsolete += [path for path in paths if overwrite and _kind_at(image, path) == "array"]
     plan = PyramidPlan(method, factors, paths, list(dict.fromkeys(obsolete)), os.urandom(8).hex())
-    check_paths(image, plan)
+    _check_paths(image, plan)
     return plan
 
 
@@ -83,7 +83,7 @@ def _overlap(one: str, other: str) -> bool:
     return f"{one}/".startswith(f"{other}/") or f"{other}/".startswith(f"{one}/")
 
 
-def check_paths(image: StoredImage, plan: PyramidPlan) -> None:
+def _check_paths(image: StoredImage, plan: PyramidPlan) -> None:
     """Refuses whatever would destroy something that is no lower level of this pyramid."""
     ome = image.ome
     with image.located():
@@ -98,7 +98,7 @@ def check_paths(image: StoredImage, plan: PyramidPlan) -> None:
             raise ExistsError(f"{store}: a level cannot go there: the image has another use for it")
         if _kind_at(image, path) == "group":
             raise ExistsError(f"{store}: a level is or would be there, but it is a group")
-        if path in plan.obsolete or path in plan.paths[: plan.begun]:
+        if path in plan.obsolete:
             place = Place(store, image.cache.settings)
             names = [] if place.is_node else [name for name in place.names if name[0] != "."]
             if names and path in plan.paths and not store.is_link:
@@ -108,6 +108,11 @@ def check_paths(image: StoredImage, plan: PyramidPlan) -> None:
                 f"{store}: a new level goes there, but something that is no level exists there; "
                 "overwrite replaces it if it is an array"
             )
+
+
+def check_resumable(image: StoredImage, plan: PyramidPlan) -> None:
+    """The places of its levels were vacant when it began, so what is there is its own work."""
+    _check_paths(image, plan._replace(obsolete=plan.obsolete + plan.paths))
 
 
 def _label_factors(image: StoredImage, label: StoredImage, factors: list[Shape]) -> list[Shape]:
@@ -131,7 +136,7 @@ def label_plans(
         wanted, noted = _label_factors(image, label, factors), noted_plan(label)
         shapes = geometry.shapes(label.level_shape(0), wanted)
         if resume and noted and noted.factors == wanted:
-            check_paths(label, noted)
+            check_resumable(label, noted)
             plans.append((label, noted))
         elif noted or _kept_factors(label) != wanted or label.level_shapes() != shapes:
             label.version_to_write()

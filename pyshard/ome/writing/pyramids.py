@@ -150,7 +150,7 @@ def _choose_plan(
             f"{image.where}: the interrupted run used {plan.method} and the factors "
             f"{plan.factors}; resume with those, or start again without resume"
         )
-    pyramid_plan.check_paths(image, plan)
+    pyramid_plan.check_resumable(image, plan)
     return plan
 
 
