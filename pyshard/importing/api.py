@@ -7,7 +7,7 @@ from typing import Any
 
 from pyshard.engine.copying.budget import DEFAULT_MEMORY
 from pyshard.importing.tiff.finding import tiff_files
-from pyshard.jobs.conversion import converting
+from pyshard.jobs.conversion import archiving, converting
 from pyshard.jobs.conversion.converting import Manner
 from pyshard.jobs.conversion.storage_choice import Wishes
 from pyshard.jobs.endpoints import Endpoint, StoreOptions
@@ -42,13 +42,22 @@ def convert(
     `distributed.Client`. The other options are those of `open_array`.
 
     A TIFF file, or a folder of them, becomes OME-Zarr with a pyramid, as `ome.open` returns it.
+    A target whose name ends with ".ozx" becomes OME-Zarr in a single file.
     """
     wishes = Wishes.checked(chunks, shards, chunks_per_shard, compressors)
     options = StoreOptions(storage_options, threads, durable, write_strategy, cache)
     manner = Manner(verify, dry_run, memory, resume, overwrite, progress, client)
-    if paths := tiff_files(source):
+    paths = tiff_files(source)
+    old = None if paths else Endpoint(source, "r", options)
+
+    def convert_into(target: Any) -> Any:
+        new = Endpoint(target, "r+", options)
+        if old:
+            return converting.convert(old, new, wishes, manner)
         from pyshard.importing.tiff import images  # it loads all of OME-Zarr
 
-        return images.convert(paths, Endpoint(target, "r+", options), wishes, manner)
-    old, new = Endpoint(source, "r", options), Endpoint(target, "r+", options)
-    return converting.convert(old, new, wishes, manner)
+        return images.convert(paths, new, wishes, manner)
+
+    if archiving.is_archive(target):
+        return archiving.convert(old, target, options, wishes, manner, convert_into)
+    return convert_into(target)

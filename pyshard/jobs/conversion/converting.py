@@ -123,7 +123,7 @@ def convert(old: Endpoint, new: Endpoint, wishes: Wishes, manner: Manner) -> Any
     if dry_run:
         return str(plan)
     for note in plan.notes:
-        warnings.warn(note, stacklevel=3)
+        warnings.warn(note, stacklevel=4)
     if is_finished:
         _confirm_finished(plan, runner)
     else:

@@ -8,7 +8,7 @@ from pyshard.stores import Blob, Location
 PART_BYTES = 8 << 20
 
 
-def _parts(store: Location, key: str, size: int) -> Iterator[bytes]:
+def parts(store: Location, key: str, size: int) -> Iterator[bytes]:
     first: Blob | None = None
     for start in range(0, size, PART_BYTES):
         span = range(start, min(start + PART_BYTES, size))
@@ -20,13 +20,13 @@ def _parts(store: Location, key: str, size: int) -> Iterator[bytes]:
 
 
 def copy(source: Location, target: Location, key: str, size: int, durable: bool) -> None:
-    parts = _parts(source, key, size)
+    pieces = parts(source, key, size)
     if size <= PART_BYTES:
-        target.replace(key, b"".join(parts), durable)
+        target.replace(key, b"".join(pieces), durable)
     else:
-        target.backend.replace_by_parts(target.prefix + key, parts, durable)
+        target.backend.replace_by_parts(target.prefix + key, pieces, durable)
 
 
 def is_copy(source: Location, target: Location, key: str, size: int) -> bool:
-    pairs = zip(_parts(source, key, size), _parts(target, key, size), strict=True)
+    pairs = zip(parts(source, key, size), parts(target, key, size), strict=True)
     return target.size_of(key) == size and all(a == b for a, b in pairs)
