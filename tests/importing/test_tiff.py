@@ -41,6 +41,15 @@ def test_axes_go_into_ome_order(tmp_path, axes, options):
         assert np.array_equal(read(str(tmp_path / "out/0")), pixels.transpose(order))
 
 
+@pytest.mark.parametrize("axes", ["XYZ", "YXC", "YXS", "SYX", "TYXZ"])
+def test_axes_in_any_order(tmp_path, axes):
+    pixels = noise(*[{"S": 3, "X": 9, "Y": 8}.get(name, 5) for name in axes])
+    tifffile.imwrite(tmp_path / "a.tif", pixels, metadata={"axes": axes})
+    image = pyshard.convert(tmp_path / "a.tif", pyshard.MemoryStore())
+    order = [axes.index(name) for name in "TCSZYX" if name in axes]
+    assert np.array_equal(image.levels[0][...], pixels.transpose(order))
+
+
 def test_ome_xml_gives_scales_units_and_channels(tmp_path):
     metadata = {
         **{"axes": "TCYX", "PhysicalSizeX": 250, "PhysicalSizeXUnit": "nm", "PhysicalSizeY": 0.25},

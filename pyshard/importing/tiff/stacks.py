@@ -42,7 +42,9 @@ def of_series(series: Any, path: str) -> Pages:
             [(count, "Q")],
             iter(a for a, n in zip("SZYXS", page.shaped, strict=True) if n > 1),
         )
-    sample, depth, _, _, last = (next(own) if n > 1 else "Q" for n in page.shaped)
+    sample, depth, y, x, last = (next(own) if n > 1 else "Q" for n in page.shaped)
+    if not {"Y", "X"} <= {letter for _, letter in grid} | {sample, depth, y, x, last}:
+        y, x = "YX"  # unless the file says otherwise, as for an array that was saved as XYZ
     counts = tuple(n for n, _ in grid)
 
     def read(box: Box, out: np.ndarray) -> None:
@@ -52,7 +54,7 @@ def of_series(series: Any, path: str) -> Pages:
             at = tuple(p - axis.start for p, axis in zip(position, outer, strict=True))
             pages.read(series, number, box[len(grid) :], out[at])
 
-    letters = "".join(letter for _, letter in grid) + f"{sample}{depth}YX{last}"
+    letters = "".join(letter for _, letter in grid) + f"{sample}{depth}{y}{x}{last}"
     chunks = (1,) * len(grid) + pages.segment_shape(series)
     return Pages(counts + page.shaped, letters, chunks, np.dtype(series.dtype), read)
 
@@ -101,7 +103,8 @@ def _names_of(found: Pages, where: str) -> list[str | None]:
     unnamed = names.count("?")
     free = [name for name in "ztc" if name not in names][:unnamed]
     if len(free) < unnamed or any(names.count(name) > 1 for name in "tzyx"):
-        raise UnsupportedError(f"{where}: its axes {found.letters} do not fit OME-Zarr's {ORDER}")
+        letters = "".join(letter for letter, name in zip(found.letters, names, strict=True) if name)
+        raise UnsupportedError(f"{where}: its axes {letters} do not fit OME-Zarr's {ORDER}")
     guesses = iter(sorted(free, key=ORDER.index))
     return [next(guesses) if name == "?" else name for name in names]
 
