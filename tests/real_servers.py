@@ -17,9 +17,7 @@ import urllib.request
 from email.utils import formatdate
 from pathlib import Path
 
-import boto3
-import botocore.config
-from conftest import unavailable
+import pytest
 
 KEY, SECRET = "dummy-access-key", "dummy-secret-key"
 
@@ -55,7 +53,10 @@ def free_ports(count):
 
 
 def program(name):
-    return shutil.which(name) or unavailable(f"{name} is not installed")
+    if found := shutil.which(name) or shutil.which(name, path="/usr/sbin"):
+        return found
+    give_up = pytest.fail if os.environ.get("PYSHARD_REQUIRE_ALL") else pytest.skip
+    return give_up(f"{name} is not installed")
 
 
 @contextlib.contextmanager
@@ -116,6 +117,9 @@ def _seaweedfs(folder, port, others):
 @contextlib.contextmanager
 def s3(kind, folder):
     """Gives storage_options for a server that has the bucket "bucket"."""
+    import boto3  # the benchmarks need only nginx
+    import botocore.config
+
     port, *others = free_ports(8)
     endpoint = f"http://127.0.0.1:{port}"
     client = boto3.client(

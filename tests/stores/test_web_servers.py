@@ -5,6 +5,8 @@ import os
 import re
 import subprocess
 import time
+import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -225,3 +227,39 @@ def test_https_trusts_only_its_authorities_and_survives_a_fork(root, tmp_path, m
         assert np.array_equal(array[KEY], DATA[KEY])
         assert np.array_equal(in_worker("fork", array.read), DATA)
         assert np.array_equal(array[...], DATA)
+
+
+@pytest.mark.parametrize(
+    ("answer", "outcome"),
+    [
+        (b"HTTP/1.1 103 Hints\r\nContent-Length: 9\r\n\r\nHTTP/1.0 200\n\nabc", b"abc"),
+        (b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\ncontent-length: 2\r\n\r\nabc", b"ab"),
+        (b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\ncontent-length: 3\r\n\r\nabc", "failed"),
+        (b"HTTP/1.1 200 OK\r\nContent-Length: -1\r\n\r\nabc", "failed"),
+        (b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n3\r\nabc\r\n", "failed"),
+        (b"HTTP/1.1 200 OK\r\nContent-Le", "closed"),
+        (b"HTTP/1.1 200 OK\r\n" + b"a: b\r\n" * 999, "failed"),
+        (b"SSH-2.0\r\n\r\n", "failed"),
+    ],
+)
+def test_odd_and_broken_framing(answer, outcome):
+    def serve():
+        with listener.accept()[0] as connection:
+            connection.recv(9999)
+            connection.sendall(answer)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
+        pool.submit(serve)
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        store = pyshard.stores.resolve(url, "", {"retries": 0})
+        if isinstance(outcome, bytes):
+            assert bytes(store.get("key").data) == outcome
+        else:
+            with pytest.raises(pyshard.StoreError, match=outcome):
+                store.get("key")
+
+
+def test_a_header_cannot_smuggle_another(proxy):
+    with pytest.raises(pyshard.StoreError, match="does not allow") as failure:
+        pyshard.open_array(proxy.url, storage_options={"headers": {"a": "secret\nb: c"}})
+    assert not proxy.log and "secret" not in str(failure.value)

@@ -1,7 +1,8 @@
 """HTTP requests over connections that are kept open, and that a forked child does not share.
 
-This is the standard library's client with a pool. urllib3 takes three times its processor time for
-each request, and that time bounds a read of many small chunks.
+The processor time of a request bounds a read of many small chunks, and urllib3 takes several times
+as much. The standard library connects and reads bodies. Only the heads are handled here, since its
+parser for them takes as long as all the rest.
 """
 
 import atexit
@@ -9,6 +10,7 @@ import contextlib
 import functools
 import http.client
 import os
+import re
 import select
 import socket
 import ssl
@@ -17,7 +19,7 @@ import time
 from base64 import b64encode
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -26,8 +28,53 @@ from pyshard.stores.network.failures import HopelessError, RequestError
 
 IDLE_SECONDS = 15  # S3 closes a connection after about 20
 MAX_IDLE = 128  # for each server
+MAX_HEAD_LINES, MAX_LINE_BYTES = 256, 64 << 10
 UNSENT_BYTES = 128 << 10
 _TCP_NOTSENT_LOWAT = 0x201 if sys.platform == "darwin" else 25  # some builds of Python lack it
+_USUAL_HEADERS = {"user-agent": "pyshard", "accept-encoding": "identity"}
+_STATUS = re.compile(rb"HTTP/1\.(\d) +(\d{3})")
+_SAFE_HEAD = re.compile(r"[A-Z]+ [!-~]+ HTTP/1\.1\n(?:[!-9;-~]+: [\t -~\x80-\xff]*\n)*")
+
+
+class Response(http.client.HTTPResponse):
+    """Its `headers` are a plain dict, with names in lower case."""
+
+    headers: Any
+
+    def read_head(self, method: str) -> None:
+        """After RFC 9112."""
+        self.headers = headers = {}
+        version = b""
+        for _ in range(MAX_HEAD_LINES):
+            if not (line := self.fp.readline(MAX_LINE_BYTES)).endswith(b"\n"):
+                raise ConnectionError(0, "it was closed ahead of an answer")
+            if not version:
+                if not (found := _STATUS.match(line)):
+                    raise http.client.BadStatusLine("")
+                version, self.status = found[1], int(found[2])
+            elif text := line.decode("latin-1").strip():
+                name, _, value = text.partition(":")
+                name, value = name.lower(), value.strip()
+                is_new = headers.setdefault(name, value) == value
+                headers[name] += "" if is_new else f", {value}"
+            elif self.status >= 200:
+                break
+            else:  # an interim answer
+                version = b""
+                headers.clear()
+        else:
+            raise http.client.LineTooLong("head")
+        is_empty = method == "HEAD" or self.status in (204, 304)
+        coding = "" if is_empty else headers.get("transfer-encoding", "").lower()
+        if coding not in ("", "chunked"):
+            raise http.client.UnknownTransferEncoding
+        self.chunked, self.chunk_left = bool(coding), None
+        length = "0" if is_empty else None if coding else headers.get("content-length")
+        if length is not None and not (length.isdecimal() and len(length) < 20):
+            raise http.client.HTTPException
+        self.length = None if length is None else int(length)
+        is_last = version == b"0" or "close" in headers.get("connection", "").lower()
+        self.will_close = is_last or (self.length is None and not coding)
 
 
 class Route(NamedTuple):
@@ -62,6 +109,7 @@ def route_to(url: SplitResult, certificates: str | None = None) -> Route:
     if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
         raise ValueError("it is no http or https address")
     host, proxies = url.netloc.rpartition("@")[2], getproxies()
+    host = host if host.isascii() else host.encode("idna").decode()
     proxy = proxies.get(url.scheme) or proxies.get("all")
     via = None
     if proxy and not proxy_bypass(host):
@@ -124,6 +172,15 @@ def _failure(error: Exception) -> RequestError:
     )
 
 
+def _head(method: str, target: str, headers: Mapping[str, str | bytes]) -> bytes:
+    lines = [f"{method} {target} HTTP/1.1"]
+    lines += [f"{n}: {v.decode('latin-1') if isinstance(v, bytes) else v}" for n, v in headers.items()]
+    text = "\n".join(lines) + "\n"
+    if text.count("\n") != len(lines) or not _SAFE_HEAD.fullmatch(text):
+        raise ValueError
+    return f"{text}\n".replace("\n", "\r\n").encode("latin-1")
+
+
 @contextlib.contextmanager
 def exchange(
     route: Route,
@@ -132,28 +189,27 @@ def exchange(
     headers: Mapping[str, str],
     timeout: float,
     body: Iterable[bytes | memoryview] = (),
-) -> Iterator[http.client.HTTPResponse]:
+) -> Iterator[Response]:
     """`timeout` is seconds of silence. A body comes in small pieces, with its Content-Length."""
     connection = response = None
     if route.proxy and not route.is_secure:
         target, headers = f"http://{route.host}{target}", {**headers, **_proxy_headers(route.proxy)}
     try:
+        head = _head(method, target, {"host": route.host, **_USUAL_HEADERS, **headers})
         connection = _take(route, timeout)
-        connection.putrequest(method, target, skip_host=True)
-        for name, value in {"host": route.host, "user-agent": "pyshard", **headers}.items():
-            connection.putheader(name, value)
-        connection.endheaders()
+        connection.sock.sendall(head)
         is_sent = False
         with contextlib.suppress(ConnectionError, ssl.SSLEOFError):  # it may have refused already
             for piece in body:
                 connection.sock.sendall(piece)
             is_sent = True
-        response = connection.getresponse()
+        response = Response(connection.sock)
+        response.read_head(method)
         yield response
         if response.length is not None and response.length <= 1 << 16:
             response.read()
         pool = _idle.setdefault(route, deque())
-        if is_sent and response.isclosed() and connection.sock and len(pool) < MAX_IDLE:
+        if is_sent and response.isclosed() and not response.will_close and len(pool) < MAX_IDLE:
             pool.append((connection, time.monotonic()))
             connection = None
     except PyshardError:

@@ -6,7 +6,7 @@ import re
 import time
 import zlib
 from email.utils import mktime_tz, parsedate_tz
-from http.client import HTTPResponse
+from pyshard.stores.network.connections import Response
 from typing import Any
 
 import numpy as np
@@ -58,18 +58,18 @@ def _seconds(date: str | None) -> int:
         return 0
 
 
-def version_of(response: HTTPResponse, size: int) -> Version:
+def version_of(response: Response, size: int) -> Version:
     header = response.headers.get
     marks = header(f"x-amz-meta-{history.METADATA_NAME}")
     return make_version(header("etag"), size, _seconds(header("last-modified")), marks)
 
 
-def declared_size(response: HTTPResponse) -> int | None:
+def declared_size(response: Response) -> int | None:
     length = response.headers.get("content-length", "")
     return int(length) if length.isdecimal() else None
 
 
-def failure_of(response: HTTPResponse, code: str = "") -> RequestError:
+def failure_of(response: Response, code: str = "") -> RequestError:
     """A reply's own words are left out, since they can echo the request's credentials."""
     status, after = response.status, response.headers.get("retry-after", "")
     pause = int(after) if after.isdecimal() else _seconds(after) - time.time()
@@ -90,7 +90,7 @@ def _check(size: int, limit: int | None, where: str) -> None:
         raise LimitError(f"{where}: {size} bytes exceed the limit of {limit}")
 
 
-def read_body(response: HTTPResponse, limit: int | None, where: str) -> memoryview:
+def read_body(response: Response, limit: int | None, where: str) -> memoryview:
     if (size := response.length) is None:
         data = bytearray()
         while piece := response.read(STEP_BYTES):
@@ -109,7 +109,7 @@ def read_body(response: HTTPResponse, limit: int | None, where: str) -> memoryvi
     return buffer
 
 
-def _codings(response: HTTPResponse) -> list[str]:
+def _codings(response: Response) -> list[str]:
     """S3 keeps "aws-chunked" from some uploads, although it has undone that."""
     names = response.headers.get("content-encoding", "").lower().replace(",", " ").split()
     return [name for name in names if name not in ("identity", "aws-chunked", "utf-8", "none")]
@@ -133,7 +133,7 @@ def _decoded(data: Any, coding: str, limit: int | None, where: str) -> memoryvie
 
 
 def blob_of(
-    response: HTTPResponse, span: Span, expect: Version | None, limit: int | None, where: str
+    response: Response, span: Span, expect: Version | None, limit: int | None, where: str
 ) -> Blob:
     """Of a 200 or a 206."""
     header, codings = response.headers.get("content-range"), _codings(response)
@@ -166,7 +166,7 @@ def blob_of(
     return Blob(data, start, size, version_of(response, size))
 
 
-def blobs_of(response: HTTPResponse, spans: list[range], where: str) -> list[Blob] | None:
+def blobs_of(response: Response, spans: list[range], where: str) -> list[Blob] | None:
     """Of a reply to several ranges. None unless it has exactly those."""
     kind = response.headers.get("content-type", "")
     limit = sum(len(span) + 1024 for span in spans)

@@ -4,7 +4,7 @@ import contextlib
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from http.client import HTTPResponse
+from pyshard.stores.network.connections import Response
 from typing import Any
 from urllib.parse import quote, urljoin, urlsplit
 
@@ -53,7 +53,7 @@ class WebBackend(RemoteBackend):
         return WebBackend, (self._url, self._options)
 
     @contextlib.contextmanager
-    def _exchange(self, method: str, key: str, asked: dict[str, str]) -> Iterator[HTTPResponse]:
+    def _exchange(self, method: str, key: str, asked: dict[str, str]) -> Iterator[Response]:
         """Follows redirects. The user's headers go only to the server that the user named."""
         route, target = self._route, f"{self._path}/{quote(key)}{self._query}"
         for _ in range(MAX_REDIRECTS + 1):

@@ -7,7 +7,7 @@ import hmac
 import re
 import time
 from collections.abc import Iterator, Mapping
-from http.client import HTTPResponse
+from pyshard.stores.network.connections import Response
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 from xml.etree import ElementTree
@@ -78,7 +78,7 @@ def authorization(
     )
 
 
-def _document(response: HTTPResponse, where: str) -> ElementTree.Element | None:
+def _document(response: Response, where: str) -> ElementTree.Element | None:
     """A slow operation sends spaces ahead of its XML, to keep the connection alive."""
     try:
         return ElementTree.fromstring(
@@ -121,7 +121,7 @@ class Client:
         query: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
         body: Any = b"",
-    ) -> Iterator[HTTPResponse]:
+    ) -> Iterator[Response]:
         """Gives a reply of success, and raises RequestError for any other."""
         login = self._login
         pairs = sorted((query or {}).items())

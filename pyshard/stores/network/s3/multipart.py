@@ -97,7 +97,7 @@ class Upload:
                 return self._client.call("PUT", self._path, query, headers).findtext("{*}ETag")
             self._backend.stats.add(bytes_written=size_of(part))
             with self._client.exchange("PUT", self._path, query, {}, part) as response:
-                return response.headers.get("etag")
+                return str(response.headers.get("etag", ""))
 
         etag = escape(self._backend.request(self._key, once, is_write=True) or "")
         return f"<Part><PartNumber>{number}</PartNumber><ETag>{etag}</ETag></Part>"
