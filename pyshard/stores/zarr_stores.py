@@ -193,10 +193,8 @@ class ZarrBackend(Backend):
 
     def children(self, prefix: str) -> set[str]:
         names = [name.rstrip("/") for name in self._names(prefix, self._theirs.list_dir)]
-        if self._is_session:
-            return {
-                name + "/" * (name != "zarr.json" and not prefix.endswith("/c/")) for name in names
-            }
+        if self._is_session:  # beside a zarr.json there are only folders
+            return {name + "/" * (name != "zarr.json") for name in names}
 
         async def is_file(name: str) -> bool:  # `exists` is true for a folder in some stores
             async for _ in self._theirs.list_dir(f"{prefix}{name}/"):

@@ -55,12 +55,14 @@ def test_an_append_whose_fate_cannot_be_known_says_so(bucket):
     assert bucket.open().shape == (25,)
 
 
-@everywhere
-@pytest.mark.parametrize("value", [0, 5])
+@pytest.mark.filterwarnings("ignore:.*a delete got no answer")
+@pytest.mark.parametrize(
+    ("bucket", "value"),
+    [("seaweedfs", 0), ("seaweedfs", 5), ("azurite", 0), ("azurite", 5), ("obstore", 5)],
+    indirect=["bucket"],
+)
 def test_a_write_whose_reply_is_lost_does_not_undo_the_next(bucket, value):
     array, rival = bucket.create(), bucket.open()
-    if bucket.kind == "obstore" and not value:
-        return  # its own retry of a delete has no condition, as the manual says
     caught = lose_reply(bucket, "c/0", lambda: rival.__setitem__(0, 9))
     if bucket.kind == "azurite" and not value:  # it deletes by a POST to the container
         caught = bucket.proxy.once(
@@ -144,6 +146,15 @@ def test_two_jobs_into_one_target_never_mix(bucket, zarr_format, replaces):
         bucket.create(VALUES, **layout)
     assert np.array_equal(bucket.in_zarr()[:], second)
     assert not any(".pyshard" in key for key in bucket.files())
+
+
+@on("azurite")
+def test_an_unanswered_delete_with_no_condition_gets_a_warning(bucket):
+    array = bucket.create()
+    bucket.proxy.once(lambda request: request.method == "POST", lambda _: DROP)
+    with pytest.warns(RuntimeWarning, match="a delete got no answer"):
+        array[:12] = 0
+    assert sorted(bucket.files()) == ["c/1", "zarr.json"]
 
 
 @on("moto")

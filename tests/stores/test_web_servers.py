@@ -3,9 +3,9 @@
 import gzip
 import os
 import re
+import socket
 import subprocess
 import time
-import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np

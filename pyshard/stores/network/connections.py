@@ -43,7 +43,8 @@ class Response(http.client.HTTPResponse):
 
     def read_head(self, method: str) -> None:
         """After RFC 9112."""
-        self.headers = headers = {}
+        headers: dict[str, str] = {}
+        self.headers = headers
         version = b""
         for _ in range(MAX_HEAD_LINES):
             if not (line := self.fp.readline(MAX_LINE_BYTES)).endswith(b"\n"):
@@ -174,7 +175,9 @@ def _failure(error: Exception) -> RequestError:
 
 def _head(method: str, target: str, headers: Mapping[str, str | bytes]) -> bytes:
     lines = [f"{method} {target} HTTP/1.1"]
-    lines += [f"{n}: {v.decode('latin-1') if isinstance(v, bytes) else v}" for n, v in headers.items()]
+    lines += [
+        f"{n}: {v.decode('latin-1') if isinstance(v, bytes) else v}" for n, v in headers.items()
+    ]
     text = "\n".join(lines) + "\n"
     if text.count("\n") != len(lines) or not _SAFE_HEAD.fullmatch(text):
         raise ValueError

@@ -82,7 +82,7 @@ def copy(store: Any, source: str, target: str) -> bool:
 
 
 @_call
-def delete(store: Any, keys: str | list[str]) -> bool:
+def delete(store: Any, keys: list[str]) -> bool:
     store.delete(keys)
     return True
 

@@ -182,14 +182,21 @@ class ObstoreBackend(RemoteBackend):
     def remove(self, key: str, expect: Version) -> None:
         if expect is not ANY and (now := self.head(key)) and now.etag != expect.etag:
             raise RequestError("it has changed", 412)
-        self._call(obstore_calls.delete, key)
+        self._delete([key])
+
+    def _delete(self, keys: list[str]) -> bool:
+        try:
+            return bool(self._call(obstore_calls.delete, keys))
+        except RequestError as failure:
+            self.warn_of_stray_delete(keys[0], failure)
+            raise
 
     def delete(self, keys: Sequence[str]) -> None:
         """A bulk delete stops at its first failure, even at a key that is gone already."""
         if self._deletes_in_bulk and len(keys) > 1:
             self.stats.add(write_requests=1)
             with contextlib.suppress(RequestError):
-                if self._call(obstore_calls.delete, list(keys)):
+                if self._delete(list(keys)):
                     return
 
         def delete(key: str) -> None:

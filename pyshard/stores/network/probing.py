@@ -27,7 +27,8 @@ def verdict(question: Hashable, probe: Callable[[], bool]) -> bool | None:
         with _locks.setdefault(question, GuardedLock()):
             try:
                 if question not in _verdicts:
-                    _verdicts[question] = probe()
+                    # Twice, since whoever deletes the node meanwhile deletes the scratch object.
+                    _verdicts[question] = probe() or probe()
             except StoreError as error:
                 if isinstance(error, RefusedError) and error.status in (400, 403, 405, 501):
                     _verdicts[question] = None

@@ -187,7 +187,7 @@ class RemoteBackend(Backend):
                 return send()
             except RequestError as error:
                 failure = error
-            has_failed |= self._note(key, failure)
+            has_failed |= self.note_failure(key, failure)
             if not (is_in_doubt := is_in_doubt or has_failed):
                 raise failure
             try:
@@ -224,12 +224,12 @@ class RemoteBackend(Backend):
             try:
                 self.remove(key, expect)
             except RequestError as failure:
-                self._note(key, failure)
+                self.note_failure(key, failure)
                 raise
 
         self.request(key, once, is_write=True)
 
-    def _note(self, key: str, failure: RequestError) -> bool:
+    def note_failure(self, key: str, failure: RequestError) -> bool:
         """Returns whether the failed write may have been stored, or may yet be."""
         if failure.may_have_landed and failure.status in (0, 502, 504):
             for place in [*_strays] if len(_strays) % 1024 == 1023 else ():
@@ -237,6 +237,16 @@ class RemoteBackend(Backend):
                     _strays.pop(place, None)
             _strays[f"{self.identity} {self.name}/{key}"] = time.monotonic()
         return failure.may_have_landed
+
+    def warn_of_stray_delete(self, key: str, failure: RequestError) -> None:
+        """For a delete that has no condition, or one that many services ignore."""
+        if self.note_failure(key, failure) and self.has_stray_write(key):
+            warnings.warn(
+                f"{self.name}: a delete got no answer; if it is still on its way, it may take what "
+                "is written there next",
+                RuntimeWarning,
+                stacklevel=2,
+            )
 
     def has_stray_write(self, key: str) -> bool:
         since = _strays.get(f"{self.identity} {self.name}/{key}")

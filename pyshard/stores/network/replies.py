@@ -6,13 +6,13 @@ import re
 import time
 import zlib
 from email.utils import mktime_tz, parsedate_tz
-from pyshard.stores.network.connections import Response
 from typing import Any
 
 import numpy as np
 
 from pyshard.errors import LimitError
 from pyshard.stores.network import history
+from pyshard.stores.network.connections import Response
 from pyshard.stores.network.failures import (
     HopelessError,
     RangeRefusedError,

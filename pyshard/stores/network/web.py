@@ -4,12 +4,12 @@ import contextlib
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from pyshard.stores.network.connections import Response
 from typing import Any
 from urllib.parse import quote, urljoin, urlsplit
 
 from pyshard.stores.backend import RefusedError
 from pyshard.stores.network import connections, replies
+from pyshard.stores.network.connections import Response
 from pyshard.stores.network.failures import HopelessError, RangeRefusedError, RequestError
 from pyshard.stores.network.options import split
 from pyshard.stores.network.remote import RemoteBackend

@@ -5,7 +5,7 @@ import hashlib
 import os
 import time
 from base64 import b64encode
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote, unquote, unquote_plus, urlsplit
 from xml.etree.ElementTree import Element
@@ -210,7 +210,11 @@ class S3Backend(RemoteBackend):
             )
             body = f"<Delete><Quiet>true</Quiet>{objects}</Delete>".encode()
             md5 = b64encode(hashlib.md5(body, usedforsecurity=False).digest()).decode()
-            answer = self._client.call("POST", "", {"delete": ""}, {"content-md5": md5}, body)
+            try:
+                answer = self._client.call("POST", "", {"delete": ""}, {"content-md5": md5}, body)
+            except RequestError as failure:
+                self.warn_of_stray_delete(next(iter(left)), failure)
+                raise
             codes = {
                 each.findtext("{*}Key", "").removeprefix(self._root): code
                 for each in answer.iterfind("{*}Error")
@@ -251,7 +255,7 @@ class S3Backend(RemoteBackend):
     def children(self, prefix: str) -> set[str]:
         return {name for name, _ in self._list(prefix, delimiter="/")}
 
-    def tree(self, prefix: str, enters: Any) -> Iterator[str]:
+    def tree(self, prefix: str, enters: Callable[[str], bool]) -> Iterator[str]:
         for key, entry in self._list(prefix):
             self._listed[prefix + key] = entry.findtext("{*}ETag", "")
             yield key

@@ -7,13 +7,13 @@ import hmac
 import re
 import time
 from collections.abc import Iterator, Mapping
-from pyshard.stores.network.connections import Response
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 from xml.etree import ElementTree
 
 from pyshard.stores.local import named_errors
 from pyshard.stores.network import connections, replies
+from pyshard.stores.network.connections import Response
 from pyshard.stores.network.failures import RequestError
 from pyshard.stores.network.s3.login import Keys, Login
 
@@ -157,7 +157,10 @@ class Client:
                 raise failure
             if home != region and _WORD.fullmatch(home):
                 self._move_to(home)
-            elif not ((failure.code in _STALE_KEYS or method == "HEAD") and login.renew(keys)):
+                continue
+            # The answer to a HEAD has no body, and so no code.
+            may_be_stale = failure.code in _STALE_KEYS or (method, failure.status) == ("HEAD", 400)
+            if not (may_be_stale and login.renew(keys)):
                 raise failure
 
     def call(self, method: str, path: str, *arguments: Any) -> ElementTree.Element:

@@ -24,6 +24,8 @@ _S3FS_TUNING = (
     *("asynchronous", "loop", "max_concurrency", "use_listings_cache", "skip_instance_cache"),
     *("default_block_size", "default_fill_cache", "default_cache_type", "listings_expiry_time"),
 )
+_S3FS_DEFAULTS = {"use_ssl": True, "version_aware": False}
+_BOTOCORE_TUNING = {"max_pool_connections", "retries", "connect_timeout", "read_timeout"}
 _ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
 
 # Credentials that renew themselves are shared, since getting them takes a request or a program.
@@ -63,10 +65,17 @@ def from_s3fs(filesystem: Any) -> dict[str, Any] | None:
     if type(filesystem).__name__ != "S3FileSystem" or filesystem.storage_args:
         return None
     given = dict(filesystem.storage_options)
+    if set(given.pop("config_kwargs", None) or ()) - _BOTOCORE_TUNING:
+        return None
     names = {"username": "key", "password": "secret"}
-    options = {names.get(n, n): v for n, v in given.items() if n not in _S3FS_TUNING and v != {}}
-    is_ours = not needs_obstore("s3://", split(options)[1])
-    return options if is_ours else None
+    options = {
+        names.get(name, name): value
+        for name, value in given.items()
+        if name not in _S3FS_TUNING and value not in ({}, _S3FS_DEFAULTS.get(name))
+    }
+    rest = split(options)[1]
+    may_lead_elsewhere = "AWS_ENDPOINT" in os.environ and "endpoint" not in rest  # s3fs ignores it
+    return None if may_lead_elsewhere or needs_obstore("s3://", rest) else options
 
 
 def _variable(*names: str) -> str | None:
@@ -121,10 +130,9 @@ class Login:
         if self.is_anonymous or self._given:
             return None if self.is_anonymous else self._given
         try:
-            if self._found is None or self._found[0] != os.getpid():
-                self._look_up()
-            assert self._found
-            return Keys(*self._found[1].get_frozen_credentials()[:3])
+            found = self._found
+            credentials = found[1] if found and found[0] == os.getpid() else self._look_up()
+            return Keys(*credentials.get_frozen_credentials()[:3])
         except HopelessError:
             raise
         except Exception as error:  # its text may quote what a credential program printed
@@ -137,11 +145,11 @@ class Login:
         names = sorted(name for name in os.environ if name.startswith("AWS_") or name == "HOME")
         return self.profile, *((name, os.environ[name]) for name in names)
 
-    def _look_up(self) -> None:
+    def _look_up(self) -> Any:
         setting = self._setting()
         with _locks.setdefault(setting, GuardedLock()):
-            if self._found and self._found[0] == os.getpid():
-                return
+            if (known := self._found) and known[0] == os.getpid():
+                return known[1]
             if (found := _renewing.get(setting)) is None:
                 session = self._session()
                 session.set_config_variable("region", self.region)  # assuming a role needs one
@@ -154,6 +162,7 @@ class Login:
             if hasattr(found, "refresh_needed"):
                 _renewing[setting] = found
             self._found = os.getpid(), found
+            return found
 
     def renew(self, refused: Keys | None) -> bool:
         """Looks again, as the user may have logged in anew. Returns whether the keys differ."""
