@@ -23,7 +23,7 @@ def server(stored):
 
 def reader(library, url):
     if library == "pyshard":
-        return pyshard.open_array(url).__getitem__
+        return pyshard.open_array(url, cache=0).__getitem__
     if library == "tensorstore":  # with its cache, which holds the index and is revalidated
         context = {"cache_pool": {"total_bytes_limit": 1 << 20}}
         store = ts.open({"driver": "zarr3", "kvstore": url + "/", "context": context}).result()
