@@ -4,12 +4,12 @@ import contextlib
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from http.client import HTTPResponse
 from typing import Any
 from urllib.parse import quote, urljoin, urlsplit
 
 from pyshard.stores.backend import RefusedError
 from pyshard.stores.network import connections, replies
+from pyshard.stores.network.connections import Response
 from pyshard.stores.network.failures import HopelessError, RangeRefusedError, RequestError
 from pyshard.stores.network.options import split
 from pyshard.stores.network.remote import RemoteBackend
@@ -53,7 +53,7 @@ class WebBackend(RemoteBackend):
         return WebBackend, (self._url, self._options)
 
     @contextlib.contextmanager
-    def _exchange(self, method: str, key: str, asked: dict[str, str]) -> Iterator[HTTPResponse]:
+    def _exchange(self, method: str, key: str, asked: dict[str, str]) -> Iterator[Response]:
         """Follows redirects. The user's headers go only to the server that the user named."""
         route, target = self._route, f"{self._path}/{quote(key)}{self._query}"
         for _ in range(MAX_REDIRECTS + 1):
