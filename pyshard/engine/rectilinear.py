@@ -131,7 +131,7 @@ class RectilinearEngine(Engine):
         return run_to_the_end(workers, function, blocks, size, MAX_BYTES_IN_FLIGHT)
 
     def read(
-        self, views: Sequence[View], pending: Sequence[View] = (), *args: Any, **options: Any
+        self, views: Sequence[View], pending: Sequence[View] = (), cached: bool = False
     ) -> None:
         state = self.state
         if self._has_shrunk:
@@ -141,7 +141,7 @@ class RectilinearEngine(Engine):
         def read_block(block: Block) -> None:
             parts = [piece.view() for piece in wanted[block]]
             engine = self._engine_of(tuple(run.length for run in block))
-            engine.read(parts, [each.view() for each in unstored.get(block, ())], *args, **options)
+            engine.read(parts, [each.view() for each in unstored.get(block, ())], cached)
             for piece, part in zip(wanted[block], parts, strict=True):
                 piece.put_back(part)
 

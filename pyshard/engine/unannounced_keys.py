@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
 
 from pyshard._native import Grid, Split, View
 from pyshard.engine.base import Attempt, Engine, State
@@ -132,16 +131,16 @@ class _Unannounced(Engine):
             yield from (part.key for part in batch)
 
     def read(
-        self, views: Sequence[View], pending: Sequence[View] = (), *args: Any, **options: Any
+        self, views: Sequence[View], pending: Sequence[View] = (), cached: bool = False
     ) -> None:
         if self.search.found or self.search.run(self.metadata, self._touched(views)):
-            return super().read(views, pending, *args, **options)
+            return super().read(views, pending, cached)
         if self.state.guard:
             self.refresh()  # since the chunks may be gone with their array
         if pending:
             self.search.found = self.grid.separator  # as it will be once they are stored
         if self.search.found:
-            return super().read(views, pending, *args, **options)
+            return super().read(views, pending, cached)
         self._check_bounds(views)
         for view in views:
             view.buffer[...] = self.metadata.fill

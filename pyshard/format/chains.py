@@ -108,6 +108,7 @@ def _serialized(
     elif name == "n5_default":
         last = _n5(config, items)
     elif name in serializers.BUILDERS:
+        serializers.BUILDERS[name](config, items)  # which checks it
         last = Codec(name, config)
     else:
         last = codecs.checked(name.removeprefix(codecs.NUMCODECS), config, 1)

@@ -21,7 +21,7 @@ from pyshard._native import (
 )
 from pyshard.errors import UnsupportedError
 from pyshard.format import boxes, chains, codecs, custom_codecs, filters, serializers, small_types
-from pyshard.format.documents import named
+from pyshard.format.documents import located, named
 from pyshard.format.model import ArrayMetadata, Codec, Encoding
 from pyshard.format.selections import view_of
 from pyshard.format.steps import Items, Step, as_bytes
@@ -35,7 +35,8 @@ def make_layout(
 ) -> Layout:
     """Variable-length items need the `table` that their handles refer to."""
     store_fill = metadata.fill_is_null if store_fill is None else store_fill
-    spec = _spec(metadata.encoding, metadata.fill, store_fill, table, metadata.zarr_format)
+    with located(where):
+        spec = _spec(metadata.encoding, metadata.fill, store_fill, table, metadata.zarr_format)
     return Layout(spec, where)
 
 
@@ -150,7 +151,10 @@ def _index_codec(encoding: Encoding) -> CustomCodec:
     if items.size > 2 * _native.MAX_INDEX_ENTRIES:  # which the layout goes on to refuse
         return CustomCodec("index", bytes, bytes, 0)
     step = in_memory(encoding, chains.ABSENT)
-    size = len(step.encode(np.full(items.shape, chains.ABSENT)))
+    try:
+        size = len(step.encode(np.full(items.shape, chains.ABSENT)))
+    except ValueError as error:
+        raise ValueError(f"the index codecs cannot store an index{error}") from None
     if size < items.nbytes:
         raise UnsupportedError("index codecs that drop bits are not supported")
     return custom_codecs.of_steps("shard index", [step], size)

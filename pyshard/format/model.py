@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from pyshard.format.edges import Edges
 from pyshard.format.grid import KeyEncoding
 
 MAX_EXTENT = 1 << 62
+_MOST_REMEMBERED, _MOST_REMEMBERED_BYTES = 256, 4096
 
 
 class Codec(NamedTuple):
@@ -111,6 +113,24 @@ class ArrayMetadata(NamedTuple):
         fills = [m.fill.item() if m.dtype.kind in "TO" else m.fill.tobytes() for m in (self, other)]
         has_same_items = self.dtype == other.dtype and fills[0] == fills[1]
         return is_alike and has_same_keys and has_same_items
+
+
+def remembered(parse: Callable[[Document], ArrayMetadata]) -> Callable[[Document], ArrayMetadata]:
+    """An array is often opened again, and a plate's thousands of arrays are mostly alike."""
+    known: dict[str, ArrayMetadata] = {}
+
+    @functools.wraps(parse)
+    def parse_once(document: Document) -> ArrayMetadata:
+        key = repr(document | {"attributes": None})
+        if (metadata := known.get(key)) is None:
+            metadata = parse(document)
+            if len(known) >= _MOST_REMEMBERED:
+                known.clear()
+            if len(key) + metadata.fill.nbytes < _MOST_REMEMBERED_BYTES:
+                known[key] = metadata
+        return metadata
+
+    return parse_once
 
 
 def shape_field(

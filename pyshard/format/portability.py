@@ -103,6 +103,9 @@ def _check_v3(encoding: Encoding, fill: np.ndarray) -> None:
                 raise ValueError(f"readers disagree on {_label(codec)} with big-endian bytes")
             _check_type(codec, items, 3)
         items = filters.steps([codec], items)[1]
+    is_widened = fill.dtype.itemsize == 1 < items.dtype.itemsize
+    if is_widened and is_plain and any(c.name in _TYPED for c in encoding.filters):
+        raise ValueError("zarr-python 3.1 cannot read one-byte items that numcodecs makes wider")
     if encoding.big_endian and items.dtype.names and not small_types.name_of(items.dtype):
         raise ValueError("readers disagree on records with big-endian bytes")
     _check_bytes_codecs(encoding.codecs, items.nbytes if is_plain else None)

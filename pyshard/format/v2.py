@@ -8,9 +8,17 @@ from pyshard.errors import UnsupportedError
 from pyshard.format import codecs, dtypes, fill, quirks
 from pyshard.format.documents import Document, field
 from pyshard.format.grid import KeyEncoding
-from pyshard.format.model import ArrayMetadata, Codec, Encoding, StoredCodecs, shape_field
+from pyshard.format.model import (
+    ArrayMetadata,
+    Codec,
+    Encoding,
+    StoredCodecs,
+    remembered,
+    shape_field,
+)
 
 
+@remembered
 def parse(document: Document) -> ArrayMetadata:
     document = quirks.normalised(document, 2)
     shape = shape_field(document, "shape", 0)

@@ -11,7 +11,7 @@ from pyshard.format.boxes import Shape
 from pyshard.format.documents import Document, field, named
 from pyshard.format.edges import Edges
 from pyshard.format.grid import KeyEncoding
-from pyshard.format.model import ArrayMetadata, Codec, Rectilinear, shape_field
+from pyshard.format.model import ArrayMetadata, Codec, Rectilinear, remembered, shape_field
 
 UNFINISHED = "pyshard_unfinished"  # the extension of a placeholder, which no reader understands
 _NODE_FIELDS = {"zarr_format", "node_type", "attributes", "consolidated_metadata"}
@@ -80,6 +80,7 @@ def _fill(document: Document, dtype: np.dtype) -> np.ndarray:
     return fill.from_json(value, dtype)
 
 
+@remembered
 def parse(document: Document) -> ArrayMetadata:
     document = quirks.normalised(document, 3)
     shape = shape_field(document, "shape", 0)

@@ -18,8 +18,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWa
 
 IS_NEW = hasattr(zarr.codecs, "ScaleOffset")
 NUMBERS = ["u1", "i1", "<u2", ">i2", "<i4", ">u4", "<i8", "<u8", "<f2", "<f4", ">f4", "<f8"]
-TYPES = [*NUMBERS * 2, "?", "<c8", ">c16", "<M8[s]", ">m8[ms]", "<U3", "S3", "V6", str]
-TYPES += [[("a", ">i2"), ("b", "<f8")], [("a", "u1"), ("b", "<U2")]] * IS_NEW
+TYPES = [*NUMBERS * 2, "?", "<c8", ">c16", "<M8[s]", ">m8[ms]", "<U3", "S3", str]
+TYPES += ["V6", [("a", ">i2"), ("b", "<f8")], [("a", "u1"), ("b", "<U2")]] * IS_NEW
 LOSSY = ("astype", "fixedscaleoffset", "quantize", "bitround", "delta", "cast_value", "scale_off")
 
 

@@ -237,13 +237,14 @@ def test_packbits_shifts_the_bits_back_and_extends_the_sign(path):
     assert array[...].tolist() == [6, -2, 2]
 
 
+@needs_new_zarr
 @pytest.mark.parametrize(
     "ahead",
     [
         codec("numcodecs.delta", dtype="int32"),
         codec("numcodecs.fixedscaleoffset", offset=5, scale=1, dtype="int32", astype="int16"),
         codec("numcodecs.astype", encode_dtype="int16", decode_dtype="int32"),
-        pytest.param(codec("scale_offset", offset=5), marks=needs_new_zarr),
+        codec("scale_offset", offset=5),
     ],
     ids=lambda each: each["name"],
 )
@@ -341,6 +342,22 @@ def test_zfp(path, dtype, settings, error):
         settings = {key: value for key, value in settings.items() if key != "mode"}
         expected = zfpy.compress_numpy(data, write_header=False, **settings)
         assert (path / "c/0/0").read_bytes() == expected
+
+
+@pytest.mark.parametrize(
+    ("chain", "cause"),
+    [
+        ([codec("packbits", last_bit=8)], "'last_bit' must be"),
+        ([codec("scale_offset", scale=0), BYTES], "'scale' must not be 0"),
+        ([codec("scale_offset", shift=1), BYTES], "no setting 'shift'"),
+        ([codec("cast_value", data_type="bool"), BYTES], "needs real numbers"),
+        ([codec("reshape", shape=[[1], [0]]), BYTES], "cannot make"),
+        ([codec("zfp", mode="expert")], "mode 'expert' is not supported"),
+    ],
+)
+def test_a_bad_configuration_is_named(path, chain, cause):
+    with pytest.raises(pyshard.PyshardError, match=f"zarr.json: .*{cause}"):
+        pyshard.open_array(v3_array(path, [2, 2], "uint8", codecs=chain))
 
 
 def test_an_unknown_extension_does_not_stop_a_walk(path, capsys):

@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -89,6 +90,31 @@ def test_jobs_and_commands(tmp_path, path, grid, capsys):
     assert [fault.key for fault in array.verify()] == ["c/1/1"]
     pyshard.create_group(path, overwrite=True)
     assert [each.name for each in path.iterdir()] == ["zarr.json"]
+
+
+def test_blocks_and_counts_follow_the_grid(tmp_path, capsys):
+    array = pyshard.create_array(tmp_path / "a", data=DATA, **GRIDS["chunks"])
+    assert_same(array.blocks[1:3, -1], DATA[5:9, 14:])
+    assert (array.chunks, array.cdata_shape, array.nchunks_initialized) == ((11, 10), (4, 3), 12)
+    array = pyshard.create_array(tmp_path / "b", data=DATA, **GRIDS["shards"])
+    assert (array.shards, array.nchunks, array.nchunks_initialized) == ((8, 20), 60, 60)
+    main(["info", str(tmp_path / "b")])
+    assert "rectilinear, at most: shards 8x20, chunks 2x4" in capsys.readouterr().out
+
+
+def test_threads_lose_no_write_and_no_row(path):
+    pyshard.create_array(path, data=DATA * 0, **GRIDS["shards"])
+
+    def work(column):
+        array = pyshard.open_array(path, "r+")
+        array[:20, column] = DATA[:, column]
+        array.append(np.full((1, 24), column + 1))
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(work, range(24)))
+    values = pyshard.open_array(path)[...]
+    assert_same(values[:20], DATA)
+    assert sorted(values[20:].tolist()) == [[row] * 24 for row in range(1, 25)]
 
 
 def test_a_sparse_array_is_converted_whole(tmp_path, path):
