@@ -52,7 +52,7 @@ def positions(engine: Engine) -> Sequence[Position]:
     return list(itertools.product(*map(range, engine.grid.counts)))
 
 
-def engine_at(engine: Engine, position: Position) -> Engine:
+def _engine_at(engine: Engine, position: Position) -> Engine:
     """One whose layout is this object's."""
     return engine.engine_at(position) if isinstance(engine, RectilinearEngine) else engine
 
@@ -87,7 +87,7 @@ def mended_document(engine: Engine) -> Document | None:
 
 
 def usage(engine: Engine, position: Position) -> Usage:
-    engine = engine_at(engine, position)
+    engine = _engine_at(engine, position)
     key, layout = engine.grid.key(position), engine.layout
     blob = engine.store.get(key, ranged_reading.index_span(layout, 1))
     if blob is None or not layout.index_count:
@@ -98,7 +98,7 @@ def usage(engine: Engine, position: Position) -> Usage:
 
 
 def _chunk_of(engine: Engine, position: Position, entry: int | None) -> Position | None:
-    encoding = engine_at(engine, position).metadata.encoding
+    encoding = _engine_at(engine, position).metadata.encoding
     if encoding.inner is None:
         return position
     if entry is None:
@@ -111,7 +111,7 @@ def _chunk_of(engine: Engine, position: Position, entry: int | None) -> Position
 
 
 def verify(engine: Engine, position: Position) -> list[Fault]:
-    key, layout = engine.grid.key(position), engine_at(engine, position).fresh_layout()
+    key, layout = engine.grid.key(position), _engine_at(engine, position).fresh_layout()
     try:
         whole = engine.whole_object(key)
     except (StoreError, CorruptDataError) as error:
@@ -123,7 +123,7 @@ def verify(engine: Engine, position: Position) -> list[Fault]:
 
 def compact(engine: Engine, position: Position) -> int:
     """Returns the bytes freed."""
-    engine = engine_at(engine, position)
+    engine = _engine_at(engine, position)
     if not engine.layout.index_count:
         return 0
     if engine.store.folder is None and not usage(engine, position).dead:

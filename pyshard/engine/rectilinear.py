@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from pyshard import _native
-from pyshard._native import Layout, LayoutSpec, Result, StoredBytes, View
+from pyshard._native import Layout, LayoutSpec, ObjectViews, Result, StoredBytes, View
 from pyshard.engine import runs
 from pyshard.engine.base import Attempt, Engine, Reach, State
 from pyshard.engine.executor import run_to_the_end
@@ -60,7 +60,13 @@ class _OneShapeOfFiles(_OneShape, FileEngine):
 
 
 class _OneShapeOfObjects(_OneShape, ObjectEngine):
-    pass
+    def _check_for(
+        self, part: ObjectViews, state: State, reach: Reach, since: float | None = None
+    ) -> None:
+        """An endless shape cannot tell whether the object is still within the array."""
+        super()._check_for(part, state, reach, since)
+        if self._whole.has_shrunk and self._whole.node.raw != state.node.raw:
+            raise StaleMetadataError(state.node.where)
 
 
 def _refuse(where: Any) -> NoReturn:
@@ -104,6 +110,10 @@ class RectilinearEngine(Engine):
         if (metadata := state.metadata).rectilinear is None:
             return state  # it is another array's, as the caller will find
         return state._replace(grid=RectilinearGrid(metadata.shape, _axes(state), metadata.keys))
+
+    @property
+    def has_shrunk(self) -> bool:
+        return self._has_shrunk
 
     @property
     def decoded_shape(self) -> Shape:

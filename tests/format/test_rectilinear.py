@@ -117,6 +117,18 @@ def test_threads_lose_no_write_and_no_row(path):
     assert sorted(values[20:].tolist()) == [[row] * 24 for row in range(1, 25)]
 
 
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_a_handle_notices_that_the_array_has_shrunk(path, in_memory):
+    store = pyshard.MemoryStore() if in_memory else path
+    array = pyshard.create_array(store, data=DATA, **GRIDS["chunks"])
+    reader, writer = pyshard.open_array(store), pyshard.open_array(store, "r+")
+    array.resize((3, 24))
+    with pytest.raises(IndexError, match="shrunk"):
+        writer[5:7, :10] = 1
+    with pytest.raises(IndexError, match="shrunk"):
+        reader[5:7]
+
+
 def test_a_sparse_array_is_converted_whole(tmp_path, path):
     array = pyshard.create_array(path, (400,), "u1", chunks=[[1] * 396 + [4]])
     array[[3, 390, 399]] = 1
