@@ -11,6 +11,7 @@ def _lines(row: dict[str, Any], name: str) -> list[str]:
     if row["kind"] == "array":
         lines[0] += f"  {shape_text(row['shape'])} {row['dtype']}, Zarr v{row['zarr_format']}"
         shards = f"shards {shape_text(row['shards'])}" if row["shards"] else "no shards"
+        shards = f"rectilinear, at most: {shards}" if row.get("rectilinear") else shards
         codecs = " + ".join(row["codecs"]) or "uncompressed"
         lines.append(f"  {shards}, chunks {shape_text(row['chunks'])}, {codecs}")
         lines.append(f"  {format_bytes(row['nbytes'])} of data")

@@ -36,6 +36,8 @@ def may_extend(engine: Engine) -> bool:
     least, layout = engine.store.backend.min_kept_bytes, engine.layout
     if least is None or not layout.index_count or layout.index_at_start or engine.settings.rewrite:
         return False
+    if engine.metadata.encoding.index_encoding:  # encode_index could not report its codecs' failure
+        return False
     return engine.is_variable or engine.object_bytes >= least
 
 

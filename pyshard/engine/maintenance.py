@@ -53,6 +53,7 @@ def positions(engine: Engine) -> Sequence[Position]:
 
 
 def _engine_at(engine: Engine, position: Position) -> Engine:
+    """One whose layout is this object's."""
     return engine.engine_at(position) if isinstance(engine, RectilinearEngine) else engine
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from pyshard import _native
-from pyshard._native import Layout, LayoutSpec, Result, StoredBytes, View
+from pyshard._native import Layout, LayoutSpec, ObjectViews, Result, StoredBytes, View
 from pyshard.engine import runs
 from pyshard.engine.base import Attempt, Engine, Reach, State
 from pyshard.engine.executor import run_to_the_end
@@ -60,7 +60,13 @@ class _OneShapeOfFiles(_OneShape, FileEngine):
 
 
 class _OneShapeOfObjects(_OneShape, ObjectEngine):
-    pass
+    def _check_for(
+        self, part: ObjectViews, state: State, reach: Reach, since: float | None = None
+    ) -> None:
+        """An endless shape cannot tell whether the object is still within the array."""
+        super()._check_for(part, state, reach, since)
+        if self._whole.has_shrunk and self._whole.node.raw != state.node.raw:
+            raise StaleMetadataError(state.node.where)
 
 
 def _refuse(where: Any) -> NoReturn:
@@ -106,6 +112,10 @@ class RectilinearEngine(Engine):
         return state._replace(grid=RectilinearGrid(metadata.shape, _axes(state), metadata.keys))
 
     @property
+    def has_shrunk(self) -> bool:
+        return self._has_shrunk
+
+    @property
     def decoded_shape(self) -> Shape:
         return self.metadata.chunks
 
@@ -131,7 +141,7 @@ class RectilinearEngine(Engine):
         return run_to_the_end(workers, function, blocks, size, MAX_BYTES_IN_FLIGHT)
 
     def read(
-        self, views: Sequence[View], pending: Sequence[View] = (), *args: Any, **options: Any
+        self, views: Sequence[View], pending: Sequence[View] = (), cached: bool = False
     ) -> None:
         state = self.state
         if self._has_shrunk:
@@ -141,7 +151,7 @@ class RectilinearEngine(Engine):
         def read_block(block: Block) -> None:
             parts = [piece.view() for piece in wanted[block]]
             engine = self._engine_of(tuple(run.length for run in block))
-            engine.read(parts, [each.view() for each in unstored.get(block, ())], *args, **options)
+            engine.read(parts, [each.view() for each in unstored.get(block, ())], cached)
             for piece, part in zip(wanted[block], parts, strict=True):
                 piece.put_back(part)
 

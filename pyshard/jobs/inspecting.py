@@ -77,6 +77,8 @@ def of_member(path: str, node: Member) -> dict[str, Any]:
         "dimension_names": node.dimension_names,
         "nbytes": node.nbytes,
     } | dict.fromkeys(("objects", "stored_bytes", "dead_bytes"))
+    if metadata.rectilinear:  # whose chunks and shards above are the largest
+        row["rectilinear"] = True
     try:
         return row | _usage(node)
     except PyshardError as error:

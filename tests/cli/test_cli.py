@@ -37,7 +37,7 @@ def test_looking_after_a_group(place):
     }
     assert list(rows) == ["g", "g/a", "plain"]
     assert (rows["g/a"]["stored_bytes"], rows["g/a"]["dead_bytes"]) == (size, size - live)
-    assert "shards 32x8192, chunks 1x8192, zstd" in run("info", place.folder).stdout
+    assert "shards 32x8192, chunks 1x8192, blosc + crc32c" in run("info", place.folder).stdout
     assert run("verify", place.folder).returncode == 0
 
     os.truncate(shard, size - 1)

@@ -242,7 +242,7 @@ def test_what_changes_is_said(tmp_path, data):
 
 def test_every_obstacle_is_named_before_any_work(tmp_path, tree):
     root = pyshard.open(tree, "r+")
-    root.create_array("records", shape=3, dtype=[("a", "u1")])
+    root.create_array("records", shape=3, dtype=[("a", "u1", 2)])
     root.create_array("odd", shape=3, dtype="u1")
     edit_json(tree / "odd/.zarray", compressor={"id": "unheard-of"})
     (tree / "deep/er/.zattrs").write_text("{")

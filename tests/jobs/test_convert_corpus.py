@@ -146,9 +146,12 @@ def test_every_array(corpus, tmp_path):
     done = 0
     for number, entry in enumerate(json.loads((corpus / "manifest.json").read_text())):
         source = pyshard.open_array(corpus / entry["path"])
-        if source.dtype.names:
-            with pytest.raises(pyshard.UnsupportedError, match="structured"):
+        if any(source.dtype[name].shape for name in source.dtype.names or ()):
+            with pytest.raises(pyshard.UnsupportedError, match="fields with a shape"):
                 pyshard.convert(source, tmp_path / str(number))
+        elif source.dtype.names:  # which zarr-python 3.1 cannot read in v3
+            target = pyshard.convert(source, tmp_path / str(number))
+            assert_same(target[...], source[...])
         elif source.nbytes < 1 << 20:
             pyshard.convert(source, tmp_path / str(number), verify=True)
             done += 1
