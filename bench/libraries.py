@@ -42,7 +42,7 @@ def _zarrista(path, partial):
 
 def open_with(library, path, *, durable=False, small_writes=False):
     if library == "pyshard":
-        array = pyshard.open_array(path, mode="r+", durable=durable)
+        array = pyshard.open_array(path, mode="r+", durable=durable, cache=0)
         return Opened(array.__getitem__, array.__setitem__, array.vindex.__getitem__)
     if library == "tensorstore":
         store = workloads.open_tensorstore(path, sync=durable)

@@ -39,6 +39,7 @@ WORKLOADS = {
     "gzip": Workload((256, 512, 512), "uint16", 256, 64, GZIP, "noise"),
     "em": Workload((512,) * 3, "uint8", 512, 32, ZSTD, "noise"),
     "em1024": Workload((1024,) * 3, "uint8", 1024, 32, ZSTD, "noise"),
+    "many": Workload((512,) * 3, "uint8", 64, 32, ZSTD, "noise"),
     "transposed": Workload((512,) * 3, "uint8", 512, 32, ZSTD, "noise", transposed=True),
     "small-v2": Workload((256,) * 3, "uint8", None, 16, ZSTD, "noise"),
 }
@@ -93,13 +94,15 @@ def metadata(name):
     }
 
 
-def open_tensorstore(path, sync=False, **create):
+def open_tensorstore(path, sync=False, context=None, recheck_cached_data=None, **create):
     v2 = "chunks" in create.get("metadata", ()) or (Path(path) / ".zarray").exists()
     spec = {
         "driver": "zarr" if v2 else "zarr3",
         "kvstore": {"driver": "file", "path": str(path)},
-        "context": {"file_io_sync": sync},
+        "context": {"file_io_sync": sync} | (context or {}),
     }
+    if recheck_cached_data:
+        spec["recheck_cached_data"] = recheck_cached_data
     return ts.open(spec | create, create=bool(create), open=not create).result()
 
 
