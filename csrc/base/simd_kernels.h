@@ -51,6 +51,13 @@ TARGET INLINE void NAMED(copy_items)(uint8_t *restrict dst, const uint8_t *restr
   for (int64_t row = 0; row < t.rows; row++, dst += t.dst_row, src += t.src_row) {
     if (t.src_column == 0 && t.dst_column == (int64_t)item) {
       for (int64_t i = 0; i < t.columns; i++) memcpy(dst + i * (int64_t)item, src, item);
+    } else if (llabs(t.src_column) >= 64) {
+      /* Each item has a cache line to itself, as in a side plane, so later rows are asked for. */
+      uintptr_t ahead = (uintptr_t)src + 4 * (uintptr_t)t.src_row;
+      for (int64_t i = 0; i < t.columns; i++) {
+        __builtin_prefetch((void *)(ahead + (uintptr_t)(i * t.src_column)), 0, 2);
+        memcpy(dst + i * t.dst_column, src + i * t.src_column, item);
+      }
     } else {
       for (int64_t i = 0; i < t.columns; i++)
         memcpy(dst + i * t.dst_column, src + i * t.src_column, item);

@@ -183,6 +183,8 @@ static blosc_frame plan_frame(const shard_codec *codec, size_t size) {
 
   /* Streams outgrow the fast compressors' windows, and a block still fits a core's cache. */
   size_t stream = codec->compressor <= SHARD_BLOSC_LZ4 ? 128 * KIB : 256 * KIB;
+  /* A read decodes whole blocks. With fast zstd, one of its own blocks for each byte is enough. */
+  if (codec->compressor == SHARD_BLOSC_ZSTD && codec->level == 1) stream = 128 * KIB;
   size_t automatic = MIN(stream * (codec->level > 5 ? 2 : 1) * self.typesize, MIB);
   self.blocksize = MIN(codec->blocksize ? MAX(codec->blocksize, MIN_ITEMS) : automatic, size);
   size_t unit = self.typesize * (self.flags & BIT_SHUFFLE ? 8 : 1);

@@ -4,6 +4,8 @@
  * All chunks of one read count as used at the same time, whichever thread gets to them first. */
 #include "io/chunk_cache.h"
 
+#include <sys/mman.h>
+
 #include "base/scratch.h"
 
 #define BYTES_PER_SLOT (8 * KIB)
@@ -156,6 +158,16 @@ static bool make_room(shard_cache *cache, const chunk_key *key, size_t cost, ent
   return true;
 }
 
+/* An entry that is filled at once gets its pages in one system call, and not a fault for each. */
+static entry *allocate_entry(size_t size) {
+  uint8_t *memory = malloc(allocation(size));
+#ifdef MADV_POPULATE_WRITE
+  if (memory && size >= 64 * KIB && size <= LARGEST_CACHED_WHOLE)
+    madvise(align_pointer(memory, 4 * KIB), size - 4 * KIB, MADV_POPULATE_WRITE);
+#endif
+  return (entry *)memory;
+}
+
 /* Takes over a removed entry's memory if it can, which saves faulting new pages in. */
 static entry *new_entry(size_t size, bytes copied, entry *removed) {
   entry *self = NULL;
@@ -165,7 +177,7 @@ static entry *new_entry(size_t size, bytes copied, entry *removed) {
     free(self->stored);
   }
   release_all(removed);
-  if (!self && !(self = malloc(allocation(size)))) return NULL;
+  if (!self && !(self = allocate_entry(size))) return NULL;
   memset(self, 0, sizeof *self + flag_count(size));
   self->chunk.is_ready = (atomic_bool *)(self + 1);
   self->chunk.items = align_pointer((uint8_t *)(self + 1) + flag_count(size), 64);

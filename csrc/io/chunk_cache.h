@@ -16,6 +16,8 @@ typedef struct {
   uint64_t now;    /* when the read began */
 } chunk_key;
 
+/* Up to this size, the cache takes all of a chunk at once, so that it is fetched only once. */
+#define LARGEST_CACHED_WHOLE (2 * MIB)
 #define SMALLEST_CACHED_BLOCK (4 * KIB)
 
 /* A large chunk is filled block by block, as reads need it. Bytes that are ready never change. */

@@ -2,6 +2,7 @@
  * the index by that descriptor's device, inode, size and times. */
 #include <time.h>
 
+#include "io/network.h"
 #include "io/source.h"
 
 enum { SLOT_BITS = 13, SLOTS = 1 << SLOT_BITS };
@@ -62,10 +63,12 @@ bool may_change_unseen(const struct stat *file) {
   return nanoseconds(file->st_mtim) == nanoseconds(file->st_ctim) && changed_within(file, 1);
 }
 
-/* Stricter, because an unknown version costs a cached chunk only a comparison of its bytes. */
+/* Stricter, because an unknown version costs a cached chunk only a comparison of its bytes. A
+ * file server sets the times by its own clock, which may be minutes behind ours. */
 object_version version_of_file(const struct stat *file) {
+  int64_t ticks = network_was_met() ? 30000 : 10;
   return (object_version){
-      !changed_within(file, 10),
+      !changed_within(file, ticks),
       {(uint64_t)file->st_dev, file->st_ino, (uint64_t)file->st_size,
        (uint64_t)nanoseconds(file->st_mtim), (uint64_t)nanoseconds(file->st_ctim)}};
 }

@@ -7,7 +7,8 @@
 
 #include "io/network.h"
 
-#define MAX_TRANSFER (256 * MIB) /* macOS refuses 2 GiB, and a call can be cancelled in between */
+#define MAX_TRANSFER (256 * MIB)   /* macOS refuses 2 GiB, and a call can be cancelled in between */
+#define SMALLEST_PIECE (512 * KIB) /* of a read that threads share */
 
 shared_index *index_allocate(const shard_layout *shard) {
   shared_index *index = malloc(sizeof *index + shard->index_size);
@@ -73,14 +74,8 @@ const uint8_t *source_address(const source *self, shard_range range) {
   return (const uint8_t *)window->data + (range.offset - window->offset);
 }
 
-shard_status source_read_into(const source *self, shard_range range, uint8_t *dst,
-                              shard_error *error) {
-  if (self->fd < 0) {
-    memcpy(dst, self->data + (range.offset - self->offset), range.size);
-    return SHARD_OK;
-  }
-  COUNT(self->call, read_requests, 1);
-  COUNT(self->call, bytes_read, range.size);
+static shard_status read_fully(const source *self, shard_range range, uint8_t *dst,
+                               shard_error *error) {
   for (uint64_t done = 0; done < range.size;) {
     if (done) TRY(call_poll(self->call, error));
     ssize_t got = pread(self->fd, dst + done, MIN(range.size - done, MAX_TRANSFER),
@@ -90,6 +85,41 @@ shard_status source_read_into(const source *self, shard_range range, uint8_t *ds
     if (got > 0) done += (uint64_t)got;
   }
   return SHARD_OK;
+}
+
+shard_status source_read_into(const source *self, shard_range range, uint8_t *dst,
+                              shard_error *error) {
+  if (self->fd < 0) {
+    memcpy(dst, self->data + (range.offset - self->offset), range.size);
+    return SHARD_OK;
+  }
+  COUNT(self->call, read_requests, 1);
+  COUNT(self->call, bytes_read, range.size);
+  return read_fully(self, range, dst, error);
+}
+
+typedef struct {
+  const source *from;
+  shard_range range;
+  uint8_t *dst;
+  uint64_t piece_size;
+} shared_read;
+
+static shard_status read_piece(void *argument, size_t task, shard_error *error) {
+  const shared_read *job = argument;
+  uint64_t at = task * job->piece_size, size = MIN(job->piece_size, job->range.size - at);
+  return read_fully(job->from, (shard_range){job->range.offset + at, size}, job->dst + at, error);
+}
+
+shard_status source_read_shared(const source *self, shard_range range, uint8_t *dst,
+                                shard_error *error) {
+  call *in = self->call;
+  if (range.size < 2 * SMALLEST_PIECE || in->met_cold) /* a disk prefers one long read */
+    return source_read_into(self, range, dst, error);
+  COUNT(in, read_requests, 1);
+  COUNT(in, bytes_read, range.size);
+  shared_read job = {self, range, dst, MAX(range.size / (4 * (size_t)in->threads), SMALLEST_PIECE)};
+  return parallel_for(in, divide_up(range.size, job.piece_size), read_piece, &job, error);
 }
 
 shard_status source_read(const source *self, shard_range range, buffer *spare, bytes *result,
@@ -117,8 +147,10 @@ bool source_would_wait(const source *self, shard_range range) {
   uint8_t byte;
   if (self->fd >= 0 && range.size &&
       preadv2(self->fd, &(struct iovec){&byte, 1}, 1, (off_t)range.offset, RWF_NOWAIT) < 0 &&
-      errno == EAGAIN)
-    return self->call->met_cold = true;
+      errno == EAGAIN) {
+    self->call->met_cold = true;
+    return true;
+  }
 #endif
   (void)self, (void)range;
   return false;

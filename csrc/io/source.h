@@ -62,6 +62,9 @@ void source_wrap(source *self, bytes data);
 
 shard_status source_read_into(const source *self, shard_range range, uint8_t *dst,
                               shard_error *error);
+/* The same from a file, with idle threads sharing a large range. */
+shard_status source_read_shared(const source *self, shard_range range, uint8_t *dst,
+                                shard_error *error);
 /* Points `result` at the bytes, which are read into the start of `spare` if need be. */
 shard_status source_read(const source *self, shard_range range, buffer *spare, bytes *result,
                          shard_error *error);

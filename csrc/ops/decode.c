@@ -7,8 +7,6 @@
 #define SMALLEST_DIVIDED (64 * KIB) /* a smaller chunk is decoded as a whole */
 #define LARGEST_UNSHARED (512 * KIB)
 #define TASK_BYTES (128 * KIB)
-/* Up to this size, the cache takes all of a chunk at once, so that it is fetched only once. */
-#define LARGEST_CACHED_WHOLE (2 * MIB)
 
 /* Some blocks of a frame, and where they go. */
 typedef struct {

@@ -128,7 +128,7 @@ static shard_status read_rest(const source *from, const shard_layout *shard, req
     const uint8_t *data = NULL;
     if (read->size && from->fd >= 0) {
       data = buffer_end(&input);
-      TRY(source_read_into(from, *read, buffer_end(&input), error));
+      TRY(source_read_shared(from, *read, buffer_end(&input), error));
       input.size += read->size;
     } else if (read->size) {
       data = source_address(from, *read);
