@@ -5,6 +5,7 @@ The list in the group "labels" names a label image only while it is whole.
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -30,9 +31,11 @@ class LabelOptions(NamedTuple):
     attributes: Mapping[str, Any] | None
 
 
-def check_method(method: str | None) -> None:
-    if method == "mean":
-        raise ValueError("the mean of label values is no label: use the method 'mode' or 'stride'")
+def without_mean(method: str) -> str:
+    if method != "mean":
+        return method
+    warnings.warn("the mean of label values is no label, so 'mode' is used", stacklevel=4)
+    return "mode"
 
 
 def _check_name(name: str) -> None:
@@ -94,7 +97,7 @@ def write(
     image.reload()
     image.check_finished()
     _check_name(name)
-    check_method(options.method)
+    options = options._replace(method=without_mean(options.method))
     dims = labels.dimensions(image.axes, options.axes, len(pixels.shape))
     order = sorted(range(len(dims)), key=dims.__getitem__)
     pixels, dims = _of_integers(pixels).transposed(order), sorted(dims)

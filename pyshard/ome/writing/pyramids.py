@@ -157,8 +157,8 @@ def _choose_plan(
 def build(image: StoredImage, options: PyramidOptions, resume: bool, run: RunOptions) -> None:
     image.version_to_write()
     runner = run.runner(image.cache)
-    if image.is_labels:
-        labels.check_method(options.method)
+    if image.is_labels and options.method:
+        options = options._replace(method=labels.without_mean(options.method))
 
     def locked() -> None:
         image.cache.refresh(image.path)  # what gets deleted must not follow from old knowledge

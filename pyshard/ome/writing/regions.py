@@ -83,7 +83,7 @@ def refresh(image: StoredImage, region: Any, method: str | None, run: RunOptions
     changed, extents, shapes = _boxes(region, levels[0].shape), [levels[0].shape], []
     method = method or image.usual_method()
     if image.is_labels:
-        labels.check_method(method)
+        method = labels.without_mean(method)
     check_method(method, levels[0].dtype)
     if len({level.dtype.newbyteorder("=") for level in levels}) > 1:
         raise _refusal(image, "its levels differ in type")
