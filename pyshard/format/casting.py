@@ -29,6 +29,13 @@ def _widened(values: np.ndarray) -> np.ndarray:
     return values.astype(f"{small_types.kind(values.dtype)}8", copy=False)
 
 
+def _holds_all(target: np.dtype, source: np.dtype) -> bool:
+    """NumPy also calls it safe to cast 64-bit integers to floats."""
+    if small_types.is_small(source) or small_types.is_small(target):
+        return False
+    return np.can_cast(source, target) and target.itemsize > source.itemsize
+
+
 def _as_floats(integers: np.ndarray, precision: int, rounding: str) -> np.ndarray:
     """Rounded to `precision` bits at once, since a detour through float64 would round twice."""
     sizes = np.abs(integers).astype("u8")
@@ -54,15 +61,19 @@ class _Cast(NamedTuple):
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
-            wide = _widened(values)
+            is_exact = _holds_all(self.target, values.dtype)
+            wide = values if is_exact else _widened(values)
             masks = [
                 np.isnan(wide) if np.isnan(key) else wide == key
                 for key in (_widened(key) for key, _ in self.mapped)
             ]
-            if masks:
-                wide = np.where(np.any(masks, axis=0), 1, wide)  # every type has a 1
-            is_float = small_types.kind(self.target) == "f"
-            result = self._to_floats(wide) if is_float else self._to_integers(wide)
+            if is_exact:
+                result = values.astype(self.target)
+            else:
+                if masks:
+                    wide = np.where(np.any(masks, axis=0), 1, wide)  # every type has a 1
+                is_float = small_types.kind(self.target) == "f"
+                result = self._to_floats(wide) if is_float else self._to_integers(wide)
         for mask, (_, value) in reversed(list(zip(masks, self.mapped, strict=True))):
             result[mask] = value  # the first of equal keys wins
         return result
