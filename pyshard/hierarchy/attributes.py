@@ -24,7 +24,8 @@ def update_attributes(
     change: Callable[[Document], Document],
     settings: Settings,
 ) -> bytes:
-    """Replaces them by a function of those stored now. Returns the zarr.json or the .zattrs."""
+    """Replaces them by a function of those stored now, which returns its argument to leave the file
+    as it is. Returns the zarr.json or the .zattrs."""
     key = "zarr.json" if zarr_format == 3 else ".zattrs"
     where = f"{store}/{key}"
 
@@ -33,12 +34,15 @@ def update_attributes(
             if store.version(f".z{kind}") is None and (raw is None or kind == "array"):
                 raise NotFoundError(f"{store}: the {kind} no longer exists")
             old = {} if raw is None else documents.decode(raw, where)
-            return documents.encode(change(old), where)
+            new = change(old)
+            return raw if raw and new is old else documents.encode(new, where)
         node = nodes.parse(store, key, raw)
         if node.kind != kind:
             raise NotFoundError(f"{where}: the {kind} no longer exists")
-        attributes = change(nodes.read_attributes(node))
-        return documents.encode(node.document | {"attributes": attributes}, where)
+        new = change(old := nodes.read_attributes(node))
+        return (
+            node.raw if new is old else documents.encode(node.document | {"attributes": new}, where)
+        )
 
     stored = nodes.update_bytes(store, key, apply, settings)
     consolidated.renew(store, zarr_format, settings)

@@ -107,16 +107,13 @@ def write(
         arrays = arrays._replace(compressors="zstd")
     change = images.change_for(cache, label.path, pixels, design, arrays.transposed(order), run)
     image.label_names()  # a broken list must fail before the pixels are written
-    placed = image.first_placement(), image.axes
 
     cache.ensure_group(image.labels_path)
     cache.put(label.path, change)
     cache.change_attributes(
         image.labels_path, lambda old: labels.with_name(old, design.version, name)
     )
-    cache.reload(image.path)
-    if (image.first_placement(), image.axes) != placed:  # an update that did not know of them yet
-        updating.align(label, image, dims)
+    updating.align(image, name)
     return label
 
 

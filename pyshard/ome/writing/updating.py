@@ -84,11 +84,27 @@ def _finish(image: StoredImage) -> None:
     )
 
 
-def align(label: StoredImage, image: StoredImage, dims: Sequence[int]) -> None:
-    """Puts a label image where its image is now."""
-    target = Coordinates.of([image.axes[d] for d in dims], image.first_placement().picked(dims))
-    version, label_axes = label.version_to_write(), label.axes
-    label.change(lambda old: moved(old, version, label_axes, target))
+def align(image: StoredImage, name: str) -> None:
+    """Makes a label image that was just listed follow the updates that came while it was written.
+
+    It goes through the image's document, so that it takes its turn among updates under way.
+    """
+    label = image.label(name)
+    own = [axis.name for axis in label.axes]
+
+    def change(old: Document) -> Document:
+        first = multiscales.parse_first(namespace.ome_part(old))
+        found, note = first.axes or image.axes, notes.read(old, notes.UPDATE) or {}
+        dims = [dim for dim, axis in enumerate(found) if axis.name in own]
+        placement = first.first_placement(len(found)).picked(dims)
+        target = Coordinates.of([found[dim] for dim in dims], placement)
+        image.cache.reload(label.path)
+        if name not in note and _coordinates(label) == target:
+            return old
+        return notes.with_note(old, note | {name: target.to_json()}, notes.UPDATE)
+
+    image.change(change)
+    _finish(image)
 
 
 def update(image: StoredImage, options: UpdateOptions) -> None:
@@ -112,7 +128,10 @@ def update(image: StoredImage, options: UpdateOptions) -> None:
         count = channels.count_of(image_axes, image.level_shape(0))
         listed, dtype = channels.from_user(options.channels, count), image.level(0).dtype
 
+    targets: Document = {}
+
     def change(old: Document) -> Document:
+        nonlocal targets
         ome = namespace.ome_part(old)
         first = multiscales.parse_first(ome)
         new = multiscales.with_first(old | added, version, first.document | renamed)
@@ -130,3 +149,7 @@ def update(image: StoredImage, options: UpdateOptions) -> None:
 
     image.change(change)
     _finish(image)
+    if moves:  # without locks, a label image can be listed between our look and our change
+        image.cache.reload(image.labels_path)
+        for name in image.label_names().keys() - targets.keys():
+            align(image, name)
