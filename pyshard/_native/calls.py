@@ -21,6 +21,7 @@ _ERRORS: dict[int, type[Exception]] = {
 }
 
 _GRID_ERROR = ffi.typeof("shard_grid_error *")
+_unused_grid_errors: list[Any] = []  # making one is a noticeable part of a small read
 
 _raised = threading.local()
 missing_packages: set[str] = set()  # of the compressors that could not be bound
@@ -58,9 +59,13 @@ def call(function: Callable[..., int], *arguments: Any, name: Callable[[int], st
 
 def call_on_grid(function: Callable[..., int], root: str, *arguments: Any) -> None:
     """Likewise with a shard_grid_error, which names the object itself."""
-    error = ffi.new(_GRID_ERROR)
+    try:
+        error = _unused_grid_errors.pop()
+    except IndexError:
+        error = ffi.new(_GRID_ERROR)
     if function(*arguments, error) or _raised.__dict__:
         raise _exception(error.cause, lambda: f"{root}/{text(error.key)}".removesuffix("/"))
+    _unused_grid_errors.append(error)
 
 
 def _exception(error: Any, where: Callable[[], str]) -> BaseException:
