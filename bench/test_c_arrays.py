@@ -24,7 +24,7 @@ def test_read_from_c(measure, stored, name, side, library):
 
     def run():
         if library == "from Python":
-            return pyshard.open_array(stored(name))[box]
+            return pyshard.open_array(stored(name), cache=0)[box]
         return CArray.open(stored(name)).read(None, count)
 
     row = f"open and read {f'a {side}^3 box' if side else 'all'}, {name}: C against Python"
