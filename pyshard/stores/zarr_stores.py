@@ -77,6 +77,7 @@ class ZarrBackend(Backend):
 
     def _run(self, key: str, call: Callable[[], Awaitable[T]], is_write: bool = False) -> T:
         async def run() -> T:
+            await self._theirs._ensure_open()  # noqa: SLF001 - it has no public spelling
             return await call()
 
         self.stats.add(**{"write_requests" if is_write else "read_requests": 1})
@@ -196,10 +197,13 @@ class ZarrBackend(Backend):
         if self._is_session:  # beside a zarr.json there are only folders
             return {name + "/" * (name != "zarr.json") for name in names}
 
-        async def is_file(name: str) -> bool:  # `exists` is true for a folder in some stores
-            async for _ in self._theirs.list_dir(f"{prefix}{name}/"):
+        async def is_file(name: str) -> bool:
+            """In some stores a folder exists too, and a file's listing has the file itself."""
+            if not await self._theirs.exists(prefix + name):
                 return False
-            return bool(await self._theirs.exists(prefix + name))
+            async for child in self._theirs.list_dir(f"{prefix}{name}/"):
+                return not await self._theirs.exists(f"{prefix}{name}/{child}")
+            return True
 
         kinds = self._for_each(names, is_file)
         return {name + "/" * (not kind) for name, kind in zip(names, kinds, strict=True)}
