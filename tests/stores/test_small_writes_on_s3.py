@@ -146,7 +146,7 @@ def test_a_staged_shard_too_large_for_one_copy_moves_in_parts(bucket, monkeypatc
     assert np.array_equal(bucket.in_zarr()[...], data)
 
 
-@on("seaweedfs", "azurite")
+@on("seaweedfs", "azurite", "moto")
 def test_a_shard_that_does_not_fit_in_memory_is_uploaded_in_parts(bucket, path):
     data = np.random.default_rng(0).integers(256, size=10 * MIB, dtype="u1")
     pyshard.create_array(path, data=data, chunks=(MIB // 4,), shards=None, compressors=None)

@@ -173,12 +173,6 @@ class ObstoreBackend(RemoteBackend):
             raise RequestError("not found when writing", 412 if expect else 404)
         return replies.make_version(done["e_tag"], len(data), 0, text, done.get("version"))
 
-    def _check_version(self, key: str, expect: Version | None) -> None:
-        """Stands in for a condition that obstore cannot send."""
-        now = self.head(key)
-        if (now and now.etag) != (expect and expect.etag):
-            raise RequestError("it has changed", 412)
-
     def remove(self, key: str, expect: Version) -> None:
         if expect is not ANY and (now := self.head(key)) and now.etag != expect.etag:
             raise RequestError("it has changed", 412)
@@ -213,7 +207,7 @@ class ObstoreBackend(RemoteBackend):
         at_once, text = min(max(buffer_bytes // part - 1, 1), 8), history.encode(marks)
 
         def send() -> Version:
-            self._check_version(key, expect)
+            self.check_version(key, expect)
             self.stats.add(bytes_written=size)
             arguments = (key, path, part, at_once, text)
             done = self._call(obstore_calls.upload, *arguments, store=self._uploader(part))

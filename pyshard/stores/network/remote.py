@@ -209,6 +209,12 @@ class RemoteBackend(Backend):
                 error.add_note("The write was not confirmed, and may or may not be stored.")
             raise
 
+    def check_version(self, key: str, expect: Version | None) -> None:
+        """Within one try of a write, it stands in for a condition that cannot be had."""
+        now = self.head(key)
+        if (now and now.etag) != (expect and expect.etag):
+            raise RequestError("it has changed", 412)
+
     def delete_once(self, key: str, expect: Version) -> None:
         is_repeated = False
 

@@ -100,12 +100,13 @@ class S3Backend(RemoteBackend):
     def _in_parts(
         self, key: str, parts: Sequence[Any], expect: Version | None, at_once: int = 8
     ) -> Version | None:
-        upload = multipart.Upload(self, self._client, key, self._root + key)
+        path, is_atomic = self._root + key, self._checks_completions()
+        upload = multipart.Upload(self, self._client, key, path, is_atomic)
         return finish(lambda: upload.run(parts, expect, min(at_once, self.link.concurrency)))
 
     def _checks_completions(self) -> bool:
         def store(backend: S3Backend, key: str, data: bytes, expect: Version | None) -> Any:
-            return multipart.Upload(backend, self._client, key, self._root + key).run(
+            return multipart.Upload(backend, self._client, key, self._root + key, True).run(
                 [data], expect, 1
             )
 
@@ -134,7 +135,7 @@ class S3Backend(RemoteBackend):
     ) -> Version | None:
         self.check_conditions()
         size = os.path.getsize(path)
-        if size <= PART_BYTES or (size <= MAX_SINGLE_BYTES and not self._checks_completions()):
+        if size <= PART_BYTES:
             return self.store_once(key, FilePart(path, range(size)), expect)
         step = max(PART_BYTES, -(-size // MAX_PARTS))
         parts = [FilePart(path, range(size)[at : at + step]) for at in range(0, size, step)]

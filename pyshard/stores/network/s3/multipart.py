@@ -50,7 +50,11 @@ def lost_races() -> Iterator[None]:
 
 
 class Upload:
-    def __init__(self, backend: RemoteBackend, client: Client, key: str, path: str) -> None:
+    def __init__(
+        self, backend: RemoteBackend, client: Client, key: str, path: str, is_atomic: bool
+    ) -> None:
+        """Unless the completion `is_atomic`, the version is only checked just ahead of it."""
+        self._is_atomic = is_atomic
         self._backend, self._client, self._key, self._path = backend, client, key, path
         self._query: dict[str, str] = {}
 
@@ -63,8 +67,11 @@ class Upload:
 
         def complete() -> Version:
             nonlocal is_complete
+            if not self._is_atomic:
+                backend.check_version(self._key, expect)
+            headers = condition(expect) if self._is_atomic else {}
             with lost_races():
-                answer = self._client.call("POST", self._path, self._query, condition(expect), body)
+                answer = self._client.call("POST", self._path, self._query, headers, body)
             is_complete = True
             return replies.make_version(answer.findtext("{*}ETag"), size, 0, history.encode(marks))
 
