@@ -116,6 +116,9 @@ def test_what_is_refused_is_named(path):
         pyshard.open(path / "3")
 
 
+NOWHERE = {"endpoint": "http://127.0.0.1:1", "account_name": "dummy", "account_key": "ZHVtbXk="}
+
+
 def run_without(modules, program, *arguments):
     prelude = f"import sys; sys.modules.update(dict.fromkeys({modules!r}))\n"
     command = [sys.executable, "-c", prelude + program, *map(str, arguments)]
@@ -127,7 +130,7 @@ def run_without(modules, program, *arguments):
     [
         ("numcodecs", "create_array(pyshard.MemoryStore(), (1,), str)", "codecs"),
         ("ml_dtypes", "create_array(pyshard.MemoryStore(), (1,), 'int4')", "ml-dtypes"),
-        ("obstore", "open('http://127.0.0.1:1/a')", "remote"),
+        ("obstore", f"open('az://bucket/a', storage_options={NOWHERE})", "remote"),
     ],
 )
 def test_a_missing_extra_says_what_to_install(module, call, extra):
