@@ -61,7 +61,12 @@ class ObjectEngine(Engine):
         self._watch = Watch()
 
     def _read(self, grid: Grid, views: Sequence[View], pending: int, state: State) -> None:
+        self._fetch(grid, views, pending, state)
+
+    def _fetch(self, grid: Grid, views: Sequence[View], pending: int, state: State) -> bool:
+        """Returns whether any of the objects is stored."""
         met: dict[str, Version | None] = {}
+        has_found = False
         reading = ranged_reading.Reading(
             self, grid.layout, self.options(state), met.__setitem__, []
         )
@@ -75,7 +80,9 @@ class ObjectEngine(Engine):
                 if any(self._watch.is_doubtful(guard, *each) for each in met.items()):
                     self._watch.check(guard)
                 self._watch.remember(guard, met)
+            has_found = has_found or any(version is not None for version in met.values())
             met.clear()
+        return has_found
 
     def _check_guard(self, state: State, reach: Reach, since: float | None = None) -> None:
         """An append publishes its shape before it gives up its claim, so one of the two is seen."""

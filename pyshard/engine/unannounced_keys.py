@@ -17,7 +17,7 @@ from pyshard.engine.file_engine import FileEngine
 from pyshard.engine.nodes import Node
 from pyshard.engine.object_engine import ObjectEngine
 from pyshard.engine.settings import Settings
-from pyshard.errors import MetadataError, StoreError, UnsupportedError
+from pyshard.errors import MetadataError, StaleMetadataError, StoreError, UnsupportedError
 from pyshard.format import boxes
 from pyshard.format.grid import ChunkGrid, KeyEncoding
 from pyshard.format.model import ArrayMetadata
@@ -155,4 +155,23 @@ class UnannouncedFiles(_Unannounced, FileEngine):
 
 
 class UnannouncedObjects(_Unannounced, ObjectEngine):
-    pass
+    def read(
+        self, views: Sequence[View], pending: Sequence[View] = (), cached: bool = False
+    ) -> None:
+        """A small first read is its own probe, which saves a round trip."""
+        is_plain = not (self.search.found or pending or self.is_variable or self._has_shrunk)
+        if is_plain and next(itertools.islice(self._touched(views), PROBES_AT_ONCE, None), 0) == 0:
+            state, can_list = (
+                self._caching_state if cached else self.state,
+                self.store.backend.can_list,
+            )
+            with contextlib.suppress(StaleMetadataError):
+                for separator in "." if can_list else "./":
+                    if self._fetch(
+                        Grid(self.layout, str(self.store), "", separator), views, 0, state
+                    ):
+                        self.search.found = separator
+                        return None
+                if not can_list:
+                    return None
+        return super().read(views, pending, cached)
