@@ -20,6 +20,10 @@ CONTENDER = 1.5  # a peer that is this much slower than another sits out the lat
 _rows = {}
 
 
+def pytest_addoption(parser):
+    parser.addoption("--turns", type=int, default=99, help="the most turns that a row takes")
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "turns(n): the libraries take turns n times")
 
@@ -27,7 +31,7 @@ def pytest_configure(config):
 def pytest_generate_tests(metafunc):
     if marker := metafunc.definition.get_closest_marker("turns"):
         metafunc.fixturenames.append("turn")
-        metafunc.parametrize("turn", range(marker.args[0]))
+        metafunc.parametrize("turn", range(min(marker.args[0], metafunc.config.option.turns)))
 
 
 def _parameters(item):
@@ -137,4 +141,5 @@ def pytest_terminal_summary(terminalreporter):
                     f"    {library}: {ms:.4g} ms  {entry['notes'].get(library, '')}"
                 )
     RESULTS.parent.mkdir(exist_ok=True)
-    RESULTS.write_text(json.dumps(_rows, indent=1))
+    earlier = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}  # rows that did not run
+    RESULTS.write_text(json.dumps(earlier | _rows, indent=1))
