@@ -226,6 +226,7 @@ def test_a_dask_token_lasts_until_the_array_is_replaced(bucket):
 
 
 @pytest.mark.filterwarnings("ignore:.*asynchronous", "ignore:Your installed version of s3fs")
+@pytest.mark.skipif(zarr.__version__.startswith("3.1."), reason="it needs a newer s3fs than ours")
 def test_zarr_python_with_the_pipeline_and_a_url_loses_nothing(bucket):
     bucket.create()
     options = {"key": real_servers.KEY, "secret": real_servers.SECRET}
