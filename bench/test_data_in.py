@@ -23,6 +23,7 @@ def remover(path):
 
 
 def stream_by_acquire(path, kind):
+    first = COUNT if "levels" in kind else 0  # with levels, it crashes on an axis that has no end
     dimensions = [
         acquire.Dimension(
             name=name,
@@ -31,7 +32,7 @@ def stream_by_acquire(path, kind):
             chunk_size_px=CHUNK,
             shard_size_chunks=shard // CHUNK,
         )
-        for name, length, shard in zip("zyx", (0, SIDE, SIDE), SHARD, strict=True)
+        for name, length, shard in zip("zyx", (first, SIDE, SIDE), SHARD, strict=True)
     ]
     array = acquire.ArraySettings(dimensions=dimensions, data_type=np.uint16)
     if kind != "raw":
