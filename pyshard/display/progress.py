@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import sys
-import threading
 import time
 
 from pyshard.display.text import format_bytes
+from pyshard.stores.threads import GuardedLock
 
 _WIDTH = 24
 _REDRAW_SECONDS = 0.1
@@ -18,7 +18,7 @@ class Progress:
     def __init__(self, label: str, total: int, enabled: bool = True) -> None:
         self._label, self._total, self._done = label, max(total, 1), 0
         self._visible = enabled and sys.stderr is not None and sys.stderr.isatty()
-        self._lock = threading.RLock()
+        self._lock = GuardedLock()
         self._began = self._drawn = time.monotonic()
 
     def __enter__(self) -> Progress:
