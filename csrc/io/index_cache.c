@@ -5,7 +5,7 @@
 #include "io/network.h"
 #include "io/source.h"
 
-enum { SLOT_BITS = 13, SLOTS = 1 << SLOT_BITS };
+enum { SLOT_BITS = 13, SLOTS = 1 << SLOT_BITS, WAYS = 4 };
 #define BUDGET (32 * MIB)
 
 typedef struct {
@@ -17,11 +17,13 @@ typedef struct {
   version version;
   shared_index *index;
   size_t size;
+  uint64_t turn; /* at which it was filled; 0 if it is empty */
 } slot;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static slot slots[SLOTS];
 static size_t used, next_victim;
+static uint64_t turns;
 
 static void lock(void) { pthread_mutex_lock(&mutex); }
 static void unlock(void) { pthread_mutex_unlock(&mutex); }
@@ -35,14 +37,22 @@ static version version_of(const struct stat *file, const shard_layout *shard) {
                    nanoseconds(file->st_mtim), nanoseconds(file->st_ctim)};
 }
 
+/* The file's own slot, or else the oldest of those that it may take. With a single choice, two
+ * files of one read could keep evicting each other. It needs the lock. */
 static slot *slot_of(version key) {
-  return &slots[(key.inode ^ key.device << 40) * 0x9E3779B97F4A7C15 >> (64 - SLOT_BITS)];
+  size_t hash = (key.inode ^ key.device << 40) * 0x9E3779B97F4A7C15 >> (64 - SLOT_BITS);
+  slot *first = &slots[hash - hash % WAYS], *oldest = first;
+  for (slot *each = first; each < first + WAYS; each++) {
+    if (each->version.inode == key.inode && each->version.device == key.device) return each;
+    if (each->turn < oldest->turn) oldest = each;
+  }
+  return oldest;
 }
 
 shared_index *cache_find(const struct stat *file, const shard_layout *shard) {
   version key = version_of(file, shard);
-  slot *found = slot_of(key);
   lock();
+  slot *found = slot_of(key);
   shared_index *index = memcmp(&found->version, &key, sizeof key) ? NULL : found->index;
   if (index) index->references++;
   unlock();
@@ -82,12 +92,12 @@ static void evict(slot *victim) {
 void cache_insert(const struct stat *file, const shard_layout *shard, shared_index *index) {
   version key = version_of(file, shard);
   if (shard->index_size > BUDGET || may_change_unseen(file)) return;
-  slot *target = slot_of(key);
   lock();
+  slot *target = slot_of(key);
   evict(target);
   while (used + shard->index_size > BUDGET) evict(&slots[next_victim++ % SLOTS]);
   index->references++;
-  *target = (slot){key, index, shard->index_size};
+  *target = (slot){key, index, shard->index_size, ++turns};
   used += shard->index_size;
   unlock();
 }
