@@ -46,6 +46,10 @@ typedef struct shard_context {
   const char *claim_path;
   /* Append to a shard even where a rewrite would be cheaper this once, since more is to come. */
   bool prefer_appending;
+  /* Nobody else writes here, so a file system without locks is written all the same. */
+  bool single_writer;
+  /* The files belong to a node that a job is still filling, so no old data depends on them. */
+  bool is_unpublished;
 
   /* Where reads keep decoded chunks, or NULL. Contexts with the same `array_number` share entries,
    * and must have the same layout. A read of all of a chunk within `array_shape` passes it by. */
@@ -114,6 +118,9 @@ shard_status shard_layout_set_index_codec(shard_layout *layout, int depth, const
 /* Like shard_lock_acquire, but leaves `*lock` NULL if another holds it for over `seconds`. */
 shard_status shard_lock_try(const char *path, double seconds, const shard_options *options,
                             shard_lock **lock, shard_error *error);
+
+/* Whether a living process holds the lock on `path`. It takes nothing and changes nothing. */
+bool shard_lock_is_held(const char *path);
 
 /* From now on, waiting for a lock that an unfinished call of the same thread holds fails with
  * EDEADLK. Python runs signal handlers in the middle of calls, and they may write. */

@@ -32,9 +32,10 @@ def locate(
     durable: bool = False,
     write_strategy: str = "auto",
     cache: int | str | None = None,
+    single_writer: bool = False,
 ) -> tuple[Location, Settings]:
     """Takes the options that are accepted wherever a store is."""
-    settings = Settings.checked(mode, threads, durable, write_strategy, cache)
+    settings = Settings.checked(mode, threads, durable, write_strategy, cache, single_writer)
     found = resolve(in_memory.as_store(store), "" if path is None else path, storage_options)
     if settings.writable:
         settings.check_writable(found)
@@ -99,6 +100,7 @@ def open_array(
     durable: bool = False,
     write_strategy: str = "auto",
     cache: int | str | None = None,
+    single_writer: bool = False,
     shape: Any = None,
     data: Any = None,
     fill_value: Any = None,
@@ -123,6 +125,7 @@ def open_group(
     durable: bool = False,
     write_strategy: str = "auto",
     cache: int | str | None = None,
+    single_writer: bool = False,
     attributes: Mapping[str, Any] | None = None,
     use_consolidated: bool | None = None,
 ) -> Group:
@@ -153,6 +156,7 @@ def open(
     durable: bool = False,
     write_strategy: str = "auto",
     cache: int | str | None = None,
+    single_writer: bool = False,
     shape: Any = None,
     data: Any = None,
     fill_value: Any = None,
@@ -189,6 +193,7 @@ def create_array(
     durable: bool = False,
     write_strategy: str = "auto",
     cache: int | str | None = None,
+    single_writer: bool = False,
 ) -> Array:
     """Creates an array, from `shape` and `dtype` or from `data`, and opens it for writing.
 
@@ -217,6 +222,7 @@ def create_group(
     durable: bool = False,
     write_strategy: str = "auto",
     cache: int | str | None = None,
+    single_writer: bool = False,
 ) -> Group:
     """Creates a group and opens it for writing."""
     found, settings = _located(locals(), "r+")
@@ -236,6 +242,7 @@ def consolidate_metadata(
     durable: bool = False,
     write_strategy: str = "auto",
     cache: int | str | None = None,
+    single_writer: bool = False,
 ) -> Group:
     """Copies the metadata of all that is below a group into it, so that HTTP readers can list it.
 

@@ -168,13 +168,14 @@ class Group(NodeSpellings, Mapping[str, "Array | Group"]):
         durable: bool | None = None,
         write_strategy: str | None = None,
         cache: int | str | None = None,
+        single_writer: bool | None = None,
     ) -> Array:
         """Like `pyshard.create_array`. Missing groups on the way are created."""
         keywords = dict(locals(), data=as_source(data), zarr_format=self.zarr_format)
         store, parents = self._place(name)
         if zarr_format not in (None, self.zarr_format):
             raise ValueError(f"members must have the group's zarr_format, {self.zarr_format}")
-        settings = self._settings.overridden(threads, durable, write_strategy, cache)
+        settings = self._settings.overridden(threads, durable, write_strategy, cache, single_writer)
         return Array(
             open_engine(creation.create_array(store, settings, parents, keywords), settings)
         )

@@ -177,6 +177,7 @@ def save(
     durable: bool = False,
     write_strategy: str = "auto",
     cache: int | str | None = None,
+    single_writer: bool = False,
     **named: Any,
 ) -> None:
     """Stores one array, where nothing is yet. Several, or any with a name, become a group that

@@ -13,6 +13,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <sys/file.h>
 #ifdef __linux__
@@ -290,6 +291,24 @@ shard_status shard_lock_try(const char *path, double seconds, const shard_option
   if (status == SHARD_IO && (cause.os_error == EBUSY || cause.os_error == EDEADLK)) return SHARD_OK;
   if (status != SHARD_OK && error) *error = cause;
   return status;
+}
+
+bool shard_lock_is_held(const char *path) {
+  char lock_path[PATH_MAX];
+  snprintf(lock_path, sizeof lock_path, "%s" LOCK_SUFFIX, path);
+  network_refresh(lock_path);
+  int fd = open(lock_path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+  if (fd < 0) return false;
+  bool is_held;
+#ifdef F_OFD_GETLK
+  struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+  if (fcntl(fd, F_OFD_GETLK, &whole) == 0)
+    is_held = whole.l_type != F_UNLCK;
+  else
+#endif
+    is_held = flock(fd, LOCK_SH | LOCK_NB) && errno == EWOULDBLOCK;
+  close(fd);
+  return is_held;
 }
 
 void shard_lock_release(shard_lock *lock) {

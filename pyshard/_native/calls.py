@@ -99,6 +99,8 @@ class Context:
         document: bytes = b"",
         claim_path: str | None = None,
         prefer_appending: bool = False,
+        single_writer: bool = False,
+        is_unpublished: bool = False,
     ) -> None:
         self._alive = {
             "document_path": ffi.new("char[]", os.fsencode(path)) if path else ffi.NULL,
@@ -106,6 +108,8 @@ class Context:
             "document_size": len(document),
             "claim_path": ffi.new("char[]", os.fsencode(claim_path)) if claim_path else ffi.NULL,
             "prefer_appending": prefer_appending,
+            "single_writer": single_writer,
+            "is_unpublished": is_unpublished,
         }
         self.c = ffi.new("shard_context *", self._alive)
         self.has_cache = False

@@ -19,6 +19,10 @@ def refresh_name(path: str, has_failed: bool) -> bool:
     return bool(lib.shard_refresh_name(os.fsencode(path), has_failed))
 
 
+def lock_is_held(path: str) -> bool:
+    return bool(lib.shard_lock_is_held(os.fsencode(path)))
+
+
 class FileLock:
     """It ends with `release`, with this object, or with the process."""
 

@@ -38,8 +38,17 @@ def add_command(
         metavar="NAME=VALUE",
         help="for a URL, such as endpoint=https://... or anonymous=true; may be repeated",
     )
+    parser.add_argument(
+        "--single-writer",
+        action="store_true",
+        help="nobody else writes here, so a place with no locks or conditions may be written",
+    )
     return parser
 
 
 def store_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {"threads": arguments.threads, "storage_options": dict(arguments.storage_option)}
+    return {
+        "threads": arguments.threads,
+        "storage_options": dict(arguments.storage_option),
+        "single_writer": arguments.single_writer,
+    }

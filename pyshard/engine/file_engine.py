@@ -13,10 +13,18 @@ from pyshard.stores.local import LOCK_SUFFIX
 
 class FileEngine(Engine):
     def _context(self, state: State, reach: Reach) -> Context | None:
+        is_alone = self.settings.single_writer
         if state.guard is None:
-            return None
+            return Context(single_writer=is_alone)
         claim = None if reach.is_claimed or self.owner else f"{self.store}/{CLAIM}{LOCK_SUFFIX}"
-        return Context(state.guard.where, state.guard.raw, claim, reach.prefer_appending)
+        return Context(
+            state.guard.where,
+            state.guard.raw,
+            claim,
+            reach.prefer_appending,
+            is_alone,
+            self.owner is not None,
+        )
 
     def _read(self, grid: Grid, views: Sequence[View], pending: int, state: State) -> None:
         grid.read(views, pending, self.options(state))

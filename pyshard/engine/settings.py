@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import operator
+import os
 from typing import Any, NamedTuple
 
 from pyshard._native import Cache
 from pyshard.engine.chunk_cache import PROCESS_CACHE, cache_of_size
 from pyshard.errors import ReadOnlyError
 from pyshard.stores import Location
+
+
+def single_writer_in_environment() -> bool:
+    return os.environ.get("PYSHARD_SINGLE_WRITER") == "1"
 
 
 class Settings(NamedTuple):
@@ -23,17 +28,32 @@ class Settings(NamedTuple):
     store_fill: bool = False  # also the chunks that hold only the fill value
     bounded: bool = True  # False where another library keeps the shape, and ours may be behind
     cache: Cache | None = PROCESS_CACHE  # of decoded chunks
+    single_writer: bool = False  # nobody else writes here, so no lock or condition is needed
 
     @classmethod
     def checked(
-        cls, mode: str, threads: Any, durable: bool, write_strategy: str, cache: Any = None
+        cls,
+        mode: str,
+        threads: Any,
+        durable: bool,
+        write_strategy: str,
+        cache: Any = None,
+        single_writer: bool = False,
     ) -> Settings:
         if mode not in ("r", "r+"):
             raise ValueError(f"mode must be 'r' or 'r+', not {mode!r}")
-        return cls(mode == "r+").overridden(threads, bool(durable), write_strategy or "", cache)
+        is_alone = single_writer or single_writer_in_environment()
+        return cls(mode == "r+").overridden(
+            threads, bool(durable), write_strategy or "", cache, is_alone
+        )
 
     def overridden(
-        self, threads: Any, durable: bool | None, write_strategy: str | None, cache: Any = None
+        self,
+        threads: Any,
+        durable: bool | None,
+        write_strategy: str | None,
+        cache: Any = None,
+        single_writer: bool | None = None,
     ) -> Settings:
         """With those of a user's options that are not None."""
         if write_strategy not in (None, "auto", "rewrite"):
@@ -45,6 +65,7 @@ class Settings(NamedTuple):
             durable=self.durable if durable is None else bool(durable),
             rewrite=self.rewrite if write_strategy is None else write_strategy == "rewrite",
             cache=self.cache if cache is None else cache_of_size(cache),
+            single_writer=self.single_writer or bool(single_writer),
         )
 
     def check_writable(self, location: Location) -> None:

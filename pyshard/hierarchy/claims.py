@@ -18,6 +18,7 @@ from typing import TypeVar
 
 from pyshard.engine import nodes
 from pyshard.engine.base import CLAIM, Engine
+from pyshard.engine.settings import Settings
 from pyshard.errors import BusyError, PyshardError, StoreError
 from pyshard.stores import Location
 
@@ -124,3 +125,17 @@ class StreamClaim:
                     self._engine.settings,
                 )
             self._renewed_at = 0.0
+
+
+def for_job(store: Location, settings: Settings, action: Callable[[], T]) -> T:
+    """Runs a job that replaces, deletes, moves or rebuilds a node, as its only one."""
+    if (lock := store.lock(".pyshard-job", settings.durable)) is None:
+        return action()
+    return lock.run(action, 1)
+
+
+def for_refresh(engine: Engine, action: Callable[[bool], T]) -> T:
+    """Runs a refresh of part of an array. `action` is told whether refreshes take turns here."""
+    if (lock := engine.store.lock(".pyshard-refresh")) is None:
+        return action(False)
+    return lock.run(lambda: action(True))

@@ -33,6 +33,7 @@ def convert(
     durable: bool | None = None,
     write_strategy: str | None = None,
     cache: int | str | None = None,
+    single_writer: bool | None = None,
 ) -> Any:
     """Copies an array or a hierarchy into sharded Zarr v3, and returns the new Array or Group.
 
@@ -45,7 +46,7 @@ def convert(
     A target whose name ends with ".ozx" becomes OME-Zarr in a single file.
     """
     wishes = Wishes.checked(chunks, shards, chunks_per_shard, compressors)
-    options = StoreOptions(storage_options, threads, durable, write_strategy, cache)
+    options = StoreOptions(storage_options, threads, durable, write_strategy, cache, single_writer)
     manner = Manner(verify, dry_run, memory, resume, overwrite, progress, client)
     paths = tiff_files(source)
     old = None if paths else Endpoint(source, "r", options)

@@ -26,7 +26,15 @@ _DECODING = (
     *("mask_and_scale", "decode_times", "concat_characters", "decode_coords"),
     *("drop_variables", "use_cftime", "decode_timedelta"),
 )
-_STORE_OPTIONS = ("zarr_format", "storage_options", "threads", "durable", "write_strategy", "cache")
+_STORE_OPTIONS = (
+    "zarr_format",
+    "storage_options",
+    "threads",
+    "durable",
+    "write_strategy",
+    "cache",
+    "single_writer",
+)
 
 
 def _as_points(key: Any, shape: tuple[int, ...]) -> Any:
@@ -230,6 +238,7 @@ class XarrayEngine(BackendEntrypoint):
         durable: bool = False,
         write_strategy: str = "auto",
         cache: int | str | None = None,
+        single_writer: bool = False,
     ) -> xr.Dataset:
         return _open(locals(), 1)[""]
 
@@ -256,6 +265,7 @@ class XarrayEngine(BackendEntrypoint):
         durable: bool = False,
         write_strategy: str = "auto",
         cache: int | str | None = None,
+        single_writer: bool = False,
     ) -> dict[str, xr.Dataset]:
         """As in xarray's own engine, names are relative if `group` is given."""
         datasets = _open(locals(), None).items()
@@ -284,6 +294,7 @@ class XarrayEngine(BackendEntrypoint):
         durable: bool = False,
         write_strategy: str = "auto",
         cache: int | str | None = None,
+        single_writer: bool = False,
     ) -> xr.DataTree:
         datasets = _open(locals(), None).items()
         return xr.DataTree.from_dict({f"/{name}": each for name, each in datasets})

@@ -134,6 +134,7 @@ def downsample(
     durable: bool | None = None,
     write_strategy: str | None = None,
     cache: int | str | None = None,
+    single_writer: bool | None = None,
 ) -> Array:
     """Makes each item of `target` from a block of `factors` items of `source`, and returns it.
 
@@ -142,7 +143,7 @@ def downsample(
     "stride". `region`, slices of the source, refreshes only what an edit there has changed.
     `client` is a `distributed.Client`. The other options are those of `open_array`.
     """
-    options = StoreOptions(storage_options, threads, durable, write_strategy, cache)
+    options = StoreOptions(storage_options, threads, durable, write_strategy, cache, single_writer)
     old, new = Endpoint(source, "r", options), Endpoint(target, "r+", options)
     endpoints.check_apart(old.store, new.store)
     threads = new.settings.threads or old.settings.threads

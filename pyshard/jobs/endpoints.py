@@ -24,6 +24,7 @@ class StoreOptions(NamedTuple):
     durable: bool | None
     write_strategy: str | None
     cache: int | str | None = None  # for the node that the job returns
+    single_writer: bool | None = None
 
 
 class Endpoint:

@@ -45,6 +45,7 @@ def open(
     durable: bool = False,
     write_strategy: str = "auto",
     cache: int | str | None = None,
+    single_writer: bool = False,
 ) -> Image | Plate | Well | Collection:
     """Opens an image, a plate, a well or a collection, fetching its own document only.
 
@@ -56,7 +57,7 @@ def open(
     if pixel_store is not None and mode == "r+":
         raise ValueError("pixel_store is for reading: open the store itself to write to it")
     found, settings = api.locate(
-        store, mode, path, storage_options, threads, durable, write_strategy, cache
+        store, mode, path, storage_options, threads, durable, write_strategy, cache, single_writer
     )
     pixels = None
     if pixel_store is not None:
@@ -103,13 +104,16 @@ def write_image(
     durable: bool = False,
     write_strategy: str = "auto",
     cache: int | str | None = None,
+    single_writer: bool = False,
 ) -> Image:
     """Writes an image and its lower levels from any array that can be sliced, block by block.
 
     `axes` names the data's dimensions, in any order. Every option with an item for each axis is
     in that order too. The image is stored in OME's: time, channel, and then space.
     """
-    place = api.locate(store, "r+", path, storage_options, threads, durable, write_strategy, cache)
+    place = api.locate(
+        store, "r+", path, storage_options, threads, durable, write_strategy, cache, single_writer
+    )
     documents = DocumentCache(*place, zarr_format_of(version))
     images.write(
         documents,
@@ -154,12 +158,15 @@ def create_image(
     durable: bool = False,
     write_strategy: str = "auto",
     cache: int | str | None = None,
+    single_writer: bool = False,
 ) -> Image:
     """Creates an image whose levels are empty. The options are those of `write_image`.
 
     Write to `levels[0]`, and then call `build_pyramid`.
     """
-    place = api.locate(store, "r+", path, storage_options, threads, durable, write_strategy, cache)
+    place = api.locate(
+        store, "r+", path, storage_options, threads, durable, write_strategy, cache, single_writer
+    )
     documents = DocumentCache(*place, zarr_format_of(version))
     images.write(
         documents,
@@ -190,9 +197,12 @@ def create_plate(
     durable: bool = False,
     write_strategy: str = "auto",
     cache: int | str | None = None,
+    single_writer: bool = False,
 ) -> Plate:
     """Creates a plate with the named rows and columns, and empty `wells` such as "A/1"."""
-    place = api.locate(store, "r+", path, storage_options, threads, durable, write_strategy, cache)
+    place = api.locate(
+        store, "r+", path, storage_options, threads, durable, write_strategy, cache, single_writer
+    )
     documents = DocumentCache(*place, zarr_format_of(version))
     name = images.default_name(documents.store) if name is None else name
     attributes = new_plate(version, name, rows, columns, acquisitions, wells)

@@ -34,6 +34,7 @@ class StoreKeywords(TypedDict, total=False):
     durable: bool
     write_strategy: str
     cache: int | str | None
+    single_writer: bool
 
 
 class ArrayKeywords(LayoutKeywords, StoreKeywords, total=False):
@@ -45,7 +46,8 @@ class ArrayKeywords(LayoutKeywords, StoreKeywords, total=False):
 _DEFAULTS = {  # of those where it is not None
     **dict.fromkeys(("chunks", "shards", "filters", "serializer"), "auto"),
     **dict.fromkeys(("compressors", "compressor", "write_strategy"), "auto"),
-    **{"index_location": "end", "order": "C", "path": "", "durable": False, "overwrite": False},
+    **{"index_location": "end", "order": "C", "path": ""},
+    **dict.fromkeys(("durable", "overwrite", "single_writer"), False),
 }
 
 

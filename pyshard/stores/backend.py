@@ -86,6 +86,22 @@ class Backend(Store):
         """With the name, it differs between stores that may hold different data."""
         return os.urandom(8).hex()
 
+    def outermost(self) -> tuple["Backend", str]:
+        """The whole bucket or file system that it is a part of, and its prefix there."""
+        return self, ""
+
+    def missing_exclusion(self) -> str | None:
+        """Why two writers could undo each other here, if they could. It may take requests."""
+        return None
+
+    def check_exclusion(self, key: str) -> None:
+        """Ahead of a write that reads, changes and stores, unless its writer is the only one."""
+        if cause := self.missing_exclusion():
+            raise StoreError(
+                f"{self.name}/{key}: {cause}, so this write could undo another's. If nobody else "
+                "writes here, pass single_writer=True or set PYSHARD_SINGLE_WRITER=1"
+            )
+
     def get_ranges(self, key: str, spans: Sequence[range], expect: Version) -> list[Blob] | None:
         """Up to `ranges_per_request` ranges in one request. None if each must be asked for."""
         return None
@@ -103,8 +119,8 @@ class Backend(Store):
         False, with nothing changed, if the service turns out not to allow it."""
         return False
 
-    def has_stray_write(self, key: str) -> bool:
-        """Whether a request of this process that got no answer may yet change the object."""
+    def has_stray_write(self, key: str, version: Version | None = None) -> bool:
+        """Whether a request that got no answer may yet change this version of the object."""
         return False
 
     def replace(self, key: str, data: Any, durable: bool = False) -> None:

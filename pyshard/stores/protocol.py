@@ -21,6 +21,7 @@ class Version(NamedTuple):
     modified: float = 0  # when it was stored, in seconds since 1970, if that is known
     size: int | None = None  # of the object, where a reply may leave it out
     history: tuple[str, ...] = ()  # its latest writes; see history.py
+    age: float | None = None  # seconds from `modified` to the reply, by the server's own clock
 
 
 ANY = Version("any")

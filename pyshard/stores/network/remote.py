@@ -254,7 +254,7 @@ class RemoteBackend(Backend):
                 stacklevel=2,
             )
 
-    def has_stray_write(self, key: str) -> bool:
+    def has_stray_write(self, key: str, version: Version | None = None) -> bool:
         since = _strays.get(f"{self.identity} {self.name}/{key}")
         return since is not None and time.monotonic() < since + STRAY_SECONDS
 

@@ -1,6 +1,7 @@
 """Objects under a prefix of an S3 bucket."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import time
@@ -60,6 +61,19 @@ class S3Backend(RemoteBackend):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return S3Backend, (self._url, self._options)
+
+    def outermost(self) -> tuple["S3Backend", str]:
+        return self._bucket, self._root
+
+    @functools.cached_property
+    def _bucket(self) -> "S3Backend":
+        """It shares the connections and the counters."""
+        bucket = object.__new__(S3Backend)
+        url = urlsplit(self._url)._replace(path="").geturl()
+        vars(bucket).update(
+            vars(self), name=url, stats=self.stats, token=object(), _url=url, _root="", _listed={}
+        )
+        return bucket
 
     def fetch(self, key: str, span: Span, expect: Version | None, limit: int | None) -> Blob | None:
         asked, began = replies.conditions(span, expect), time.monotonic()
