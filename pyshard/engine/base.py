@@ -8,9 +8,10 @@ array that has replaced this one for its own.
 from __future__ import annotations
 
 import abc
+import itertools
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,21 +26,25 @@ from pyshard._native import (
     Options,
     Packer,
     Result,
+    Split,
     StoredBytes,
     View,
 )
-from pyshard.engine import chunk_cache, nodes
+from pyshard.engine import chunk_cache, claims, nodes
+from pyshard.engine.executor import run_reads
 from pyshard.engine.nodes import Node
 from pyshard.engine.settings import Settings
-from pyshard.errors import ExistsError, MetadataError, ShrunkError, StaleMetadataError
+from pyshard.engine.watch import is_same_write
+from pyshard.errors import ExistsError, MetadataError, ShrunkError, StaleMetadataError, StoreError
 from pyshard.format import documents, dtypes, selections, v2, v3
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.grid import ChunkGrid, Position
 from pyshard.format.layouts import make_layout
 from pyshard.format.model import ArrayMetadata
-from pyshard.stores import Location
+from pyshard.stores import Location, Version
 
-CLAIM = ".pyshard-rows"  # whoever changes the array's shape holds the lock on this key
+MOST_READS = 20  # of the same items, while the document keeps changing
+WITNESSES = 16
 
 
 class State(NamedTuple):
@@ -49,7 +54,7 @@ class State(NamedTuple):
     metadata: ArrayMetadata
     grid: ChunkGrid
     guard: Node | None  # the document that reads and writes check
-    options: dict[Reach, Options]  # made as they are needed
+    options: dict[Hashable, Options]  # made as they are needed
     cache: Cache | None = None  # that reads with these options use
 
 
@@ -57,8 +62,13 @@ class Reach(NamedTuple):
     """What a write may do beyond the shape that the array has."""
 
     bounds: Shape | None  # it may drop what lies beyond these; None keeps everything
-    is_claimed: bool = False  # it holds the claim, and stores rows that will be published
+    check_claim: Callable[[], None] | None = None  # given by the holder of the array's claim
     prefer_appending: bool = False
+    follows_a_stall: bool = False  # an earlier holder's requests may still land
+
+    @property
+    def is_claimed(self) -> bool:
+        return self.check_claim is not None
 
 
 KEEP_ALL = Reach(None)
@@ -185,16 +195,17 @@ class Engine(abc.ABC):
         return grid
 
     def options(self, state: State, reach: Reach = KEEP_ALL) -> Options:
-        if (known := state.options.get(reach)) is None:
+        key = reach.bounds, reach.is_claimed, reach.prefer_appending
+        if (known := state.options.get(key)) is None:
             context = self._context(state, reach)
             if state.cache:
                 context, metadata = context or Context(), state.metadata
                 number = chunk_cache.array_number(self.store, metadata)
                 context.use_cache(state.cache, number, metadata.shape)
-            known = state.options[reach] = Options(
+            known = state.options[key] = Options(
                 self.store.stats.counters,
                 threads=self.settings.threads,
-                durable=self.settings.durable,
+                durable=self.settings.durable or reach.is_claimed,  # a new shape depends on it
                 rewrite=self.settings.rewrite,
                 bounds=reach.bounds,
                 context=context,
@@ -202,7 +213,7 @@ class Engine(abc.ABC):
         return known
 
     def _context(self, state: State, reach: Reach) -> Context | None:
-        """For libshard to check the guard itself."""
+        """Returns what libshard needs to notice that the array's document has changed."""
         return None
 
     def read(
@@ -223,21 +234,50 @@ class Engine(abc.ABC):
         try:
             self._read(grid, everything, len(pending), state)
         except StaleMetadataError:
-            # Beside a writer who keeps changing the document, a guarded read might never end. The
-            # chunks are this array's if the document still is, both before and afterwards.
-            unguarded = self.refresh()._replace(guard=None, options={})
-            self._read(grid, everything, len(pending), unguarded)
-            self.refresh()
+            self._read_again(grid, everything, len(pending))
             self._check_bounds(views)
         if table:
             for target, found in zip(targets, views, strict=True):
                 table.values(found.buffer, target.buffer)
+
+    def _read_again(self, grid: Grid, views: Sequence[View], pending: int) -> None:
+        """For a read during which the document changed, if only to the same bytes.
+
+        Beside a busy appender, the document may never stay the same for a whole read. But whoever
+        replaces an array deletes all its objects, so one that has stayed is a witness against that.
+        """
+        parts = itertools.chain.from_iterable(Split(grid, views, pending).batches())
+        keys = [part.key for part in itertools.islice(parts, WITNESSES)]
+
+        def document() -> Node:
+            if self.owner:
+                return self.refresh().node
+            self.adopt(node := nodes.reload(self.node))
+            return node
+
+        witnesses: list[Version | None] = []
+        for _ in range(MOST_READS):
+            before = document()
+            self._read(grid, views, pending, self.state._replace(guard=None, options={}))
+            after = document()
+            if before.raw == after.raw and is_same_write(before.version, after.version):
+                return
+            earlier, witnesses = witnesses, run_reads(self.store, self.store.version, keys)
+            stayed = list(map(is_same_write, earlier, witnesses))
+            if any(is_same and version for is_same, version in zip(stayed, earlier, strict=False)):
+                return
+            if stayed and all(stayed) and before.raw != after.raw:  # none of them is stored
+                return
+        raise MetadataError(f"{self.node.where}: the array kept being replaced during the read")
 
     def write(self, views: Sequence[View], reach: Reach | None = None) -> None:
         """No view may be empty. It follows changes to the shape and the attributes."""
         attempt, state = self.prepare_write(views), self.state
         keeps_all = not self.settings.bounded
         while True:
+            if not self.owner and claims.check_not_moving(state.node, self.settings):
+                state = self.refresh()
+                continue
             if self._has_shrunk and reach is None:
                 self._check_bounds(views)
             try:
@@ -245,6 +285,12 @@ class Engine(abc.ABC):
             except StaleMetadataError:
                 before, state = state, self.refresh()
                 keeps_all |= state.node.raw == before.node.raw  # so it was an append's claim
+                if reach and reach.check_claim and state.metadata.shape != before.metadata.shape:
+                    reach.check_claim()
+                    raise StoreError(
+                        f"{self.store}: a writer that takes no claim changed its shape to "
+                        f"{state.metadata.shape}, so the new rows were not added"
+                    ) from None
 
     def prepare_write(self, views: Sequence[View], store_fill: bool | None = None) -> Attempt:
         """An attempt raises StaleMetadataError if the guard fails. The next writes what is left."""

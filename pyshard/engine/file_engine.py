@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable, Sequence
 
 from pyshard._native import Context, Grid, ItemTable, ObjectViews, Packer, Result, Split, View
-from pyshard.engine.base import CLAIM, Attempt, Engine, NewShard, Reach, State
+from pyshard.engine.base import Attempt, Engine, NewShard, Reach, State
+from pyshard.engine.marks import SHAPE_LOCK
 from pyshard.errors import StaleMetadataError
 from pyshard.format.boxes import Box
 from pyshard.format.grid import Position
@@ -16,7 +17,9 @@ class FileEngine(Engine):
         is_alone = self.settings.single_writer
         if state.guard is None:
             return Context(single_writer=is_alone)
-        claim = None if reach.is_claimed or self.owner else f"{self.store}/{CLAIM}{LOCK_SUFFIX}"
+        claim = (
+            None if reach.is_claimed or self.owner else f"{self.store}/{SHAPE_LOCK}{LOCK_SUFFIX}"
+        )
         return Context(
             state.guard.where,
             state.guard.raw,

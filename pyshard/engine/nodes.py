@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from pyshard.engine import marks
 from pyshard.engine.settings import Settings
 from pyshard.errors import NotFoundError, UnsupportedError
 from pyshard.format import documents, v3
 from pyshard.format.documents import MAX_DOCUMENT_BYTES, Document
-from pyshard.stores import Location
+from pyshard.stores import Location, Version
 from pyshard.stores.backend import ForbiddenError
 
 NODE_KEYS = ("zarr.json", ".zarray", ".zgroup")
@@ -23,6 +24,7 @@ class Node(NamedTuple):
     key: str
     raw: bytes
     document: Document
+    version: Version | None = None  # if it was read from the store
 
     @property
     def where(self) -> str:
@@ -65,6 +67,11 @@ def parse(store: Location, key: str, raw: bytes | None) -> Node:
     return node
 
 
+def read(store: Location, key: str) -> Node | None:
+    blob = store.get(key, limit=MAX_DOCUMENT_BYTES)
+    return blob and parse(store, key, bytes(blob.data))._replace(version=blob.version)
+
+
 def successor(node: Node, raw: bytes | None) -> Node:
     """The node as it is now that its key holds `raw`."""
     if raw == node.raw:
@@ -76,7 +83,8 @@ def successor(node: Node, raw: bytes | None) -> Node:
 
 
 def reload(node: Node) -> Node:
-    return successor(node, read_bytes(node.store, node.key))
+    blob = node.store.get(node.key, limit=MAX_DOCUMENT_BYTES)
+    return successor(node, blob and bytes(blob.data))._replace(version=blob and blob.version)
 
 
 def read_attributes(node: Node) -> Document:
@@ -115,10 +123,16 @@ def update_bytes(
         stored = change(old)
         return stored
 
-    store.backend.update(
-        store.prefix + key, remember, MAX_DOCUMENT_BYTES, settings.durable, repeatable
+    store.update(
+        key, remember, MAX_DOCUMENT_BYTES, settings.durable, repeatable, settings.single_writer
     )
     return stored
+
+
+def edited(node: Node, document: Document) -> bytes:
+    """The marks of takeovers stay. On S3, earlier bytes would bring back an earlier version."""
+    takeovers = node.raw[len(node.raw.rstrip(marks.TAKEN_OVER)) :]
+    return documents.encode(document, node.where) + takeovers
 
 
 def update(
@@ -127,6 +141,7 @@ def update(
     """Replaces the document by a function of the one that is stored now."""
 
     def apply(raw: bytes | None) -> bytes:
-        return documents.encode(change(successor(node, raw)), node.where)
+        now = successor(node, raw)
+        return edited(now, change(now))
 
     return successor(node, update_bytes(node.store, node.key, apply, settings, repeatable))

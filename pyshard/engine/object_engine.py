@@ -2,15 +2,15 @@
 
 A write takes the object's version, then checks the array's document, and then stores on condition
 of that version. So whoever replaces the array afterwards either makes the condition false, or
-finds the object and deletes it. Only a new object escapes both: its writer checks the document once
-more, and takes the object back if the array has gone.
+finds the object and deletes it. A new object escapes both, and so does a write that lands after a
+move has copied the object. So the writer checks the document once more, and reports an error if the
+array has gone or is moving. It then takes a new object back.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import operator
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -28,12 +28,12 @@ from pyshard._native import (
     StoredBytes,
     View,
 )
-from pyshard.engine import extending, nodes, ranged_reading
-from pyshard.engine.base import CLAIM, Attempt, Engine, NewShard, Reach, State
+from pyshard.engine import claims, extending, nodes, ranged_reading
+from pyshard.engine.base import KEEP_ALL, Attempt, Engine, NewShard, Reach, State
 from pyshard.engine.executor import run_writes
 from pyshard.engine.nodes import Node
 from pyshard.engine.settings import Settings
-from pyshard.engine.watch import Watch
+from pyshard.engine.watch import ReadProof, Watch
 from pyshard.errors import (
     ConflictError,
     CorruptDataError,
@@ -43,9 +43,10 @@ from pyshard.errors import (
     StaleMetadataError,
 )
 from pyshard.format import documents
+from pyshard.format.boxes import Shape
 from pyshard.format.grid import Position
 from pyshard.format.v3 import UNFINISHED
-from pyshard.stores import Blob, Location, Version
+from pyshard.stores import Location, Version
 from pyshard.stores.backend import ForbiddenError, until_no_conflict
 from pyshard.stores.local import staging_path
 
@@ -65,30 +66,43 @@ class ObjectEngine(Engine):
 
     def _fetch(self, grid: Grid, views: Sequence[View], pending: int, state: State) -> bool:
         """Returns whether any of the objects is stored."""
-        met: dict[str, Version | None] = {}
-        has_found = False
-        reading = ranged_reading.Reading(
-            self, grid.layout, self.options(state), met.__setitem__, []
-        )
+        proof, has_found = state.guard and ReadProof(self._watch, state.guard), False
+
+        def meet(key: str, version: Version | None) -> None:
+            nonlocal has_found
+            has_found |= version is not None
+            if proof:
+                proof.meet(key, version)
+
+        reading = ranged_reading.Reading(self, grid.layout, self.options(state), meet, [])
         for objects in Split(grid, views, pending).batches():
+            if proof:
+                proof.expect([part.key for part in objects])
             try:
                 ranged_reading.read(reading, objects)
             except CorruptDataError:  # as another array's shards look
-                self._watch.check(state.guard)
+                if proof:
+                    proof.check()
                 raise
-            if guard := state.guard:
-                if any(self._watch.is_doubtful(guard, *each) for each in met.items()):
-                    self._watch.check(guard)
-                self._watch.remember(guard, met)
-            has_found = has_found or any(version is not None for version in met.values())
-            met.clear()
+            if proof:
+                proof.finish()
         return has_found
 
     def _check_guard(self, state: State, reach: Reach, since: float | None = None) -> None:
-        """An append publishes its shape before it gives up its claim, so one of the two is seen."""
-        if reach.bounds and not reach.is_claimed and self.store.is_locked(CLAIM):
-            raise StaleMetadataError(f"{self.store}: an append has claimed rows")
+        if reach.check_claim:
+            reach.check_claim()
         self._watch.check_since(state.guard, since or time.monotonic())
+
+    def _check_unclaimed(self, origin: Sequence[int], reach: Reach) -> None:
+        """Ahead of dropping what an object holds beyond the array's shape, and of the check of the
+        document. An append publishes its shape before it gives up its claim, so one is seen."""
+        if reach.is_claimed or self.owner or not reach.bounds:
+            return
+        if self._reaches_beyond(origin, reach.bounds) and claims.is_shape_claimed(self.store):
+            raise StaleMetadataError(f"{self.store}: an append has claimed rows")
+
+    def _reaches_beyond(self, origin: Sequence[int], shape: Shape) -> bool:
+        return any(origin[dim] + n > shape[dim] for dim, n in enumerate(self.object_shape))
 
     def _check_for(
         self, part: ObjectViews, state: State, reach: Reach, since: float | None = None
@@ -100,10 +114,12 @@ class ObjectEngine(Engine):
         except StaleMetadataError:
             if reach.bounds is None:  # as when clearing beyond a shape that must still hold
                 raise
-            ends = [part.origin[dim] + length for dim, length in enumerate(self.object_shape)]
-            for shape in (reach.bounds, self.refresh().metadata.shape):
-                if any(map(operator.gt, ends, shape)):
-                    raise
+            now = self.refresh()
+            shapes = reach.bounds, now.metadata.shape
+            if claims.is_marked_moving(now.node) or any(
+                self._reaches_beyond(part.origin, shape) for shape in shapes
+            ):
+                raise
 
     def _prepare_write(self, grid: Grid, views: Sequence[View], table: ItemTable | None) -> Attempt:
         batches = Split(grid, views).batches()
@@ -135,6 +151,12 @@ class ObjectEngine(Engine):
             return self.store.version(key)
         return None
 
+    def _must_store(self, key: str, version: Version | None, reach: Reach) -> bool:
+        """Whether the fill value is stored too. Only a new version makes the condition of a request
+        false that may still be on its way: one that got no answer, or a stalled claim holder's."""
+        backend = self.store.backend
+        return reach.follows_a_stall or backend.has_stray_write(self.store.prefix + key, version)
+
     def _overwrite(
         self,
         layout: Layout,
@@ -149,80 +171,86 @@ class ObjectEngine(Engine):
         is_likely_new = self.owner is not None and self.object_bytes < SMALL_OBJECT_BYTES
 
         @functools.cache
-        def encoded() -> Any:
-            has_stray = self.store.backend.has_stray_write(self.store.prefix + key)
-            used = self.make_layout(table, True) if has_stray else layout  # see _publish
+        def encoded(with_fill: bool) -> Any:
+            used = self.make_layout(table, True) if with_fill else layout
             return _native.write_bytes(used, part, None, root, options).data
 
         def attempt() -> None:
             nonlocal is_likely_new
-            is_guess, is_likely_new = is_likely_new and encoded() is not None, False
+            is_guess, is_likely_new = is_likely_new and encoded(False) is not None, False
             version = None if is_guess else self._version(key)
+            if version:
+                self._check_unclaimed(part.origin, reach)
             self._check_for(part, state, reach, None if version else began)
-            if version or encoded() is not None:
-                self._confirm(key, version, self.store.put(key, encoded(), version), state)
+            data = encoded(False)
+            if data is None and self._must_store(key, version, reach):
+                data = encoded(True)
+            if version or data is not None:
+                self._confirm(key, version, self.store.put(key, data, version), state)
 
         until_no_conflict(attempt, f"{root}/{key}")
 
     def _update(
         self, layout: Layout, part: ObjectViews, table: ItemTable | None, state: State, reach: Reach
     ) -> None:
-        store, key, options = self.store, part.key, self.options(state, reach)
+        """It keeps whatever lies beyond the array's shape, unless its writer holds the claim."""
+        store, key = self.store, part.key
+        options = self.options(state, reach if reach.is_claimed else KEEP_ALL)
+        if not self.settings.single_writer:
+            store.check_exclusion(key)
         is_large = extending.may_extend(self)
         blob = store.get(key, ranged_reading.index_span(layout) if is_large else None)
         self._check_for(part, state, reach)
         if blob and not blob.is_whole:
             extension = extending.plan(self, layout, part, options, blob)
-            if extension and (
-                not extension.data
-                or store.backend.extend(store.prefix + key, *extension, blob.version)
+            if extension and not extension.data and not reach.follows_a_stall:
+                return
+            if (
+                extension
+                and extension.data
+                and store.backend.extend(store.prefix + key, *extension, blob.version)
             ):
+                self._confirm(key, blob.version, None, state)
                 return
             blob = store.get(key, None, blob.version)
 
         def encode(layout: Layout) -> Result:
             return _native.write_bytes(layout, part, blob and blob.data, str(store), options)
 
-        self._publish(
-            key, encode(layout), blob, state, lambda: encode(self.make_layout(table, True))
+        result, version = encode(layout), blob and blob.version
+        # A blind delete could take another writer's chunks with it.
+        is_blind = (
+            blob and result.outcome == Outcome.DELETED and not store.backend.deletes_conditionally
         )
+        if result.data is None and (is_blind or self._must_store(key, version, reach)):
+            result = encode(self.make_layout(table, True))
+        self._publish(key, result, version, state)
 
-    def _publish(
-        self,
-        key: str,
-        result: Result,
-        old: Blob | None,
-        state: State,
-        with_fill: Callable[[], Result] | None = None,
-    ) -> None:
+    def _publish(self, key: str, result: Result, old: Version | None, state: State) -> None:
         """Stores a result, if the object still has the version that it was made from."""
-        backend, version = self.store.backend, old and old.version
-        if result.data is None and with_fill and backend.has_stray_write(self.store.prefix + key):
-            result = with_fill()  # only a new version makes the stray one's condition false
-        if result.outcome == Outcome.DELETED:
-            if old is None:
-                return
-            if not backend.deletes_conditionally:
-                if with_fill is None:
-                    return
-                result = with_fill()  # a blind delete could take another writer's chunks with it
+        if result.outcome == Outcome.DELETED and not (
+            old and self.store.backend.deletes_conditionally
+        ):
+            return
         if result.outcome != Outcome.UNCHANGED:
-            self._confirm(key, version, self.store.put(key, result.data, version), state)
+            self._confirm(key, old, self.store.put(key, result.data, old), state)
 
     def _confirm(self, key: str, old: Version | None, new: Version | None, state: State) -> None:
         """Follows a put. If it made a new object in an array that has gone, it takes that back."""
-        if old is not None:
+        if old is not None and self.owner:
             return
         try:
             self._watch.check_since(state.guard, time.monotonic())
         except StaleMetadataError:
             try:
-                self.refresh()
+                now = self.refresh()
             except (MetadataError, NotFoundError, ExistsError):
-                if new and not self._was_resumed(key):
+                if new and old is None and not self._was_resumed(key):
                     with contextlib.suppress(ConflictError):
                         self.store.put(key, None, new)
                 raise
+            if claims.check_not_moving(now.node, self.settings):
+                self.refresh()  # the move may have ended by deleting the array
 
     def _was_resumed(self, key: str) -> bool:
         """Whether a later run of the same job may have counted this object as done."""
@@ -245,6 +273,8 @@ class ObjectEngine(Engine):
 
     def rework(self, key: str, operation: Callable[..., Result]) -> tuple[int, Result]:
         layout = self.fresh_layout()
+        if not self.settings.single_writer:
+            self.store.check_exclusion(key)
 
         def attempt() -> tuple[int, Result]:
             blob = self.store.get(key)
@@ -252,7 +282,7 @@ class ObjectEngine(Engine):
             result = operation(
                 layout, ObjectViews(key), stored, str(self.store), self.options(state)
             )
-            self._publish(key, result, blob, state)
+            self._publish(key, result, blob and blob.version, state)
             return blob.size if blob else 0, result
 
         return until_no_conflict(attempt, f"{self.store}/{key}")
@@ -271,6 +301,8 @@ class ObjectEngine(Engine):
 
             def store_whole(result: Result) -> None:
                 old = self._version(key)
+                if old:
+                    self._check_unclaimed(self.grid.origin(position), reach)
                 self._check_guard(state, reach)
                 if path and result.outcome == Outcome.REWRITTEN:
                     new = store.backend.upload(store.prefix + key, path, buffer_bytes, old)

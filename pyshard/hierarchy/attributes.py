@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
-from pyshard.engine import nodes
+from pyshard.engine import claims, nodes
 from pyshard.engine.base import Engine
 from pyshard.engine.nodes import Node
 from pyshard.engine.settings import Settings
@@ -29,9 +29,11 @@ def update_attributes(
     key = "zarr.json" if zarr_format == 3 else ".zattrs"
     where = f"{store}/{key}"
 
+    main_key = "zarr.json" if zarr_format == 3 else f".z{kind}"
+
     def apply(raw: bytes | None) -> bytes:
         if zarr_format == 2:
-            if store.version(f".z{kind}") is None and (raw is None or kind == "array"):
+            if store.version(main_key) is None and (raw is None or kind == "array"):
                 raise NotFoundError(f"{store}: the {kind} no longer exists")
             old = {} if raw is None else documents.decode(raw, where)
             new = change(old)
@@ -39,12 +41,16 @@ def update_attributes(
         node = nodes.parse(store, key, raw)
         if node.kind != kind:
             raise NotFoundError(f"{where}: the {kind} no longer exists")
+        if claims.is_marked_moving(node):
+            claims.check_no_move(store)
         new = change(old := nodes.read_attributes(node))
-        return (
-            node.raw if new is old else documents.encode(node.document | {"attributes": new}, where)
-        )
+        return node.raw if new is old else nodes.edited(node, node.document | {"attributes": new})
 
+    # In v2 the attributes are a file of their own, which a move may have copied already.
+    may_miss_move = zarr_format == 2 and store.folder is None and nodes.read(store, main_key)
     stored = nodes.update_bytes(store, key, apply, settings)
+    if may_miss_move:
+        claims.check_not_moving(nodes.reload(may_miss_move), settings)
     consolidated.renew(store, zarr_format, settings)
     return stored or b""
 

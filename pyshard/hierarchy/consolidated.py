@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
+import errno
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from pyshard.engine import nodes
 from pyshard.engine.executor import run_reads
 from pyshard.engine.nodes import Node
 from pyshard.engine.settings import Settings
-from pyshard.errors import MetadataError, PyshardError, UnfinishedError
+from pyshard.errors import LimitError, MetadataError, PyshardError, StoreError, UnfinishedError
 from pyshard.format import documents, new_documents
 from pyshard.format.documents import Document, field
 from pyshard.hierarchy import finding, walking
 from pyshard.stores import Location
-from pyshard.stores.backend import Change
+from pyshard.stores.backend import Change, RefusedError
 from pyshard.stores.location import join
 
 MOST_ROUNDS = 3  # members that still change have writers who renew their entries
@@ -150,37 +153,107 @@ def write(group: Node, settings: Settings) -> Node:
     return nodes.successor(group, stored) if is_v3 else group
 
 
-def _holders(store: Location, zarr_format: int, settings: Settings) -> list[tuple[Location, str]]:
-    """Each consolidated group from the one that was opened down to a node, and the node's path in
-    it. A .zmetadata has an entry for its own group too."""
-    if (root := settings.root) is None or not store.prefix.startswith(root.prefix):
-        return []
-    parts, found = store.prefix.removeprefix(root.prefix).split("/")[:-1], []
-    for depth in range(len(parts) + (zarr_format == 2)):
-        group = root.child("/".join(parts[:depth]))
-        if zarr_format == 2:
-            has_copies = group.version(".zmetadata") is not None
-        else:
-            has_copies = bool(_HAS_COPIES.search(nodes.read_bytes(group, "zarr.json") or b""))
-        if has_copies:
-            found.append((group, "/".join(parts[depth:])))
-    return found
+class _Holder(NamedTuple):
+    """A consolidated group, and the path of a node in it."""
+
+    group: Location
+    path: str
+    is_sure: bool  # that the node is its member. Otherwise only its own entries say so.
+
+
+def _holders(store: Location, zarr_format: int, settings: Settings) -> list[_Holder]:
+    """From the outermost, however the node was opened. A .zmetadata has an entry for its own
+    group too."""
+    key = "zarr.json" if zarr_format == 3 else ".zmetadata"
+    places = [*store.above(through_links=True), *[store] * (zarr_format == 2)]
+
+    def read(group: Location) -> bytes | None:
+        with contextlib.suppress(*[RefusedError, LimitError] * (group is not store)):
+            try:
+                return nodes.read_bytes(group, key)
+            except StoreError as error:  # what lies above the node may be closed to us
+                if error.errno != errno.EACCES:
+                    raise
+        return None
+
+    found = []
+    for group, raw in zip(places, run_reads(store, read, places), strict=True):
+        if raw is not None and (zarr_format == 2 or _HAS_COPIES.search(raw)):
+            path, root = store.path_in(group), settings.root
+            is_sure = "/" not in path or (root is not None and group.place.startswith(root.place))
+            found.append(_Holder(group, path, is_sure))
+    return sorted(found, key=lambda holder: -len(holder.path))
+
+
+class _Deferral:
+    def __init__(self, store: Location) -> None:
+        self.store, self.place, self.has_begun = store, store.place, False
+
+    def covers(self, holder: _Holder, store: Location, settings: Settings) -> bool:
+        """Whether a change to `store` may wait. Until then, the copies list none of the members."""
+        if store.place == self.place or not store.place.startswith(self.place):
+            return False
+        if not self.place.startswith(holder.group.place):
+            return False
+        for zarr_format in () if self.has_begun else (2, 3):
+            for each in _holders(self.store, zarr_format, settings):
+                _edit(each, zarr_format, functools.partial(_without_members, each.path), settings)
+        self.has_begun = True
+        return True
+
+
+_deferral: contextvars.ContextVar[_Deferral | None] = contextvars.ContextVar("copies", default=None)
+
+
+@contextlib.contextmanager
+def deferred(store: Location, settings: Settings) -> Iterator[None]:
+    """For a job that changes many members of a group. Their copies in that group and above it are
+    renewed once, at the end of the block, and are absent until then."""
+    deferral = _Deferral(store)
+    earlier = _deferral.set(deferral)
+    try:
+        yield
+    finally:
+        _deferral.reset(earlier)
+        for zarr_format in (2, 3) if deferral.has_begun else ():
+            renew(store, zarr_format, settings, below=True)
+        group = finding.find(store, "group", 3) if deferral.has_begun else None
+        if group and read(group) is not None:
+            write(group, settings)
+
+
+def _due_holders(store: Location, zarr_format: int, settings: Settings) -> list[_Holder]:
+    holders, deferral = _holders(store, zarr_format, settings), _deferral.get()
+    return [each for each in holders if not (deferral and deferral.covers(each, store, settings))]
 
 
 def renew(store: Location, zarr_format: int, settings: Settings, below: bool = False) -> None:
     """After a node has changed, and with `below` its members too: renews their entries in each
-    consolidated group from the one that was opened down to the node."""
-    for group, path in _holders(store, zarr_format, settings):
-        _edit(group, zarr_format, functools.partial(_renewed, group, path, below), settings)
+    consolidated group that holds it."""
+    for holder in _due_holders(store, zarr_format, settings):
+        edit = functools.partial(_renewed, holder.group, holder.path, below)
+        try:
+            _edit(holder, zarr_format, edit, settings)
+        except PyshardError as error:
+            error.add_note(
+                f"The change to {store} is stored, but its copy in the consolidated metadata of "
+                f"{holder.group} is out of date. Run consolidate_metadata on that group."
+            )
+            raise
 
 
 def withdraw(store: Location, settings: Settings) -> None:
     """Before a node's chunks go: removes its entries, by which readers would take the missing
     chunks for the fill value."""
     for zarr_format in (2, 3):
-        for group, path in _holders(store, zarr_format, settings):
-            if path:
-                _edit(group, zarr_format, functools.partial(_withdrawn, path), settings)
+        for holder in _due_holders(store, zarr_format, settings):
+            if holder.path:
+                _edit(holder, zarr_format, functools.partial(_withdrawn, holder.path), settings)
+
+
+def _without_members(path: str, entries: dict[str, Entry], zarr_format: int) -> dict[str, Entry]:
+    kept = _withdrawn(path, entries, zarr_format)
+    return kept | ({path: entries[path]} if path in entries else {})
 
 
 def _withdrawn(path: str, entries: dict[str, Entry], zarr_format: int) -> dict[str, Entry]:
@@ -216,11 +289,12 @@ def _renewed(
 
 
 def _edit(
-    group: Location,
+    holder: _Holder,
     zarr_format: int,
     edit: Callable[[dict[str, Entry], int], dict[str, Entry]],
     settings: Settings,
 ) -> None:
+    group, parent = holder.group, holder.path.rpartition("/")[0]
     key = "zarr.json" if zarr_format == 3 else ".zmetadata"
     where = f"{group}/{key}"
 
@@ -230,9 +304,10 @@ def _edit(
             old = _from_v3(document, "") if zarr_format == 3 else _from_v2(document)
         except (MetadataError, ValueError):  # no reader can use it, and it is not ours to mend
             return raw
-        if old is None:
+        if old is None or not (holder.is_sure or parent in old or holder.path in old):
             return raw
-        entries = edit(old, zarr_format)
+        if (entries := edit(old, zarr_format)) == old:
+            return raw
         if zarr_format == 3:
             return documents.encode(with_copies(document, entries), where)
         known = _to_v2(old)["metadata"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable
 
+from pyshard.engine import marks
 from pyshard.engine.nodes import METADATA_KEYS
 from pyshard.errors import BusyError, StoreError
 from pyshard.format.v3 import UNFINISHED
@@ -61,7 +62,7 @@ def _delete_unlocked(root: Location, keys: list[str]) -> None:
 def _outwait(root: Location, key: str) -> None:
     """Taking a lock and giving it up removes its file. An append or a job may hold its own for
     any time, and needs no waiting for: it finds its document gone at its next write."""
-    is_long = key.rpartition("/")[2].startswith(".pyshard-")
-    if lock := root.lock(key):
+    is_long = key.rpartition("/")[2].startswith(marks.PREFIX)
+    if lock := root.lock(key, single_writer=True):
         with contextlib.suppress(*[BusyError] * is_long):
             lock.run(lambda: None, 0 if is_long else None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 
 from pyshard.engine import nodes
+from pyshard.engine.marks import STAGING_PREFIX
 from pyshard.engine.nodes import METADATA_KEYS, NODE_KEYS, Node
 from pyshard.errors import MetadataError, NotFoundError, UnfinishedError, UnsupportedError
 from pyshard.format import documents
@@ -12,8 +13,6 @@ from pyshard.format.documents import Document
 from pyshard.stores import Location
 from pyshard.stores.backend import ForbiddenError
 from pyshard.stores.local import LEFTOVERS
-
-STAGING_PREFIX = ".pyshard-new-"
 
 
 def find(store: Location, kind: str | None = None, zarr_format: int | None = None) -> Node | None:
@@ -24,8 +23,8 @@ def find(store: Location, kind: str | None = None, zarr_format: int | None = Non
     refusals = []  # a bucket that may not be listed gives a 403 for each document that it lacks
     for key in ["zarr.json"] * (zarr_format != 2) + v2_keys * (zarr_format != 3):
         try:
-            if (raw := nodes.read_bytes(store, key)) is not None:
-                return nodes.parse(store, key, raw)
+            if node := nodes.read(store, key):
+                return node
         except ForbiddenError as refusal:
             refusals.append(refusal)
     if refusals:

@@ -7,19 +7,21 @@ kept in the placeholder meanwhile, so that a retry after a kill knows as much.
 from __future__ import annotations
 
 import contextlib
+import errno
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from pyshard._native import MAX_DIMS
-from pyshard.engine import nodes
+from pyshard.engine import marks, nodes
+from pyshard.engine.marks import STAGING_PREFIX
 from pyshard.engine.nodes import METADATA_KEYS
-from pyshard.errors import MetadataError, PyshardError
+from pyshard.errors import MetadataError, PyshardError, StoreError
 from pyshard.format import ngff, v3
 from pyshard.format.documents import Document
 from pyshard.format.grid import ChunkGrid, KeyEncoding
 from pyshard.hierarchy import finding, walking
-from pyshard.hierarchy.finding import STAGING_PREFIX
 from pyshard.stores import Location
 from pyshard.stores.local import LEFTOVERS
 from pyshard.stores.location import join
@@ -94,7 +96,7 @@ class Ownership:
         if LINK in self.forms.get(key, ()):
             return True
         for forms, rest in self._owners(key):
-            if rest in METADATA_KEYS or rest.startswith(".pyshard-"):
+            if rest in METADATA_KEYS or rest.startswith(marks.PREFIX):
                 return True
             form = form_of(rest)
             if form in forms or (ANY_CHUNK in forms and _CHUNK.fullmatch(form)):
@@ -140,13 +142,26 @@ def mark_in(documents: Mapping[str, Document]) -> Document | None:
     return mark if isinstance(mark, dict) else None
 
 
-def survey(root: Location, keeps: Callable[[str], bool] = lambda _: False) -> Ownership:
-    """Of the node at `root`, without the members whose names it `keeps`."""
+def _walk(
+    root: Location, keeps: Callable[[str], bool]
+) -> dict[str, dict[str, set[str]] | PyshardError]:
+    """What each node at and below `root` owns. Like `Group.members`, it looks below implicit
+    groups, for nodes of the same format."""
     named: set[str] = set()  # by OME-Zarr, whose writers often leave out the groups on the way
+    implicit: set[str] = set()
+    is_v3: set[bool] = set()  # of the root's documents
 
     def visit(path: str, store: Location) -> tuple[dict[str, set[str]] | None, list[str]]:
         found = finding.zarr_documents(store)
+        formats = {key == "zarr.json" for key in found}
+        if not path:
+            is_v3.update(formats)
         if not found and path not in named:
+            if not path or not walking.may_be_implicit(path, store):
+                return None, []
+            implicit.add(path)
+            return None, finding.folder_names(store.children())
+        if path.rpartition("/")[0] in implicit and path not in named and not formats & is_v3:
             return None, []
         if path and store.is_link:
             return {path: {LINK}}, []
@@ -161,8 +176,29 @@ def survey(root: Location, keeps: Callable[[str], bool] = lambda _: False) -> Ow
         names = finding.folder_names(store.children())
         return {path: forms}, [name for name in names if path or not keeps(name)]
 
-    parts = walking.raise_first(walking.walk(root, visit)).values()
+    found = walking.without_endless(walking.walk(root, visit), implicit)
+    # A folder of the user's own may be closed to us.
+    return {p: each for p, each in found.items() if not _is_closed(each, p, root)}
+
+
+def _is_closed(found: object, path: str, root: Location) -> bool:
+    is_refusal = isinstance(found, StoreError) and found.errno == errno.EACCES
+    return is_refusal and bool(path) and not os.access(f"{root}/{path}", os.R_OK | os.X_OK)
+
+
+def survey(root: Location, keeps: Callable[[str], bool] = lambda _: False) -> Ownership:
+    """Of the node at `root`, without the members whose names it `keeps`."""
+    parts = walking.raise_first(_walk(root, keeps)).values()
     return Ownership({path: forms for part in parts for path, forms in part.items()})
+
+
+def node_paths(root: Location) -> list[str]:
+    """Of the nodes at and below `root`, malformed ones too, but not those behind links."""
+    found = _walk(root, lambda _: False)
+    for each in found.values():
+        if isinstance(each, StoreError):
+            raise each
+    return [p for p, each in found.items() if isinstance(each, dict) and each.get(p) != {LINK}]
 
 
 def _named_by_ome(store: Location, found: Mapping[str, Document]) -> list[str]:

@@ -1,8 +1,8 @@
 """Gives a node another path in its store.
 
-In a folder that is one rename. Elsewhere a copy is made, which opens only once it is whole, and
-then the old node is deleted. A kill leaves at least one of the two whole, and the other either
-whole or refused by every reader.
+In a folder that is one rename. Elsewhere each document is marked, which makes writers fail. Then a
+copy is made, which opens only once it is whole, and the old node is deleted. A kill leaves at least
+one of the two whole, and the other either whole or refused by every reader.
 """
 
 from __future__ import annotations
@@ -11,15 +11,15 @@ import contextlib
 import os
 from collections.abc import Hashable, Sequence
 
-from pyshard.engine import nodes
-from pyshard.engine.executor import run_reads
+from pyshard.engine import claims, marks, nodes
+from pyshard.engine.executor import run_reads, run_writes
 from pyshard.engine.nodes import Node
 from pyshard.engine.settings import Settings
-from pyshard.errors import BusyError, ExistsError, StoreError
+from pyshard.errors import BusyError, ExistsError, NotFoundError, PyshardError, StoreError
+from pyshard.format import documents
 from pyshard.hierarchy import consolidated, creation, moving, transaction, walking
+from pyshard.hierarchy.claims import for_job
 from pyshard.hierarchy.drafts import Change, Draft, Site
-from pyshard.hierarchy.finding import STAGING_PREFIX
-from pyshard.hierarchy.transaction import JOB_LOCK, LOCK_SECONDS
 from pyshard.stores import Location
 from pyshard.stores.local import named_errors, sync_folder
 from pyshard.stores.location import join
@@ -38,19 +38,24 @@ def rename(node: Node, target: Location, parents: Sequence[Location], settings: 
             raise ValueError(f"{source}: it is a relative link, which would lead elsewhere there")
     creation.ensure_groups(parents, settings, node.zarr_format)
     if source.folder is None:
-        _copy_and_delete(node, target, settings)
+        for_job(source, settings, lambda: _copy_and_delete(node, target, settings))
     else:
         _rename_folder(node, target, settings)
 
 
 def _holds_files(store: Location) -> bool:
-    return (store.folder is not None and os.path.isfile(store.folder)) or bool(store.children())
+    if store.folder is None:
+        return bool(store.children() - {marks.LEASE})
+    return os.path.isfile(store.folder) or bool(store.children())
 
 
 def _rename_folder(node: Node, target: Location, settings: Settings) -> None:
     source = node.store
 
     def rename_now() -> None:
+        if source.version(node.key) is None:
+            raise NotFoundError(f"{node.where}: it no longer exists")
+        claims.check_no_job_above(target)
         consolidated.withdraw(source, settings)
         try:
             with named_errors(str(source)):
@@ -61,46 +66,76 @@ def _rename_folder(node: Node, target: Location, settings: Settings) -> None:
             for each in (source, target):
                 consolidated.renew(each, node.zarr_format, settings, below=True)
 
-    lock = None if source.is_link else source.lock(JOB_LOCK, settings.durable)
-    if lock is None:
+    if source.is_link:
         return rename_now()
-    try:
-        lock.run(rename_now, LOCK_SECONDS)
-    except BusyError:
-        raise ExistsError(f"{source}: another job is writing it; nothing was moved") from None
-    if moved_lock := target.lock(JOB_LOCK):  # its file went along, and giving it up removes that
-        with contextlib.suppress(BusyError):
+    for_job(source, settings, rename_now)
+    if moved_lock := target.lock(marks.NODE_LOCK, single_writer=True):
+        with contextlib.suppress(BusyError):  # its file went along, and giving it up removes that
             moved_lock.run(lambda: None, 0)
 
 
 def _versions(store: Location) -> dict[str, Hashable]:
-    keys = sorted(set(store.keys()))
+    keys = sorted(key for key in set(store.keys()) if f"/{marks.PREFIX}" not in f"/{key}")
     found = run_reads(store, store.version, keys)
     return {key: version.identity for key, version in zip(keys, found, strict=True) if version}
 
 
+def _mark_moving(node: Node, settings: Settings) -> Node:
+    """Returns the node as it is now."""
+
+    def marked(raw: bytes | None) -> bytes | None:
+        return raw and raw + marks.MOVING
+
+    raw = nodes.update_bytes(node.store, node.key, marked, settings)
+    if raw is None:
+        raise NotFoundError(f"{node.where}: it no longer exists")
+    return node._replace(raw=raw, document=documents.decode(raw, node.where))
+
+
 def _copy_and_delete(node: Node, target: Location, settings: Settings) -> None:
-    source, versions = node.store, _versions(node.store)
-    members = walking.raise_first(walking.descendants(node, any_extension=True))
+    source, members = node.store, walking.raise_first(walking.descendants(node, any_extension=True))
+    marked: dict[str, Node] = {}
+
+    def mark(path: str) -> None:
+        marked[path] = _mark_moving(members[path], settings)
+
+    def unmark(each: Node) -> None:
+        with contextlib.suppress(PyshardError):  # the next writer will
+            claims.unmark_moving(each.store, each.key, each.raw, settings)
+
+    try:
+        run_writes(source, mark, members)
+        copied = _copy(marked, target, settings)
+    except BaseException:
+        run_writes(source, unmark, marked.values())
+        raise
+    transaction.delete(source, settings)
+    others = copied & set(source.keys())  # the files that are not Zarr's
+    for keys in reversed(moving.by_turn(sorted(others))):
+        claims.check_held()
+        source.delete(keys)
+
+
+def _copy(members: dict[str, Node], target: Location, settings: Settings) -> set[str]:
+    """Returns the keys that were copied."""
+    source = members[""].store
+    versions = _versions(source)
 
     def draft(path: str) -> Draft:
-        store = source.child(path)
-        raw = nodes.read_bytes(store, ".zattrs") if node.zarr_format == 2 else None
-        return Draft(members[path]._replace(store=target.child(path)), raw)
+        node = members[path]
+        raw = nodes.read_bytes(node.store, ".zattrs") if node.zarr_format == 2 else None
+        unmarked = node.raw.rstrip(marks.TAKEN_OVER + marks.MOVING)
+        return Draft(node._replace(store=target.child(path), raw=unmarked), raw)
 
     tree = dict(zip(members, run_reads(source, draft, members), strict=True))
-    left = {join(path, key) for path, each in tree.items() for key in each.files}
-    left |= {key for key in versions if STAGING_PREFIX in key}
+    own = {join(path, key) for path, each in tree.items() for key in each.files}
 
     def fill(site: Site) -> None:
+        left = own | (set(source.keys()) - versions.keys())
         moving.move(source, site.store, left, settings.durable, lambda: None)
-        is_same = nodes.read_bytes(source, node.key) == node.raw
-        if not is_same or _versions(source) != versions:
+        if _versions(source) != versions:  # by a library that knows no marks
             site.store.delete(versions.keys() - left)
             raise StoreError(f"{source}: another writer changed it meanwhile; nothing was moved")
 
     transaction.put(settings, Change(tree, fill))
-    transaction.delete(source, settings)
-    copied = versions.keys() & set(source.keys())  # other files, and nodes in implicit groups
-    for keys in reversed(moving.by_turn(sorted(copied))):
-        source.delete(keys)
+    return set(versions)

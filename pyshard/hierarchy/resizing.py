@@ -1,18 +1,17 @@
 """Changes an array's shape.
 
-Whoever does so holds the array's *claim*, a lock, where the store has locks. An append stores its
-rows and then publishes the shape. Growing first clears what comes into view, since a killed append
-or another tool may have left data there. Shrinking stores the shape and then clears what is cut
-off.
+Whoever does so holds a claim on the array. An append stores its rows and then publishes the shape.
+Growing first clears what comes into view, since a killed append or another tool may have left data
+there. Shrinking stores the shape and then clears what is cut off.
 
-An object store has no lock that ends with its holder, and a claim that another writer could take
-over would let a late upload land on that writer's rows. There the new shape is itself the claim,
-so readers may see the rows blank until they are stored.
+Icechunk hides the chunks beyond an array's shape, so there the order is the other way round. Nobody
+outside the session sees the steps.
 """
 
 import contextlib
 import itertools
 import math
+import operator
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
@@ -20,17 +19,24 @@ from typing import TypeVar
 import numpy as np
 
 from pyshard._native import View
-from pyshard.engine import nodes
-from pyshard.engine.base import CLAIM, KEEP_ALL, Engine, Reach, State
+from pyshard.engine import claims, nodes
+from pyshard.engine.base import Engine, Reach, State
+from pyshard.engine.claims import Claim, Purpose
 from pyshard.engine.nodes import Node
-from pyshard.errors import ConflictError, PyshardError, StaleMetadataError, StoreError
+from pyshard.errors import (
+    ConflictError,
+    MetadataError,
+    PyshardError,
+    StaleMetadataError,
+    StoreError,
+)
 from pyshard.format import boxes, new_documents
 from pyshard.format.boxes import Shape
 from pyshard.format.documents import Document
 from pyshard.format.grid import Position
 from pyshard.format.model import MAX_EXTENT
 from pyshard.format.selections import view_of
-from pyshard.hierarchy import claims, consolidated
+from pyshard.hierarchy import consolidated
 
 MAX_PROBES = 256  # with more objects to look for, a listing may be quicker
 OBJECTS_PER_WRITE = 2048
@@ -51,7 +57,11 @@ def _beyond(engine: Engine, shape: Shape, reach: Shape, dims: Sequence[int]) -> 
     return sorted({position for slab in slabs for position in itertools.product(*slab)})
 
 
-def clear_beyond(engine: Engine, state: State, reach: Shape) -> None:
+def reach_of(claim: Claim, bounds: Shape | None) -> Reach:
+    return Reach(bounds, claim.check, follows_a_stall=claim.follows_a_stall)
+
+
+def _clear_beyond(engine: Engine, claim: Claim, state: State, reach: Shape) -> None:
     """Writes the fill value from the array's end out to `reach`, unless `state` is stale."""
     shape, fill = state.metadata.shape, state.metadata.fill
     dims = [dim for dim in range(len(reach)) if reach[dim] > shape[dim]]
@@ -65,19 +75,27 @@ def clear_beyond(engine: Engine, state: State, reach: Shape) -> None:
     )
     views = (View(fill, part, [None] * len(shape)) for part in parts if all(part))
     while batch := list(itertools.islice(views, OBJECTS_PER_WRITE)):
-        engine.prepare_write(batch, store_fill=False)(state, KEEP_ALL)
+        engine.prepare_write(batch, store_fill=False)(state, Reach(None, claim.check))
 
 
-def _clear_cut_off(engine: Engine, reach: Shape) -> None:
+def _clear_cut_off(engine: Engine, claim: Claim, reach: Shape) -> None:
     while True:
         try:
-            return clear_beyond(engine, engine.state, reach)
+            return _clear_beyond(engine, claim, engine.state, reach)
         except StaleMetadataError:
             engine.refresh()
 
 
-def publish_shape(
-    engine: Engine, choose: Callable[[State], Shape], repeatable: bool = True
+def _stored_extent(engine: Engine) -> Shape:
+    """How far the objects reach. Without a listing, as far as those at the array's edge do."""
+    extent = tuple(length + 1 for length in engine.metadata.shape)
+    for position in engine.stored_positions() if engine.store.backend.can_list else ():
+        extent = tuple(map(max, extent, (start + 1 for start in engine.grid.origin(position))))
+    return tuple(min(length, MAX_EXTENT) for length in extent)
+
+
+def _publish_shape(
+    engine: Engine, claim: Claim, choose: Callable[[State], Shape], durable: bool = False
 ) -> tuple[Shape, Shape]:
     """Stores a shape that is a function of the array as it is now. Returns the old and the new."""
     before = after = engine.metadata.shape
@@ -86,16 +104,28 @@ def publish_shape(
         nonlocal before, after
         state = engine.adopt(node)
         before, after = state.metadata.shape, choose(state)
+        claim.check()  # a takeover from here on changes the document, and so fails this update
         return new_documents.resized(node.document, state.metadata, after)
 
-    engine.adopt(nodes.update(engine.node, change, engine.settings, repeatable))
+    settings = engine.settings._replace(durable=durable or engine.settings.durable)
+    engine.adopt(nodes.update(engine.node, change, settings))
     return before, after
 
 
-def _claimed(engine: Engine, action: Callable[[], T]) -> T:
-    result = claims.briefly(engine, action)
+def _renew_copies(engine: Engine) -> None:
     consolidated.renew(engine.store, engine.node.zarr_format, engine.settings)
-    return result
+
+
+def _claimed(engine: Engine, action: Callable[[Claim], T]) -> T:
+    if engine.store.has_locks:
+        engine.refresh()  # a lock would bring back the folder of a deleted array
+    claim = Claim(engine.store, engine.settings, Purpose.SHAPE)
+
+    def run() -> T:
+        claims.check_not_moving(engine.refresh().node, engine.settings)
+        return action(claim)
+
+    return claim.run(run)
 
 
 def _checked(shape: Shape) -> Shape:
@@ -104,34 +134,47 @@ def _checked(shape: Shape) -> Shape:
     return shape
 
 
-def resize(engine: Engine, shape: Shape, only_grow: bool = False) -> None:
-    # Such a store hides the chunks beyond the shape, so they are cleared while they are within it.
+def resize(
+    engine: Engine, shape: Shape, only_grow: bool = False, seen: Shape | None = None
+) -> None:
+    """It refuses to cut off anything beyond the shape that its caller has `seen`."""
     hides_chunks = engine.store.backend.documents_first
-    reach = (0,) * len(shape)  # the largest shape seen, as a stored change may be repeated
+    known = engine.metadata.shape if seen is None else seen
 
-    def clear(state: State, kept: Shape, out_to: Shape) -> None:
-        kept = tuple(map(min, kept, out_to))
-        clear_beyond(engine, state._replace(metadata=state.metadata._replace(shape=kept)), out_to)
+    def change(claim: Claim) -> None:
+        reach = found = engine.metadata.shape
 
-    def cleared(state: State) -> Shape:
-        nonlocal reach
-        reach = tuple(map(max, reach, state.metadata.shape))
-        new = tuple(map(max, shape, state.metadata.shape)) if only_grow else shape
+        def clear(state: State, kept: Shape, out_to: Shape) -> None:
+            metadata = state.metadata._replace(shape=tuple(map(min, kept, out_to)))
+            _clear_beyond(engine, claim, state._replace(metadata=metadata), out_to)
+
+        def cleared(state: State) -> Shape:
+            nonlocal reach
+            stored = state.metadata.shape
+            reach = tuple(map(max, reach, stored))
+            new = tuple(map(max, shape, stored)) if only_grow else shape
+            if any(max(a, b) < length for a, b, length in zip(new, known, stored, strict=True)):
+                raise MetadataError(
+                    f"{engine.store}: another writer has grown it from {known} to {stored}, and "
+                    f"resizing it to {new} would cut that off; call refresh() first"
+                )
+            try:
+                clear(state, *((new, stored) if hides_chunks else (stored, new)))
+            except StaleMetadataError:
+                raise ConflictError(f"{state.node.where}: another writer changed it") from None
+            return new
+
+        is_shrink = not only_grow and any(map(operator.lt, shape, found))
+        before, after = _publish_shape(engine, claim, cleared, durable=is_shrink)
         try:
+            _renew_copies(engine)  # or their readers would take what is cleared for the fill value
+        finally:
             if hides_chunks:
-                clear(state, new, state.metadata.shape)
+                clear(engine.state, before, after)
+            elif found == shape and not only_grow:  # it repeats one that may have failed half way
+                _clear_cut_off(engine, claim, _stored_extent(engine))
             else:
-                clear_beyond(engine, state, new)
-        except StaleMetadataError:
-            raise ConflictError(f"{state.node.where}: another writer changed it") from None
-        return new
-
-    def change() -> None:
-        before, after = publish_shape(engine, cleared)
-        if hides_chunks:
-            clear(engine.state, before, after)
-        else:
-            _clear_cut_off(engine, reach)
+                _clear_cut_off(engine, claim, reach)
 
     _checked(shape)
     _claimed(engine, change)
@@ -146,55 +189,44 @@ def extended(shape: Shape, added: Shape, axis: int) -> Shape:
     return _checked((*shape[:axis], shape[axis] + added[axis], *shape[axis + 1 :]))
 
 
-def publish_growth(engine: Engine, before: Shape, grown: Shape) -> None:
+def publish_growth(engine: Engine, claim: Claim, before: Shape, grown: Shape) -> None:
     """For the holder of the claim, once the rows are stored."""
 
     def choose(state: State) -> Shape:
         if state.metadata.shape not in (before, grown):
+            claim.check()
             raise StoreError(
-                f"{engine.store}: a writer that takes no lock changed its shape to "
+                f"{engine.store}: a writer that takes no claim changed its shape to "
                 f"{state.metadata.shape}, so the new rows were not added"
             )
         return grown
 
-    publish_shape(engine, choose)
+    _publish_shape(engine, claim, choose)
 
 
 def append(engine: Engine, data: np.ndarray, axis: int) -> Shape:
     """Returns the shape that ends with these rows."""
 
-    def store_rows(before: Shape, grown: Shape, reach: Reach | None) -> None:
-        box = tuple(range(before[d] * (d == axis), length) for d, length in enumerate(grown))
-        if data.size:
-            engine.write([view_of(data, box)], reach)
-
-    def rows_first() -> Shape:
-        before = engine.refresh().metadata.shape
+    def add_rows(claim: Claim) -> Shape:
+        before = engine.metadata.shape
         grown = extended(before, data.shape, axis)
+        box = tuple(range(before[d] * (d == axis), length) for d, length in enumerate(grown))
+        is_shape_first = engine.store.backend.documents_first
         try:
-            store_rows(before, grown, Reach(grown, is_claimed=True))
-            publish_growth(engine, before, grown)
+            if is_shape_first:
+                publish_growth(engine, claim, before, grown)
+            if data.size:
+                engine.write([view_of(data, box)], reach_of(claim, grown))
+            if not is_shape_first:
+                publish_growth(engine, claim, before, grown)
         except BaseException:
             with contextlib.suppress(PyshardError):  # other libraries would show what is left
-                clear_beyond(engine, engine.refresh(), grown)
+                if is_shape_first:
+                    _publish_shape(engine, claim, lambda _: before)
+                _clear_beyond(engine, claim, engine.refresh(), grown)
             raise
         return grown
 
-    def shape_first() -> Shape:
-        before, grown = publish_shape(
-            engine, lambda now: extended(now.metadata.shape, data.shape, axis), repeatable=False
-        )
-        try:
-            store_rows(before, grown, None)
-        except BaseException:
-            with contextlib.suppress(PyshardError):  # unless others have built on the room
-                publish_shape(
-                    engine,
-                    lambda s: before if s.metadata.shape == grown else s.metadata.shape,
-                    False,
-                )
-                _clear_cut_off(engine, grown)
-            raise
-        return grown
-
-    return _claimed(engine, rows_first if engine.store.lock(CLAIM) else shape_first)
+    shape = _claimed(engine, add_rows)
+    _renew_copies(engine)
+    return shape

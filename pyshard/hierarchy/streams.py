@@ -11,16 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from pyshard.engine.base import Engine
+from pyshard.engine import claims
+from pyshard.engine.base import Engine, Reach
+from pyshard.engine.claims import Claim, Purpose
 from pyshard.engine.streaming.background import Background
+from pyshard.engine.streaming.layers import Growth
 from pyshard.engine.streaming.levels import Level, Lower
 from pyshard.hierarchy import consolidated, resizing
-from pyshard.hierarchy.claims import StreamClaim
-
-
-def _grow(engine: Engine, before: int, after: int) -> None:
-    rest = engine.metadata.shape[1:]
-    resizing.publish_growth(engine, (before, *rest), (after, *rest))
 
 
 class Stream:
@@ -35,22 +32,33 @@ class Stream:
         self._background: Background | None = None
         self._process, self._has_raised = os.getpid(), False
         engine.settings.check_writable(engine.store)
-        self._claims = [StreamClaim(each) for each in self._engines]
+        self._claims = {
+            each: Claim(each.store, each.settings, Purpose.STREAM) for each in self._engines
+        }
         try:
-            for claim in self._claims:
+            for each, claim in self._claims.items():
+                each.refresh()  # a lock would bring back the folder of a deleted array
                 claim.acquire()
-            shapes = [each.refresh().metadata.shape for each in self._engines]
-            level = Level(engine, _checked_start(start, shapes[0]), lower, _grow, layers_held=2)
+                claims.check_not_moving(each.refresh().node, each.settings)
+            level = Level(
+                engine, _checked_start(start, engine.metadata.shape), lower, self._growth(), 2
+            )
             self._frame = level.layers.frames.shape
             atexit.register(self.close)
-            self._background = Background(level, self._keep_up, self._renew_copies)
+            self._background = Background(level, self._renew_copies)
         except BaseException:
             self._release()
             raise
 
-    def _keep_up(self) -> None:
-        for claim in self._claims:
-            claim.keep_up()
+    def _growth(self) -> Growth:
+        def reach(engine: Engine, shape: tuple[int, ...]) -> Reach:
+            return resizing.reach_of(self._claims[engine], shape)._replace(prefer_appending=True)
+
+        def publish(engine: Engine, before: int, after: int) -> None:
+            rest = engine.metadata.shape[1:]
+            resizing.publish_growth(engine, self._claims[engine], (before, *rest), (after, *rest))
+
+        return Growth(reach, publish)
 
     def _renew_copies(self) -> None:
         for engine in self._engines:
@@ -58,7 +66,7 @@ class Stream:
 
     def _release(self) -> None:
         atexit.unregister(self.close)
-        for claim in self._claims:
+        for claim in self._claims.values():
             claim.release()
 
     def _use(self, action: Callable[[Background], None]) -> None:

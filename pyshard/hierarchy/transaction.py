@@ -9,8 +9,8 @@ the real document ends the change in one atomic step.
   placeholder take the old document's place; the old files go, the new ones move in, and the
   document follows.
 
-Where the store has locks, a job holds one throughout, and a second job is refused. Elsewhere the
-second takes over: each of the first's writes checks that its placeholder is still there.
+The new files are synced before the old ones go, so that a power cut cannot take both. A job holds
+the node's claim throughout, and each of its writes checks that its placeholder is still there.
 """
 
 from __future__ import annotations
@@ -19,11 +19,12 @@ import contextlib
 import os
 from collections.abc import Callable, Iterable
 
-from pyshard.engine import nodes
+from pyshard.engine import claims, marks, nodes
 from pyshard.engine.executor import run_writes
+from pyshard.engine.marks import STAGING_PREFIX
 from pyshard.engine.nodes import Node
 from pyshard.engine.settings import Settings
-from pyshard.errors import BusyError, ExistsError, NotFoundError, PyshardError
+from pyshard.errors import ExistsError, NotFoundError, PyshardError, StoreError
 from pyshard.format import documents
 from pyshard.format.documents import Document
 from pyshard.format.v3 import UNFINISHED
@@ -36,14 +37,13 @@ from pyshard.hierarchy import (
     plain_order,
     vacancy,
 )
+from pyshard.hierarchy.claims import for_job
 from pyshard.hierarchy.drafts import Change, Draft, Site
-from pyshard.hierarchy.finding import STAGING_PREFIX
 from pyshard.hierarchy.ownership import ANY_ZARR, Ownership
-from pyshard.stores import Location
+from pyshard.stores import Location, permissions
 from pyshard.stores.location import join
+from pyshard.stores.permissions import Permissions
 
-JOB_LOCK = ".pyshard-job"
-LOCK_SECONDS = 1  # long enough for another process to create something small
 MOST_NAMED = 256  # nodes in a placeholder that every write checks
 
 
@@ -65,22 +65,7 @@ def staging_name(job: str | None) -> str:
 
 
 def as_only_job(store: Location, action: Callable[[], None], durable: bool = False) -> None:
-    """Refuses a second job on a node, where the store has locks."""
-    if (lock := store.lock(JOB_LOCK, durable)) is None:
-        return action()
-    has_begun = False
-
-    def locked() -> None:
-        nonlocal has_begun
-        has_begun = True
-        action()
-
-    try:
-        lock.run(locked, LOCK_SECONDS)
-    except BusyError:
-        if has_begun:
-            raise
-        raise ExistsError(f"{store}: another job is writing it") from None
+    for_job(store, Settings(writable=True, durable=durable), action)
 
 
 class Place:
@@ -88,7 +73,9 @@ class Place:
 
     def __init__(self, store: Location, settings: Settings) -> None:
         settings.check_writable(store)
-        self.store, self._settings = store, settings
+        self.store, self._given = store, settings
+        # It stores whole objects, and changes only its own, so it needs no locks or conditions.
+        self._settings = settings._replace(single_writer=True)
         self.look()
 
     def look(self) -> None:
@@ -130,44 +117,55 @@ class Place:
         self.check(change)
         root = change.tree[""]
         is_alone = change.fill is None and len(change.tree) == 1
-        if is_alone and not self.is_node and not self.store.is_locked(JOB_LOCK):
+        if not self.is_node:
+            self._check_parent()
+        if is_alone and not self.is_node and not self._may_be_claimed():
             self._put_alone(root)
         elif self.store.backend.documents_first:
-            plain_order.put(self.store, change, self._settings, self.is_node)
+            self._exclusively(lambda: self._put_in_plain_order(change))
         else:
             self._exclusively(lambda: self._put(change))
-        consolidated.renew(self.store, root.node.zarr_format, self._settings, below=True)
+        consolidated.renew(self.store, root.node.zarr_format, self._given, below=True)
+
+    def _may_be_claimed(self) -> bool:
+        return marks.LEASE in self.names or self.store.is_locked(marks.NODE_LOCK)
+
+    def _check_parent(self) -> None:
+        """A group that was moved or deleted takes no members, since nobody would list them."""
+        store, root = self.store, self._given.root
+        if root is None or not store.prefix.startswith(root.prefix) or store.prefix == root.prefix:
+            return
+        parent = root.child(store.prefix.removeprefix(root.prefix)[:-1].rpartition("/")[0])
+        if not any(map(parent.version, ("zarr.json", ".zgroup", ".zattrs"))):
+            raise NotFoundError(f"{parent}: the group no longer exists")
+
+    def _put_in_plain_order(self, change: Change) -> None:
+        self.check(change)
+        plain_order.put(self.store, change, self._settings, self.is_node)
 
     def delete(self) -> None:
         store = self.store
         if store.is_link:
             Location(store.backend).delete([store.prefix[:-1]])
         elif self.is_node and store.backend.documents_first:
-            plain_order.remove(store, ownership.survey(store))
+            self._exclusively(lambda: plain_order.remove(store, ownership.survey(store)))
         elif self.is_node:
             self._exclusively(lambda: self._remove(ownership.survey(store)))
+            if store.folder is not None:
+                store.delete([""])  # only if nothing is left in it
         for zarr_format in (2, 3):
-            consolidated.renew(store, zarr_format, self._settings, below=True)
+            consolidated.renew(store, zarr_format, self._given, below=True)
 
     def _exclusively(self, action: Callable[[], None]) -> None:
-        store = self.store
-        if store.lock(JOB_LOCK) is None:
-            return action()
-        is_ours = self.is_node or (store.folder is not None and not os.path.lexists(store.folder))
-        has_begun = False
+        was_node = self.is_node
 
-        def locked() -> None:
-            nonlocal has_begun
-            has_begun = True
+        def claimed() -> None:
             self.look()
+            if not was_node and not self.is_node:
+                self._check_parent()
             action()
 
-        try:
-            as_only_job(store, locked, self._settings.durable)
-        finally:
-            if is_ours and has_begun and store.folder is not None:
-                with contextlib.suppress(PyshardError):
-                    store.delete([""])  # only if nothing is left in it
+        for_job(self.store, self._settings, claimed)
 
     def _put_alone(self, draft: Draft) -> None:
         """One document needs no placeholder. Of several writers, exactly one succeeds."""
@@ -184,9 +182,28 @@ class Place:
             theirs, ours = (documents.decode(raw or b"{}", node.where) for raw in (old, attributes))
             return documents.encode(theirs | ours, node.where)
 
-        nodes.update_bytes(store, node.key, first, self._settings, repeatable=False)
+        def take_back(old: bytes | None) -> bytes | None:
+            return None if old == node.raw else old
+
+        # It takes no claim, so it looks afterwards for a job that may have missed it.
+        while True:
+            nodes.update_bytes(store, node.key, first, self._settings, repeatable=False)
+            try:
+                if not claims.is_job_above(store):
+                    self._check_parent()
+                    break
+            except NotFoundError:
+                self._take_back(node.key, take_back)
+                raise
+            self._take_back(node.key, take_back)
+            claims.check_no_job_above(store)
         if attributes is not None:
             nodes.update_bytes(store, ".zattrs", merged, self._settings)
+
+    def _take_back(self, key: str, change: Callable[[bytes | None], bytes | None]) -> None:
+        nodes.update_bytes(self.store, key, change, self._settings)
+        if self.store.folder is not None:
+            self.store.delete([""])
 
     def _put(self, change: Change) -> None:
         self.check(change)
@@ -218,6 +235,7 @@ class Place:
         """Members get their documents after their chunks, so none opens while it is incomplete."""
         if change.fill:
             change.fill(site)
+        claims.check_held()
         _check_owner(site.owner, self.store)
         files = {
             join(path, key): raw
@@ -236,6 +254,7 @@ class Place:
         vacancy.check_beside(store, ownership.survey(store, change.keeps), change)
         staging, is_resumed = store.child(name), change.resume and self.has_staged(change.job)
         is_staged = change.fill is not None or len(change.tree) > 1
+        model = self._permissions()
         try:
             if self.has_staged(change.job) and not is_resumed:
                 _discard(staging)
@@ -243,8 +262,13 @@ class Place:
                 staging.replace(
                     UNFINISHED, placeholder := _placeholder(change.job), settings.durable
                 )
+                if model:
+                    permissions.hide(str(staging), model)
                 owner = Node(staging, UNFINISHED, placeholder, {})
                 self._fill(Site(staging, owner, settings, is_resumed), change)
+                if model:
+                    permissions.inherit(str(staging), str(store), model)
+                staging.sync()
                 self.look()
             old = ownership.survey(store, change.keeps)
             vacancy.check_beside(store, old, change)
@@ -254,25 +278,36 @@ class Place:
                     _discard(staging)
             raise
         try:
+            self._settings = settings._replace(durable=True)  # each step rests on the one before
             owner = self._retire(old | change.owned, [f"{name}/"], old)
             if is_staged:
                 left = {UNFINISHED, *change.tree[""].files}
-                moving.move(
-                    staging, store, left, settings.durable, lambda: _check_owner(owner, store)
-                )
+                moving.move(staging, store, left, True, lambda: _check_owner(owner, store))
                 _discard(staging)
-            self._publish(change.tree[""])
+            self._publish(change.tree[""], model)
         except BaseException as error:
             if is_staged:  # by now they may be the only copy, so they stay
                 error.add_note(f"The new files that have not reached {store} are in {staging}.")
             raise
 
+    def _permissions(self) -> Permissions | None:
+        """Those of the node's document, in a folder."""
+        key = next((key for key in nodes.NODE_KEYS[::-1] if key in self.names), "zarr.json")
+        return None if self.store.folder is None else Permissions.of(f"{self.store}/{key}")
+
     def _retire(self, named: Ownership, spared: Iterable[str], doomed: Ownership) -> Node:
         """Makes the node unopenable, and deletes its files."""
+        store, before = self.store, self._raw
         self._swap_document(placeholder := _placeholder(None, named))
-        consolidated.withdraw(self.store, self._settings)
-        store, owner = self.store, Node(self.store, "zarr.json", placeholder, {})
-        spared = ("zarr.json", JOB_LOCK, *spared)
+        owner = Node(store, "zarr.json", placeholder, {})
+        try:
+            claims.check_held()
+        except StoreError:
+            if before is None:  # in v2, no document was there for a takeover to change
+                self._take_back("zarr.json", lambda old: None if old == placeholder else old)
+            raise
+        consolidated.withdraw(store, self._given)
+        spared = ("zarr.json", marks.NODE_LOCK, marks.LEASE, *spared)
         deletion.clear(store, doomed, spared, lambda: _check_owner(owner, store))
         return owner
 
@@ -289,17 +324,24 @@ class Place:
             is_finished = self.is_node and self.mark is None and not _is_placeholder(old)
             if old not in (self._raw, raw) and not is_finished:
                 raise ExistsError(f"{self.store}: another writer has taken it meanwhile")
+            if is_finished:
+                claims.check_held()
             return raw
 
         nodes.update_bytes(self.store, "zarr.json", change, self._settings)
         self._raw, self.mark = raw, {}
 
-    def _publish(self, root: Draft) -> None:
+    def _publish(self, root: Draft, model: Permissions | None = None) -> None:
+        store = self.store
         if root.node.zarr_format == 3:
+            if model:  # the document takes them over from the placeholder
+                model.give_to(f"{store}/zarr.json")
             return self._swap_document(root.node.raw)
         for key, raw in root.files.items():
-            _check_owner(Node(self.store, "zarr.json", self._raw or b"", {}), self.store)
-            self.store.replace(key, raw, self._settings.durable)
+            _check_owner(Node(store, "zarr.json", self._raw or b"", {}), store)
+            store.replace(key, raw, self._settings.durable)
+            if model:
+                model.give_to(f"{store}/{key}")
         self._swap_document(None)
 
 

@@ -11,6 +11,7 @@ from pyshard.engine.nodes import NODE_KEYS, Node
 from pyshard.errors import LimitError, LinkCycleError, PyshardError, UnsupportedError
 from pyshard.hierarchy import finding
 from pyshard.stores import Location
+from pyshard.stores.local import Visits
 from pyshard.stores.location import join
 
 MAX_DEPTH = 32
@@ -20,6 +21,31 @@ T = TypeVar("T")
 
 class _TooDeepError(LimitError):
     pass
+
+
+class _Links:
+    """Where the folders of one walk really are."""
+
+    def __init__(self, root: Location) -> None:
+        self._root, self._places = root, {"": root.place}
+
+    def place(self, path: str) -> str:
+        if path not in self._places:
+            parent, _, name = path.rpartition("/")
+            plain = self.place(parent) + name
+            real = os.path.realpath(plain) if os.path.islink(plain) else plain
+            self._places[path] = f"{real.rstrip('/')}/"
+        return self._places[path]
+
+    def check_no_cycle(self, path: str) -> None:
+        if self._root.folder is None or not path:
+            return
+        parts, place = path.split("/"), self.place(path)
+        if any(self.place("/".join(parts[:n])).startswith(place) for n in range(len(parts))):
+            raise LinkCycleError(
+                f"{self._root}/{path}: it is a link to a folder that holds it, "
+                f"so groups nest deeper than the limit of {MAX_DEPTH}"
+            )
 
 
 def walk(
@@ -35,14 +61,18 @@ def walk(
 
     def take(path: str) -> tuple[T | PyshardError | None, list[str]]:
         try:
-            found, names = visit(path, _enter(root, path, refuses_cycles))
+            if refuses_cycles:
+                links.check_no_cycle(path)
+            found, names = visit(path, _enter(root, path))
             return found, [join(path, name) for name in names]
         except PyshardError as error:
             return error, []
 
     results: dict[str, T | PyshardError] = {}
-    level = [""]
+    level, links, visits = [""], _Links(root), Visits()
     while level:
+        for path in level if root.folder is not None else ():
+            visits.add(links.place(path), str(root))
         taken = run_reads(root, take, level)
         results |= {
             p: found for p, (found, _) in zip(level, taken, strict=True) if found is not None
@@ -51,7 +81,7 @@ def walk(
     return dict(sorted(results.items(), key=lambda item: item[0].split("/")))
 
 
-def _enter(root: Location, path: str, refuses_cycles: bool) -> Location:
+def _enter(root: Location, path: str) -> Location:
     try:
         store = root.child(path)
     except ValueError as error:
@@ -59,13 +89,6 @@ def _enter(root: Location, path: str, refuses_cycles: bool) -> Location:
     parts = path.split("/")
     if len(parts) > MAX_DEPTH:
         raise _TooDeepError(f"{store}: groups nest deeper than the limit of {MAX_DEPTH}")
-    if path and refuses_cycles and store.is_link:
-        above = (root.child("/".join(parts[:depth])) for depth in range(len(parts)))
-        if any(each.place.startswith(os.path.realpath(str(store)) + "/") for each in above):
-            raise LinkCycleError(
-                f"{store}: it is a link to a folder that holds it, "
-                f"so groups nest deeper than the limit of {MAX_DEPTH}"
-            )
     return store
 
 
@@ -81,6 +104,7 @@ def descendants(
     but is not itself in the result. With `any_extension`, nodes that we could not open are too.
     """
     implicit: set[str] = set()
+    links = _Links(root.store)
 
     def visit(path: str, store: Location) -> tuple[Node | None, Iterable[str]]:
         node: Node | None = root
@@ -92,19 +116,30 @@ def descendants(
         if is_deepest or (node and node.kind == "array"):
             return node, ()
         if node:
-            _enter(root.store, path, refuses_cycles=True)  # only now that we go on below it
+            links.check_no_cycle(path)  # only now that we go on below it
             return node, finding.folder_names(listing(store))
-        if path.rpartition("/")[2].startswith(".") or store.is_link:
-            return None, ()  # .git, a file server's snapshots, or a link to any amount of data
+        if not may_be_implicit(path, store):
+            return None, ()
         names = listing(store)
         implicit.add(path)
         # With a document, it is of the other format, or a job is still writing it.
         return None, finding.folder_names(names) if names.isdisjoint(NODE_KEYS) else ()
 
-    # Other folders may nest without end, or link back to the group, and that is no fault of Zarr's.
+    return without_endless(walk(root.store, visit, refuses_cycles=False), implicit)
+
+
+def may_be_implicit(path: str, store: Location) -> bool:
+    """Not .git, a file server's snapshots, or a link to any amount of data."""
+    return not (path.rpartition("/")[2].startswith(".") or store.is_link)
+
+
+def without_endless(
+    found: dict[str, T | PyshardError], implicit: set[str]
+) -> dict[str, T | PyshardError]:
+    """Other folders may nest without end, or link back to the group. That is no fault of Zarr's."""
     return {
         path: each
-        for path, each in walk(root.store, visit, refuses_cycles=False).items()
+        for path, each in found.items()
         if not (
             isinstance(each, _TooDeepError | LinkCycleError) and path.rpartition("/")[0] in implicit
         )

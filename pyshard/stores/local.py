@@ -2,18 +2,22 @@
 
 import contextlib
 import errno
+import functools
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
-from pyshard._native import FileLock, Options, refresh_name
-from pyshard.errors import ConflictError, PyshardError, StoreError
+from pyshard._native import Context, FileLock, Options, refresh_name
+from pyshard.errors import ConflictError, LimitError, PyshardError, StoreError
 from pyshard.stores.backend import Backend, Change
+from pyshard.stores.executor import run_to_the_end
 from pyshard.stores.protocol import ANY, Blob, Span, Version, resolve_span
 
 LOCK_SUFFIX, TEMPORARY_SUFFIX = LEFTOVERS = (".__lock", ".__tmp")
 MAX_STALE_TRIES = 100
+SYNCS_AT_ONCE = 16
+MOST_REVISITS = 20_000  # of folders that one walk has seen before, by way of other links
 _NOTHING_TO_DELETE = (errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR, errno.EBUSY)
 
 
@@ -48,13 +52,34 @@ def save(path: str, parts: Iterable[bytes], durable: bool = False) -> None:
             os.fsync(file.fileno())
 
 
-def sync_folder(path: str) -> None:
+def _with_descriptor(action: Callable[[int], None], path: str) -> None:
     with named_errors(path):
-        descriptor = os.open(path, os.O_RDONLY)
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
-            os.fsync(descriptor)
+            action(descriptor)
         finally:
             os.close(descriptor)
+
+
+def sync_folder(path: str) -> None:
+    try:
+        _with_descriptor(os.fsync, path)
+    except StoreError as error:
+        if error.errno != errno.EINVAL:  # some shares cannot sync a folder, and need not
+            raise
+
+
+def sync_tree(root: str) -> None:
+    """Many files at once, so that they share the disk's flushes."""
+    folders = [os.path.dirname(root) or "/"]
+
+    def files() -> Iterator[str]:
+        for folder, _, names in os.walk(root):
+            folders.append(folder)
+            yield from (f"{folder}/{name}" for name in names if not name.endswith(LEFTOVERS))
+
+    run_to_the_end(SYNCS_AT_ONCE, functools.partial(_with_descriptor, os.fsync), files())
+    run_to_the_end(SYNCS_AT_ONCE, sync_folder, folders)
 
 
 def _entries(path: str) -> Iterator[os.DirEntry[str]]:
@@ -66,14 +91,32 @@ def _lasting_entries(path: str) -> Iterator[os.DirEntry[str]]:
     return (entry for entry in _entries(path) if not entry.name.endswith(LEFTOVERS))
 
 
+class Visits:
+    """Links can make a few folders look like billions. This ends a walk through them."""
+
+    def __init__(self) -> None:
+        self._seen: set[Hashable] = set()
+        self._revisits = 0
+
+    def add(self, identity: Hashable, path: str) -> None:
+        self._revisits += identity in self._seen
+        self._seen.add(identity)
+        if self._revisits > MOST_REVISITS:
+            raise LimitError(
+                f"{path}: symbolic links lead to the same folders more than {MOST_REVISITS} times"
+            )
+
+
 def _files(root: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
     folders: list[tuple[str, frozenset[tuple[int, int]]]] = [("", frozenset())]
+    visits = Visits()
     while folders:
         folder, above = folders.pop()
         with named_errors(root + folder), contextlib.suppress(FileNotFoundError):
             info = os.stat(root + folder)
             if (identity := (info.st_dev, info.st_ino)) in above:  # a cycle of symbolic links
                 continue
+            visits.add(identity, root)
             above |= {identity}
             for entry in _lasting_entries(root + folder):
                 if entry.is_dir():
@@ -130,8 +173,14 @@ class LocalBackend(Backend):
         identity = (info.st_dev, info.st_ino, info.st_size, info.st_mtime_ns)
         return Blob(data, wanted.start, info.st_size, Version(identity))
 
-    def lock(self, key: str, durable: bool = False) -> FileLock:
-        return FileLock(f"{self.folder}/{key}", Options(self.stats.counters, durable=durable))
+    def outermost(self) -> tuple[Backend, str]:
+        return _FILE_SYSTEM, f"{self.name}/"[1:]
+
+    def lock(self, key: str, durable: bool = False, single_writer: bool = False) -> FileLock:
+        """With `single_writer`, it is taken for granted where the file system has no locks."""
+        context = Context(single_writer=True) if single_writer else None
+        options = Options(self.stats.counters, durable=durable, context=context)
+        return FileLock(f"{self.folder}/{key}", options)
 
     def is_locked(self, key: str) -> bool:
         return os.path.lexists(f"{self.folder}/{key}{LOCK_SUFFIX}")
@@ -150,23 +199,32 @@ class LocalBackend(Backend):
         lock.run(apply)
 
     def replace(self, key: str, data: Any, durable: bool = False) -> None:
-        lock = self.lock(key, durable)
+        lock = self.lock(key, durable, single_writer=True)
         lock.run(lambda: lock.replace(data))
 
     def replace_by_parts(self, key: str, parts: Iterable[bytes], durable: bool) -> None:
         path = f"{self.folder}/{key}"
 
         def publish() -> None:
-            save(path + TEMPORARY_SUFFIX, parts, durable)  # which the lock's next holder removes
+            # The lock's next holder removes that file, if we are killed.
+            save(path + TEMPORARY_SUFFIX, parts, durable or os.path.lexists(path))
             with named_errors(path):
                 os.replace(path + TEMPORARY_SUFFIX, path)
             if durable:
                 sync_folder(os.path.dirname(path))
 
-        self.lock(key, durable).run(publish)
+        self.lock(key, durable, single_writer=True).run(publish)
 
-    def update(self, key: str, change: Change, limit: int, durable: bool, repeatable: bool) -> None:
-        lock = self.lock(key, durable)
+    def update(
+        self,
+        key: str,
+        change: Change,
+        limit: int,
+        durable: bool,
+        repeatable: bool,
+        single_writer: bool = False,
+    ) -> None:
+        lock = self.lock(key, durable, single_writer)
 
         def apply() -> None:
             blob = self.get(key, None, None, limit)
@@ -208,3 +266,6 @@ class LocalBackend(Backend):
                 except OSError as error:
                     if error.errno not in _NOTHING_TO_DELETE:
                         raise
+
+
+_FILE_SYSTEM = LocalBackend("/")

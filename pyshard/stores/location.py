@@ -6,9 +6,11 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from pyshard._native import lock_is_held
 from pyshard.errors import ConflictError, StoreError
-from pyshard.stores.backend import Backend, Lock
-from pyshard.stores.memory import MemoryBackend
+from pyshard.stores.backend import Backend, Change, Lock
+from pyshard.stores.local import LocalBackend, sync_tree
+from pyshard.stores.memory import MemoryBackend, MemoryLock
 from pyshard.stores.protocol import Blob, Span, Version
 from pyshard.stores.stats import Stats
 
@@ -116,11 +118,80 @@ class Location:
     def delete(self, keys: Iterable[str]) -> None:
         self.backend.delete([self.prefix + key for key in keys])
 
-    def lock(self, key: str, durable: bool = False) -> Lock | None:
+    def update(
+        self,
+        key: str,
+        change: Change,
+        limit: int,
+        durable: bool,
+        repeatable: bool,
+        single_writer: bool,
+    ) -> None:
+        backend, arguments = self.backend, (self.prefix + key, change, limit, durable, repeatable)
+        if isinstance(backend, LocalBackend):
+            return backend.update(*arguments, single_writer)
+        if not single_writer:
+            self.check_exclusion(key)
+        backend.update(*arguments)
+
+    def check_exclusion(self, key: str) -> None:
+        self.backend.check_exclusion(self.prefix + key)
+
+    def _outermost_paths(self) -> tuple[Backend, list[str]]:
+        """Its real prefix in the whole bucket or file system, and then the one that was given."""
+        backend, start = self.backend.outermost()
+        given = start + self.prefix
+        if self.folder is None or (real := self.place[1:]) == given:
+            return backend, [given]
+        return backend, [real, *[given] * {"", ".", ".."}.isdisjoint(given.split("/")[:-1])]
+
+    def above(self, through_links: bool = False) -> list[Location]:
+        """The places that hold this one, also beyond the store that was opened. With
+        `through_links`, also those on the path that was given."""
+        backend, paths = self._outermost_paths()
+        prefixes = (
+            path[:end]
+            for path in paths[: 1 + through_links]
+            for end in range(len(path))
+            if not end or path[end - 1] == "/"
+        )
+        return [Location(backend, prefix) for prefix in dict.fromkeys(prefixes)]
+
+    def path_in(self, holder: Location) -> str:
+        """`holder` is this place, or one of those `above` it."""
+        if holder is self:
+            return ""
+        path = next(p for p in self._outermost_paths()[1][::-1] if p.startswith(holder.prefix))
+        return path[len(holder.prefix) : -1]
+
+    def sync(self) -> None:
+        """Returns once all that is stored here would survive a power cut."""
+        if self.folder is not None:
+            sync_tree(self.folder)
+
+    @property
+    def has_locks(self) -> bool:
+        """Locks that end with their holder."""
+        return self.folder is not None or self.lock("") is not None
+
+    def lock(self, key: str, durable: bool = False, single_writer: bool = False) -> Lock | None:
+        """One that is not held yet, if the store `has_locks`."""
+        if isinstance(self.backend, LocalBackend):
+            return self.backend.lock(self.prefix + key, durable, single_writer)
+        if self.backend.documents_first:  # a session, which nobody else sees
+            return MemoryLock(self.place + key)
         return self.backend.lock(self.prefix + key, durable)
 
+    def is_held(self, key: str) -> bool:
+        if self.folder is not None:
+            return lock_is_held(f"{self.folder}/{key}")
+        return isinstance(lock := self.lock(key), MemoryLock) and lock.is_held
+
     def is_locked(self, key: str) -> bool:
-        return self.backend.is_locked(self.prefix + key)
+        """Like `is_held`, but it may also be true after the holder has died."""
+        if self.folder is not None:
+            return self.backend.is_locked(self.prefix + key)
+        return self.is_held(key)
 
     def __repr__(self) -> str:
         return f"<pyshard store {self._name}>"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any, TypeVar
 
 from pyshard.errors import BusyError, ConflictError
-from pyshard.stores.backend import Backend, Lock
+from pyshard.stores.backend import Backend
 from pyshard.stores.protocol import ANY, Blob, Span, Version, resolve_span
 from pyshard.stores.threads import process_lock
 
@@ -17,19 +17,25 @@ T = TypeVar("T")
 _lock = process_lock()
 
 
-_holders: dict[tuple[str, str], "_MemoryLock"] = {}  # by store and key
+_holders: dict[str, "MemoryLock"] = {}  # by place
 os.register_at_fork(after_in_child=_holders.clear)
 
 
-class _MemoryLock:
-    def __init__(self, name: str, key: str) -> None:
-        self._place, self.thread = (name, key), threading.get_ident()
+class MemoryLock:
+    """It holds between the threads of this process."""
+
+    def __init__(self, place: str) -> None:
+        self._place, self.thread = place, threading.get_ident()
+
+    @property
+    def is_held(self) -> bool:
+        return self._place in _holders
 
     def acquire(self, seconds: float | None = None) -> None:
         deadline = time.monotonic() + (math.inf if seconds is None else seconds)
         while (holder := _holders.setdefault(self._place, self)) is not self:
             if holder.thread == self.thread or time.monotonic() > deadline:
-                raise BusyError(f"{'/'.join(self._place)}: another writer holds its lock")
+                raise BusyError(f"{self._place.strip()}: another writer holds its lock")
             time.sleep(0.001)
 
     def release(self) -> None:
@@ -62,6 +68,11 @@ class MemoryBackend(Backend):
     def _wrap(self, data: Any) -> Any:
         return bytes(data)
 
+    def _version(self, value: Any) -> Version:
+        """A dict gives back the very object that was stored, which tells equal writes apart."""
+        is_same_object = isinstance(self._objects, dict)
+        return Version((value,), history=(str(id(value)),) * is_same_object)
+
     def get(self, key: str, span: Span, expect: Version | None, limit: int | None) -> Blob | None:
         value = self._objects.get(key)
         data = memoryview(b"" if value is None else self._unwrap(value))
@@ -70,11 +81,11 @@ class MemoryBackend(Backend):
         if value is None:
             return None
         self.check_size(key, len(wanted), limit)
-        return Blob(data[wanted.start : wanted.stop], wanted.start, len(data), Version((value,)))
+        return Blob(data[wanted.start : wanted.stop], wanted.start, len(data), self._version(value))
 
     def version(self, key: str) -> Version | None:
         value = self._objects.get(key)
-        return None if value is None else Version((value,))
+        return None if value is None else self._version(value)
 
     def put(self, key: str, data: Any, expect: Version | None) -> Version | None:
         value = None if data is None else self._wrap(data)
@@ -87,13 +98,10 @@ class MemoryBackend(Backend):
                 self._objects[key] = value
             elif found[0] is not None:
                 del self._objects[key]
-        return None if value is None else Version((value,))
+        return None if value is None else self._version(value)
 
-    def lock(self, key: str, durable: bool = False) -> Lock:
-        return _MemoryLock(self.name, key)
-
-    def is_locked(self, key: str) -> bool:
-        return (self.name, key) in _holders
+    def lock(self, key: str, durable: bool = False) -> MemoryLock:
+        return MemoryLock(f"{self.name}/{key}")
 
     def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
         with _lock:

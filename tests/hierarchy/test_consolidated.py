@@ -95,9 +95,9 @@ def test_xarray_sees_a_new_time_step(path, zarr_format):
     assert (rain.values.tolist(), rain.time.size, rain.units) == ([1, 2, 3], 3, "mm")
 
 
-def test_nothing_above_the_opened_group_changes_and_no_copies_appear(path, root):
+def test_copies_above_the_opened_group_follow_and_no_new_ones_appear(path, root):
     pyshard.open_group(path, "r+", path="sub")["b"].resize(9)
-    assert (len(seen(path, True)["sub/b"][1]), len(seen(path / "sub", True)["b"][1])) == (4, 9)
+    assert (len(seen(path, True)["sub/b"][1]), len(seen(path / "sub", True)["b"][1])) == (9, 9)
     root["sub2/d"].resize(9)
     with pytest.raises((ValueError, OSError), match="onsolidated|zmetadata"):
         seen(path / "sub2", True)
@@ -174,12 +174,12 @@ def test_a_change_that_stores_no_copy_is_not_overtaken(zarr_format, monkeypatch,
     def after_a_rival(key, *arguments):
         if "/" not in key:
             monkeypatch.undo()
-            root["a"].resize(3)
+            root["a"].attrs["n"] = 3
         put(key, *arguments)
 
     if not is_first:
-        array.resize(3)
+        array.attrs["n"] = 3
         pyshard.consolidate_metadata(root.store)
     monkeypatch.setattr(backend, "put", after_a_rival)
-    pyshard.consolidate_metadata(root.store) if is_first else array.resize(5)
-    assert copies(root)["a"].document["shape"] == [3]
+    pyshard.consolidate_metadata(root.store) if is_first else array.attrs.update(n=5)
+    assert copies(root)["a"].attributes == {"n": 3}

@@ -8,7 +8,7 @@ import pytest
 from peers import assert_peers_read, edit_json
 
 import pyshard
-from pyshard.hierarchy.transaction import JOB_LOCK
+from pyshard.engine.marks import NODE_LOCK
 from pyshard.stores.memory import MemoryBackend
 
 DATA = np.arange(1, 7)
@@ -101,10 +101,10 @@ def test_no_link_is_followed(tmp_path, path, zarr_format):
 
 
 def test_a_node_that_a_job_holds_is_not_moved(path, monkeypatch):
-    monkeypatch.setattr("pyshard.hierarchy.renaming.LOCK_SECONDS", 0)
+    monkeypatch.setattr("pyshard.engine.claims.PATIENCE_SECONDS", 0)
     root = filled(path, 3)
     with pytest.raises(pyshard.ExistsError, match="another job"):
-        root["old"].store.lock(JOB_LOCK).run(lambda: root.move("old", "new"))
+        root["old"].store.lock(NODE_LOCK).run(lambda: root.move("old", "new"))
     assert_peers_read(path / "old/x", DATA)
 
 

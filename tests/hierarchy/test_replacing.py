@@ -161,7 +161,7 @@ def test_two_jobs_never_mix(store, has_locks, is_vacant, monkeypatch):
     if not has_locks:
         store = pyshard.MemoryStore()
         monkeypatch.setattr(store.backend, "lock", lambda *_: None)
-    monkeypatch.setattr("pyshard.hierarchy.transaction.LOCK_SECONDS", 0.01)
+    monkeypatch.setattr("pyshard.engine.claims.PATIENCE_SECONDS", 0.01)
     outcomes = {}
 
     def run(value, data):
@@ -183,9 +183,8 @@ def test_two_jobs_never_mix(store, has_locks, is_vacant, monkeypatch):
     if not is_vacant:
         pyshard.create_group(store)
     run(1, Overtaken())
-    winner = 1 if has_locks else 2
-    assert outcomes == {winner: "done", 3 - winner: "refused"}
-    assert read_or_none(store).tolist() == [winner] * 16
+    assert outcomes == {1: "done", 2: "refused"}
+    assert read_or_none(store).tolist() == [1] * 16
 
 
 REWRITES = {

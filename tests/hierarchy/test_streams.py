@@ -47,10 +47,8 @@ def test_any_frames_into_any_layout_agree_with_numpy(path, seed, monkeypatch):
             for _ in range(rng.integers(1, 12)):
                 frames = rng.integers(1, 99, (rng.integers(1, 9), *frame))
                 stream.write(frames[0] if len(frames) == 1 else frames)
-                missing = np.full((-(at + len(frames)) % per_index, *frame), -1)
-                flat = np.concatenate(
-                    [flat[:at], frames, missing, flat[at + len(frames) + len(missing) :]]
-                )
+                missing = np.full((-max(at + len(frames), len(flat)) % per_index, *frame), -1)
+                flat = np.concatenate([flat[:at], frames, flat[at + len(frames) :], missing])
                 at, model = at + len(frames), flat.reshape(-1, *shape[1:]).astype("i2")
                 frames[...] = 0
                 if rng.random() < 0.3:

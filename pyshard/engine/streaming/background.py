@@ -19,13 +19,11 @@ WAIT_SECONDS = 0.5  # for more layers to store with one that is complete
 
 
 class Background:
-    """`keep_up` is called now and then, and ahead of each write. `flushed` follows each flush."""
+    """`flushed` is called after each flush."""
 
-    def __init__(
-        self, level: Level, keep_up: Callable[[], None], flushed: Callable[[], None]
-    ) -> None:
+    def __init__(self, level: Level, flushed: Callable[[], None]) -> None:
         self._level, self._layers = level, level.layers
-        self._keep_up, self._flushed = keep_up, flushed
+        self._flushed = flushed
         self._news: queue.SimpleQueue[None] = queue.SimpleQueue()  # for the thread
         self._progress: queue.SimpleQueue[None] = queue.SimpleQueue()  # from it
         # The first flush is due even without frames, since lower levels may have caught up.
@@ -47,7 +45,6 @@ class Background:
         layers, stored_at = self._layers, time.monotonic()
         while True:
             is_ending, flush_to = self._is_ending, self._flush_to
-            self._keep_up()
             is_due = (
                 2 * layers.held >= layers.capacity or time.monotonic() > stored_at + WAIT_SECONDS
             )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,25 +12,31 @@ from pyshard._native import View
 from pyshard.engine.base import Engine, Reach
 from pyshard.engine.streaming.frames import Frames
 from pyshard.format import boxes
-from pyshard.format.boxes import Box
+from pyshard.format.boxes import Box, Shape
 from pyshard.format.selections import view_of
 
 BUFFER_BYTES = 16 << 20  # small layers gather up to this, since each append stores an index
 APPEND_BYTES = 8 << 20  # an append is one write, so it is held encoded as a whole
 
-Grow = Callable[[Engine, int, int], None]  # publishes the first axis's length: the old, the new
+
+class Growth(NamedTuple):
+    """What the holder of an array's claim may do."""
+
+    reach: Callable[[Engine, Shape], Reach]  # of a write within this new shape
+    publish: Callable[[Engine, int, int], None]  # the first axis's length: the old, the new
 
 
 class Layers:
     """One thread may `put` while another stores."""
 
-    def __init__(self, engine: Engine, start: int, least: int, grow: Grow) -> None:
+    def __init__(self, engine: Engine, start: int, least: int, growth: Growth) -> None:
         """`start` is an index of the first axis. The ring holds at `least` so many layers."""
         shape = engine.metadata.shape
-        self.engine, self.length, self._grow = engine, shape[0], grow
+        self.engine, self.length, self._growth = engine, shape[0], growth
         self.frames = frames = Frames(shape, engine.decoded_shape)
         self.given = self.stored = start * frames.per_index
-        self._filled_to = self.stored  # the frames after `given` are known to be the fill value
+        # Beyond this, a killed writer may have left data, which must not come into view.
+        self._filled_to = shape[0] * frames.per_index
         layer_bytes = frames.per_layer * math.prod(frames.shape) * engine.dtype.itemsize
         self.capacity = frames.per_layer * max(BUFFER_BYTES // layer_bytes, least)
         self._ring = np.empty((self.capacity, *frames.shape), engine.dtype)
@@ -76,8 +83,8 @@ class Layers:
     ) -> None:
         """Stores the frames before `stop`, which the caller then counts in `stored`.
 
-        A flush also stores a `provisional` frame after them, fills the rest of the last index of
-        the first axis, and shows that index. Otherwise only whole indices are shown.
+        A flush also stores a `provisional` frame after them, fills the rest of a new last index
+        of the first axis, and shows that index. Otherwise only whole indices are shown.
         """
         frames, end = self.frames, stop + (provisional is not None)
         runs = list(self.runs(range(self.stored, stop)))
@@ -90,10 +97,10 @@ class Layers:
         fills = [View(fill, box, [None] * len(box)) for box in frames.boxes(rest)]
         shape = (max(length, self.length), *self.engine.metadata.shape[1:])
         for views in self._writes(parts, fills):
-            self.engine.write(views, Reach(shape, is_claimed=True, prefer_appending=True))
+            self.engine.write(views, self._growth.reach(self.engine, shape))
         self._filled_to = max(self._filled_to, rest.stop)
         if (shown := length if is_flush else end // frames.per_index) > self.length:
-            self._grow(self.engine, self.length, shown)
+            self._growth.publish(self.engine, self.length, shown)
             self.length = shown
 
     def _parts(self, numbers: range, held: np.ndarray) -> Iterator[tuple[Box, np.ndarray]]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from pyshard.engine.base import Engine
 from pyshard.engine.copying import kernels
-from pyshard.engine.streaming.layers import Grow, Layers
+from pyshard.engine.streaming.layers import Growth, Layers
 from pyshard.format import boxes
 from pyshard.format.boxes import Shape
 
@@ -32,11 +32,11 @@ class Level:
         engine: Engine,
         start: int,
         lower: Sequence[Lower],
-        grow: Grow,
+        growth: Growth,
         layers_held: int = 1,
     ) -> None:
-        self.layers = Layers(engine, start, layers_held, grow)
-        self._reducer = _Reducer(self.layers, lower, grow) if lower else None
+        self.layers = Layers(engine, start, layers_held, growth)
+        self._reducer = _Reducer(self.layers, lower, growth) if lower else None
 
     def store(
         self, stop: int, is_flush: bool = False, provisional: np.ndarray | None = None
@@ -60,7 +60,7 @@ class Level:
 class _Reducer:
     """Makes each frame of the next level from a block of this one's."""
 
-    def __init__(self, fine: Layers, lower: Sequence[Lower], grow: Grow) -> None:
+    def __init__(self, fine: Layers, lower: Sequence[Lower], growth: Growth) -> None:
         (engine, factors, self._method), frames = lower[0], fine.frames
         self._fine, self._factors = fine, factors[len(frames.inner) :]
         self._depth = self._factors[0]
@@ -72,7 +72,7 @@ class _Reducer:
         # A killed stream may have left the next level short, or its last frame made of too few.
         step = 1 if frames.inner else self._depth
         start = min(fine.given // frames.per_index // step, max(engine.metadata.shape[0] - 1, 0))
-        self._coarse = Level(engine, start, lower[1:], grow)
+        self._coarse = Level(engine, start, lower[1:], growth)
         self._next = start * step * frames.per_index
         while (first := self._next) < fine.given:
             layer_end = frames.layer_start(frames.layer_start(first) + frames.per_layer)
@@ -125,5 +125,5 @@ class _Reducer:
             held.append(fine.read(range(start, min(start + self._depth - count, fine.length))))
         else:
             missing = int(min(self._depth, self._count + self._to_axis_end())) - count
-            held.append(np.broadcast_to(fine.engine.metadata.fill, (missing, *fine.frames.shape)))
+            held.append(fine.read(range(start, start + missing)))
         return self._reduced(np.concatenate(held))[0]  # type: ignore[no-any-return]

@@ -1,0 +1,200 @@
+"""A claim in a store without locks: a small object that its holders renew.
+
+A holder may stall, so a lease runs out. Whoever removes a holder first stores the node's document
+again with other bytes, which makes a conditional put of that holder's fail. Before any other
+write, a holder checks that the lease is still its own.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import queue
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from pyshard.engine import marks, nodes
+from pyshard.engine.settings import Settings
+from pyshard.engine.watch import SharedCheck
+from pyshard.errors import ConflictError, PyshardError, StoreError
+from pyshard.stores import Location, Version, threads
+from pyshard.stores.backend import ForbiddenError, RefusedError, until_no_conflict
+
+LEASE_SECONDS = 60
+MAX_LEASE_BYTES = 1 << 20
+
+_held_here: set[str] = set()  # the tokens of this process
+os.register_at_fork(after_in_child=_held_here.clear)
+
+
+class Holder(NamedTuple):
+    purpose: str
+    token: str
+    process: int
+    space: str  # the same for processes that can see each other's ids
+    until: float  # by the clock of whoever stored the lease last
+    seconds_left: float  # when the lease was stored, or read
+
+    @property
+    def has_ended(self) -> bool:
+        if self.seconds_left <= 0:
+            return True
+        if not self.space or self.space != _process_space() or self.process <= 0:
+            return False
+        if self.process == os.getpid():
+            return self.token not in _held_here
+        try:
+            os.kill(self.process, 0)
+        except (ProcessLookupError, OverflowError):
+            return True
+        except PermissionError:  # it is alive, and another user's
+            pass
+        return False
+
+
+def _process_space() -> str:
+    try:
+        with open("/proc/sys/kernel/random/boot_id") as file:
+            return f"{file.read().strip()} {os.readlink('/proc/self/ns/pid')}"
+    except OSError:
+        return ""
+
+
+def _read(store: Location, key: str) -> tuple[list[Holder], Version | None]:
+    """Clocks differ, so the time left follows from the lease's age on the server, if it tells."""
+    try:
+        blob = store.get(key, limit=MAX_LEASE_BYTES)
+    except ForbiddenError:  # as for any absent key, in a bucket that may not be listed
+        blob = None
+    if blob is None:
+        return [], None
+    holders, age = [], blob.version.age
+    with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError):
+        stored = json.loads(bytes(blob.data))
+        for each in stored.get("holders", [stored]):
+            until, purpose = float(each["until"]), str(each.get("purpose", "stream"))
+            is_dated = age is not None and "seconds_left" in each
+            left = float(each["seconds_left"]) - (age or 0) if is_dated else until - time.time()
+            who = str(each["token"]), int(each["process"]), str(each["space"])
+            holders.append(Holder(purpose, *who, time.time() + left, min(left, LEASE_SECONDS)))
+    return holders, blob.version
+
+
+def _store(store: Location, key: str, holders: list[Holder], old: Version | None) -> None:
+    if not holders:
+        with contextlib.suppress(RefusedError):  # some may put objects, and not delete them
+            store.put(key, None, old)
+            return
+    store.put(key, json.dumps({"holders": [each._asdict() for each in holders]}).encode(), old)
+
+
+def _shut_out(store: Location) -> None:
+    for key in nodes.NODE_KEYS:
+        with contextlib.suppress(ForbiddenError):
+            nodes.update_bytes(
+                store,
+                key,
+                lambda old: old and old + marks.TAKEN_OVER,
+                Settings(writable=True, single_writer=True),
+            )
+
+
+def _update(
+    store: Location, key: str, change: Callable[[list[Holder]], list[Holder]], keeps: str = ""
+) -> list[Holder]:
+    """Replaces the living holders by a function of them. The token `keeps` counts as living."""
+
+    def attempt() -> list[Holder]:
+        found, version = _read(store, key)
+        living = [each for each in found if each.token == keeps or not each.has_ended]
+        if len(living) < len(found):
+            _shut_out(store)
+        if (new := change(living)) != found:
+            _store(store, key, new, version)
+        return new
+
+    return until_no_conflict(attempt, f"{store}/{key}")
+
+
+def holders(store: Location, key: str = marks.LEASE) -> list[Holder]:
+    """The living ones. The others are removed."""
+    return _update(store, key, lambda living: living)
+
+
+def exists(store: Location) -> bool:
+    return _read(store, marks.LEASE)[1] is not None
+
+
+class Lease:
+    def __init__(self, store: Location, purpose: str) -> None:
+        self._store, self._purpose = store, purpose
+        self.was_taken_over = False
+        self._token = ""  # while it may be in the store
+        self._stop: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._checks, self._renewing = SharedCheck(), threads.GuardedLock()
+
+    def _own(self, token: str) -> Holder:
+        who = token, os.getpid(), _process_space()
+        return Holder(self._purpose, *who, time.time() + LEASE_SECONDS, LEASE_SECONDS)
+
+    def try_to_take(self, is_shared: bool) -> list[Holder]:
+        """Returns those in the way, if any. A shared lease admits others of the same purpose."""
+        token = self._token = os.urandom(8).hex()
+        _held_here.add(token)
+
+        def join(living: list[Holder]) -> list[Holder]:
+            if any(each.token == token for each in living):  # only the reply was lost
+                return living
+            admits = all(is_shared and each.purpose == self._purpose for each in living)
+            return [*living, self._own(token)] if admits else living
+
+        try:
+            _store(self._store, marks.LEASE, found := join([]), None)
+        except ConflictError:
+            self.was_taken_over |= any(
+                each.has_ended for each in _read(self._store, marks.LEASE)[0]
+            )
+            found = _update(self._store, marks.LEASE, join)
+        if all(each.token != token for each in found):
+            self._token = ""
+            _held_here.discard(token)
+            return found
+        stop = self._stop = queue.SimpleQueue()
+        threads.start(lambda: self._keep_up(token, stop), None, queue.SimpleQueue())
+        return []
+
+    def _keep_up(self, token: str, stop: queue.SimpleQueue[None]) -> None:
+        def renewed(living: list[Holder]) -> list[Holder]:
+            return [self._own(token) if each.token == token else each for each in living]
+
+        while token in _held_here:
+            with contextlib.suppress(queue.Empty):
+                return stop.get(timeout=LEASE_SECONDS / 6)
+            with self._renewing, contextlib.suppress(PyshardError):  # `check` will tell
+                _update(self._store, marks.LEASE, renewed, token)
+
+    def check(self) -> None:
+        """Raises unless the lease was still ours at some time during the call."""
+
+        def look() -> None:
+            if all(each.token != self._token for each in _read(self._store, marks.LEASE)[0]):
+                raise StoreError(
+                    f"{self._store}: this {self._purpose} stalled, and another writer has taken "
+                    "its place"
+                )
+
+        self._checks.run(look, self._token, time.monotonic())
+
+    def release(self) -> None:
+        if (token := self._token) not in _held_here:  # also in a forked child
+            return
+        self._stop.put(None)
+
+        def without(living: list[Holder]) -> list[Holder]:
+            return [each for each in living if each.token != token]
+
+        with self._renewing, contextlib.suppress(PyshardError):  # it will run out
+            _update(self._store, marks.LEASE, without, token)
+        _held_here.discard(token)

@@ -1,0 +1,79 @@
+"""Gives the files of a replacement the permissions of those that they replace."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+from typing import NamedTuple
+
+from pyshard.stores.local import named_errors
+
+_ACLS = ("system.posix_acl_access", "system.posix_acl_default")
+
+
+def _acl(path: str, name: str) -> bytes | None:
+    with contextlib.suppress(OSError, AttributeError):  # it has none, or the system has none
+        return os.getxattr(path, name)
+    return None
+
+
+class Permissions(NamedTuple):
+    mode: int
+    user: int
+    group: int
+    acls: tuple[bytes | None, ...]
+
+    @classmethod
+    def of(cls, path: str) -> Permissions | None:
+        try:
+            info = os.stat(path)
+        except OSError:
+            return None
+        own = stat.S_IRWXU if stat.S_ISDIR(info.st_mode) else stat.S_IRUSR | stat.S_IWUSR
+        acls = tuple(_acl(path, name) for name in _ACLS)
+        return cls(stat.S_IMODE(info.st_mode) | own, info.st_uid, info.st_gid, acls)
+
+    def give_to(self, path: str) -> None:
+        if (now := Permissions.of(path)) in (None, self):
+            return
+        assert now
+        for owner in ((-1, self.group), (self.user, -1)):
+            with contextlib.suppress(OSError):  # where the user may set that
+                os.chown(path, *owner)
+        with named_errors(path):
+            for name, old, new in zip(_ACLS, now.acls, self.acls, strict=True):
+                if new is not None:
+                    os.setxattr(path, name, new)
+                elif old is not None:
+                    os.removexattr(path, name)
+            os.chmod(path, self.mode)
+
+
+def hide(folder: str, model: Permissions) -> None:
+    """Closes a folder to all but its owner, and the group if that may read the model."""
+    with named_errors(folder):
+        closed = stat.S_IRWXO | (0 if model.mode & stat.S_IRGRP else stat.S_IRWXG)
+        with contextlib.suppress(PermissionError):  # as on a share that has no permissions
+            os.chmod(folder, stat.S_IMODE(os.stat(folder).st_mode) & ~closed)
+
+
+def inherit(
+    new: str, old: str, file_model: Permissions, folder_model: Permissions | None = None
+) -> None:
+    """Each file and folder below `new` gets the permissions of its namesake below `old`. One
+    that has none follows the last of its kind that had, or else the folder that holds it."""
+    folder_model = folder_model or Permissions.of(old)
+    with named_errors(new):
+        entries = sorted(os.scandir(new), key=lambda entry: (entry.is_dir(), entry.name))
+    for entry in entries:
+        namesake = f"{old}/{entry.name}"
+        is_alike = os.path.isdir(namesake) == entry.is_dir()
+        found = Permissions.of(namesake) if is_alike else None
+        if entry.is_dir():
+            folder_model = found or folder_model
+            inherit(entry.path, namesake, file_model, folder_model)
+        else:
+            file_model = found or file_model
+        if model := folder_model if entry.is_dir() else file_model:
+            model.give_to(entry.path)
