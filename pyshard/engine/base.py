@@ -64,7 +64,7 @@ class Reach(NamedTuple):
     bounds: Shape | None  # it may drop what lies beyond these; None keeps everything
     check_claim: Callable[[], None] | None = None  # given by the holder of the array's claim
     prefer_appending: bool = False
-    follows_a_stall: bool = False  # an earlier holder's requests may still land
+    follows_a_stall: bool = False  # then fill is stored, so that the stalled holder's puts fail
 
     @property
     def is_claimed(self) -> bool:
@@ -272,7 +272,8 @@ class Engine(abc.ABC):
 
     def write(self, views: Sequence[View], reach: Reach | None = None) -> None:
         """No view may be empty. It follows changes to the shape and the attributes."""
-        attempt, state = self.prepare_write(views), self.state
+        store_fill = True if reach and reach.follows_a_stall else None
+        attempt, state = self.prepare_write(views, store_fill), self.state
         keeps_all = not self.settings.bounded
         while True:
             if not self.owner and claims.check_not_moving(state.node, self.settings):

@@ -29,6 +29,10 @@ _held_here: set[str] = set()  # the tokens of this process
 os.register_at_fork(after_in_child=_held_here.clear)
 
 
+class LostClaimError(StoreError):
+    """A lease ran out, and another writer took it over."""
+
+
 class Holder(NamedTuple):
     purpose: str
     token: str
@@ -180,7 +184,7 @@ class Lease:
 
         def look() -> None:
             if all(each.token != self._token for each in _read(self._store, marks.LEASE)[0]):
-                raise StoreError(
+                raise LostClaimError(
                     f"{self._store}: this {self._purpose} stalled, and another writer has taken "
                     "its place"
                 )

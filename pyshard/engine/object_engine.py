@@ -31,6 +31,7 @@ from pyshard._native import (
 from pyshard.engine import claims, extending, nodes, ranged_reading
 from pyshard.engine.base import KEEP_ALL, Attempt, Engine, NewShard, Reach, State
 from pyshard.engine.executor import run_writes
+from pyshard.engine.leases import LostClaimError
 from pyshard.engine.nodes import Node
 from pyshard.engine.settings import Settings
 from pyshard.engine.watch import ReadProof, Watch
@@ -46,7 +47,7 @@ from pyshard.format import documents
 from pyshard.format.boxes import Shape
 from pyshard.format.grid import Position
 from pyshard.format.v3 import UNFINISHED
-from pyshard.stores import Location, Version
+from pyshard.stores import Blob, Location, Version
 from pyshard.stores.backend import ForbiddenError, until_no_conflict
 from pyshard.stores.local import staging_path
 
@@ -151,11 +152,9 @@ class ObjectEngine(Engine):
             return self.store.version(key)
         return None
 
-    def _must_store(self, key: str, version: Version | None, reach: Reach) -> bool:
-        """Whether the fill value is stored too. Only a new version makes the condition of a request
-        false that may still be on its way: one that got no answer, or a stalled claim holder's."""
-        backend = self.store.backend
-        return reach.follows_a_stall or backend.has_stray_write(self.store.prefix + key, version)
+    def _has_stray_write(self, key: str, version: Version | None) -> bool:
+        """Then the fill value is stored too. Only a new version makes that request fail."""
+        return self.store.backend.has_stray_write(self.store.prefix + key, version)
 
     def _overwrite(
         self,
@@ -183,10 +182,10 @@ class ObjectEngine(Engine):
                 self._check_unclaimed(part.origin, reach)
             self._check_for(part, state, reach, None if version else began)
             data = encoded(False)
-            if data is None and self._must_store(key, version, reach):
+            if data is None and self._has_stray_write(key, version):
                 data = encoded(True)
             if version or data is not None:
-                self._confirm(key, version, self.store.put(key, data, version), state)
+                self._confirm(key, version, self.store.put(key, data, version), state, reach)
 
         until_no_conflict(attempt, f"{root}/{key}")
 
@@ -203,14 +202,10 @@ class ObjectEngine(Engine):
         self._check_for(part, state, reach)
         if blob and not blob.is_whole:
             extension = extending.plan(self, layout, part, options, blob)
-            if extension and not extension.data and not reach.follows_a_stall:
+            if extension and not extension.data:
                 return
-            if (
-                extension
-                and extension.data
-                and store.backend.extend(store.prefix + key, *extension, blob.version)
-            ):
-                self._confirm(key, blob.version, None, state)
+            if extension and store.backend.extend(store.prefix + key, *extension, blob.version):
+                self._confirm(key, blob.version, None, state, reach)
                 return
             blob = store.get(key, None, blob.version)
 
@@ -222,35 +217,53 @@ class ObjectEngine(Engine):
         is_blind = (
             blob and result.outcome == Outcome.DELETED and not store.backend.deletes_conditionally
         )
-        if result.data is None and (is_blind or self._must_store(key, version, reach)):
+        if result.data is None and (is_blind or self._has_stray_write(key, version)):
             result = encode(self.make_layout(table, True))
-        self._publish(key, result, version, state)
+        self._publish(key, result, blob, state, reach)
 
-    def _publish(self, key: str, result: Result, old: Version | None, state: State) -> None:
+    def _publish(
+        self, key: str, result: Result, old: Blob | None, state: State, reach: Reach = KEEP_ALL
+    ) -> None:
         """Stores a result, if the object still has the version that it was made from."""
-        if result.outcome == Outcome.DELETED and not (
-            old and self.store.backend.deletes_conditionally
-        ):
+        may_delete = old and self.store.backend.deletes_conditionally
+        if result.outcome == Outcome.UNCHANGED or (result.data is None and not may_delete):
             return
-        if result.outcome != Outcome.UNCHANGED:
-            self._confirm(key, old, self.store.put(key, result.data, old), state)
+        new = self.store.put(key, result.data, old and old.version)
+        self._confirm(key, old, new, state, reach)
 
-    def _confirm(self, key: str, old: Version | None, new: Version | None, state: State) -> None:
-        """Follows a put. If it made a new object in an array that has gone, it takes that back."""
+    def _confirm(
+        self, key: str, old: Blob | Version | None, new: Version | None, state: State, reach: Reach
+    ) -> None:
+        """Follows a put, and raises if the array has gone or is moving, or the claim is lost."""
         if old is not None and self.owner:
             return
         try:
             self._watch.check_since(state.guard, time.monotonic())
+            return
         except StaleMetadataError:
-            try:
-                now = self.refresh()
-            except (MetadataError, NotFoundError, ExistsError):
-                if new and old is None and not self._was_resumed(key):
-                    with contextlib.suppress(ConflictError):
-                        self.store.put(key, None, new)
-                raise
-            if claims.check_not_moving(now.node, self.settings):
-                self.refresh()  # the move may have ended by deleting the array
+            pass
+        try:
+            now = self.refresh()
+        except (MetadataError, NotFoundError, ExistsError):
+            if new and old is None and not self._was_resumed(key):
+                self._take_back(key, None, new)
+            raise
+        try:
+            if reach.check_claim:
+                reach.check_claim()
+        except LostClaimError:
+            if new and not isinstance(old, Version):  # its rows may have come into view
+                self._take_back(key, old and old.data, new)
+            raise
+        if claims.check_not_moving(now.node, self.settings):
+            self.refresh()  # the move may have ended by deleting the array
+
+    def _take_back(self, key: str, data: Any, ours: Version) -> None:
+        """Unless somebody has written the object since, if only with the same bytes."""
+        now = self.store.version(key)
+        if now and (now.identity, now.history) == (ours.identity, ours.history):
+            with contextlib.suppress(ConflictError):
+                self.store.put(key, data, now)
 
     def _was_resumed(self, key: str) -> bool:
         """Whether a later run of the same job may have counted this object as done."""
@@ -282,7 +295,7 @@ class ObjectEngine(Engine):
             result = operation(
                 layout, ObjectViews(key), stored, str(self.store), self.options(state)
             )
-            self._publish(key, result, blob and blob.version, state)
+            self._publish(key, result, blob, state)
             return blob.size if blob else 0, result
 
         return until_no_conflict(attempt, f"{self.store}/{key}")
@@ -306,9 +319,9 @@ class ObjectEngine(Engine):
                 self._check_guard(state, reach)
                 if path and result.outcome == Outcome.REWRITTEN:
                     new = store.backend.upload(store.prefix + key, path, buffer_bytes, old)
-                    self._confirm(key, old, new, state)
+                    self._confirm(key, old, new, state, reach)
                 elif old or result.data is not None:
-                    self._confirm(key, old, store.put(key, result.data, old), state)
+                    self._confirm(key, old, store.put(key, result.data, old), state, reach)
 
             def publish() -> None:
                 until_no_conflict(functools.partial(store_whole, packer.commit()), f"{store}/{key}")

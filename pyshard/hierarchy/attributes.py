@@ -48,6 +48,8 @@ def update_attributes(
 
     # In v2 the attributes are a file of their own, which a move may have copied already.
     may_miss_move = zarr_format == 2 and store.folder is None and nodes.read(store, main_key)
+    if may_miss_move:
+        claims.check_not_moving(may_miss_move, settings)
     stored = nodes.update_bytes(store, key, apply, settings)
     if may_miss_move:
         claims.check_not_moving(nodes.reload(may_miss_move), settings)

@@ -8,6 +8,7 @@ one of the two whole, and the other either whole or refused by every reader.
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 from collections.abc import Hashable, Sequence
 
@@ -17,7 +18,7 @@ from pyshard.engine.nodes import Node
 from pyshard.engine.settings import Settings
 from pyshard.errors import BusyError, ExistsError, NotFoundError, PyshardError, StoreError
 from pyshard.format import documents
-from pyshard.hierarchy import consolidated, creation, moving, transaction, walking
+from pyshard.hierarchy import consolidated, creation, moving, ownership, transaction, walking
 from pyshard.hierarchy.claims import for_job
 from pyshard.hierarchy.drafts import Change, Draft, Site
 from pyshard.stores import Location
@@ -49,6 +50,14 @@ def _holds_files(store: Location) -> bool:
     return os.path.isfile(store.folder) or bool(store.children())
 
 
+def _touch_documents(store: Location) -> None:
+    """A read finds no shards while their folder is away. If the folder then comes back, only the
+    document's new version tells it so."""
+    for path, key in itertools.product(ownership.node_paths(store), ("zarr.json", ".zarray")):
+        with contextlib.suppress(OSError):
+            os.utime(f"{store.child(path)}/{key}", follow_symlinks=False)
+
+
 def _rename_folder(node: Node, target: Location, settings: Settings) -> None:
     source = node.store
 
@@ -57,6 +66,7 @@ def _rename_folder(node: Node, target: Location, settings: Settings) -> None:
             raise NotFoundError(f"{node.where}: it no longer exists")
         claims.check_no_job_above(target)
         consolidated.withdraw(source, settings)
+        _touch_documents(source)
         try:
             with named_errors(str(source)):
                 os.rename(str(source), str(target))  # it fails unless the target is still vacant
@@ -110,6 +120,7 @@ def _copy_and_delete(node: Node, target: Location, settings: Settings) -> None:
         run_writes(source, unmark, marked.values())
         raise
     transaction.delete(source, settings)
+    claims.check_held()
     others = copied & set(source.keys())  # the files that are not Zarr's
     for keys in reversed(moving.by_turn(sorted(others))):
         claims.check_held()

@@ -61,7 +61,9 @@ def reach_of(claim: Claim, bounds: Shape | None) -> Reach:
     return Reach(bounds, claim.check, follows_a_stall=claim.follows_a_stall)
 
 
-def _clear_beyond(engine: Engine, claim: Claim, state: State, reach: Shape) -> None:
+def _clear_beyond(
+    engine: Engine, claim: Claim, state: State, reach: Shape, store_fill: bool = False
+) -> None:
     """Writes the fill value from the array's end out to `reach`, unless `state` is stale."""
     shape, fill = state.metadata.shape, state.metadata.fill
     dims = [dim for dim in range(len(reach)) if reach[dim] > shape[dim]]
@@ -75,7 +77,7 @@ def _clear_beyond(engine: Engine, claim: Claim, state: State, reach: Shape) -> N
     )
     views = (View(fill, part, [None] * len(shape)) for part in parts if all(part))
     while batch := list(itertools.islice(views, OBJECTS_PER_WRITE)):
-        engine.prepare_write(batch, store_fill=False)(state, Reach(None, claim.check))
+        engine.prepare_write(batch, store_fill)(state, Reach(None, claim.check))
 
 
 def _clear_cut_off(engine: Engine, claim: Claim, reach: Shape) -> None:
@@ -146,7 +148,9 @@ def resize(
 
         def clear(state: State, kept: Shape, out_to: Shape) -> None:
             metadata = state.metadata._replace(shape=tuple(map(min, kept, out_to)))
-            _clear_beyond(engine, claim, state._replace(metadata=metadata), out_to)
+            _clear_beyond(
+                engine, claim, state._replace(metadata=metadata), out_to, claim.follows_a_stall
+            )
 
         def cleared(state: State) -> Shape:
             nonlocal reach
