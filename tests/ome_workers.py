@@ -10,7 +10,7 @@ import numpy as np
 from pyshard import ome
 from pyshard.cli import main
 from pyshard.engine import nodes
-from pyshard.ome.writing import many_pyramids
+from pyshard.ome import many_pyramids
 from pyshard.stores.local import LocalBackend
 
 

@@ -8,14 +8,14 @@ from pyshard import api
 from pyshard.engine.copying.budget import DEFAULT_MEMORY
 from pyshard.errors import NotFoundError
 from pyshard.hierarchy import finding
+from pyshard.ome.cache import DocumentCache
 from pyshard.ome.collection import Collection
 from pyshard.ome.image import Image
 from pyshard.ome.plate import Plate
+from pyshard.ome.pyramid import StoredImage
 from pyshard.ome.spec.namespace import zarr_format_of
 from pyshard.ome.spec.plates import new_plate
-from pyshard.ome.stored.cache import DocumentCache
 from pyshard.ome.stored.containers import KINDS, StoredPlate, recognize
-from pyshard.ome.stored.image import StoredImage
 from pyshard.ome.well import Well
 from pyshard.ome.writing import images, plates
 from pyshard.ome.writing.images import ArrayOptions, ImageOptions, RunOptions

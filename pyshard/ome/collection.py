@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
+from pyshard.ome.base import OmeNode
 from pyshard.ome.image import Image
 from pyshard.ome.members import Members
-from pyshard.ome.node import OmeNode
 from pyshard.ome.stored.containers import StoredCollection
 
 

@@ -11,19 +11,19 @@ from pyshard.arrays import Array
 from pyshard.engine.copying.budget import DEFAULT_MEMORY
 from pyshard.errors import require
 from pyshard.hierarchy.streams import Stream
+from pyshard.ome.base import OmeNode
 from pyshard.ome.members import Levels, Members
-from pyshard.ome.node import OmeNode
+from pyshard.ome.pyramid import StoredImage
 from pyshard.ome.reports import thumbnails
 from pyshard.ome.spec.axes import Axis
 from pyshard.ome.spec.channels import Channel
 from pyshard.ome.spec.transforms import Vector
-from pyshard.ome.stored.image import StoredImage
-from pyshard.ome.writing import labels, pyramids, streaming, updating
+from pyshard.ome.writing import labels, pyramids, streams, updates
 from pyshard.ome.writing.images import ArrayOptions, RunOptions
 from pyshard.ome.writing.labels import LabelOptions
 from pyshard.ome.writing.pyramids import PyramidOptions
 from pyshard.ome.writing.sources import Pixels
-from pyshard.ome.writing.updating import UpdateOptions
+from pyshard.ome.writing.updates import UpdateOptions
 
 
 class Labels(Members["Image"]):
@@ -104,7 +104,7 @@ class Image(OmeNode[StoredImage]):
         `scale` and `translation` are the first level's. The other levels and the labels follow.
         """
         options = UpdateOptions(scale, translation, units, channels, name, attributes)
-        updating.update(self._stored, options)
+        updates.update(self._stored, options)
 
     def write_labels(
         self,
@@ -173,7 +173,7 @@ class Image(OmeNode[StoredImage]):
 
     def stream(self, start: int | None = None) -> Stream:
         """As `Array.stream` of the first level. The lower levels are filled on the way."""
-        return streaming.start(self._stored, start)
+        return streams.start(self._stored, start)
 
     def build_pyramid(
         self,

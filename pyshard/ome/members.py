@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from pyshard.arrays import Array
 from pyshard.errors import MissingMemberError
-from pyshard.ome.stored.image import StoredImage
+from pyshard.ome.pyramid import StoredImage
 
 N = TypeVar("N")
 

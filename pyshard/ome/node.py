@@ -1,76 +1,133 @@
-"""What the public images, wells, plates and collections share."""
+"""What the stored forms of images, wells, plates and collections share."""
 
 from __future__ import annotations
 
-import functools
+import abc
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, Generic, TypeVar
 
-from pyshard.ome.attrs import warning_copy
-from pyshard.ome.reports import describing, inventory, notebook
-from pyshard.ome.spec.ome_xml import OmeXml
-from pyshard.ome.stored.containers import Stored
+from pyshard.errors import NotFoundError, PyshardError
+from pyshard.format import documents, ngff
+from pyshard.format.documents import Document
+from pyshard.ome.cache import DocumentCache
+from pyshard.ome.spec import namespace, notes, ome_xml
 from pyshard.stores import Location
 
-S = TypeVar("S", bound=Stored)
+Model = TypeVar("Model")
+T = TypeVar("T")
 
 
-class OmeNode(Generic[S]):
-    """Making one costs no request."""
+def attempt(function: Callable[[], T]) -> T | PyshardError:
+    try:
+        return function()
+    except PyshardError as error:
+        return error
 
-    def __init__(self, stored: S) -> None:
-        self._stored = stored
 
-    def __pyshard__(self) -> S:
-        return self._stored
+def raised(answer: T | PyshardError) -> T:
+    if isinstance(answer, PyshardError):
+        raise answer
+    return answer
+
+
+class StoredGroup(abc.ABC, Generic[Model]):
+    """A handle on a group. Making one costs no request."""
+
+    kind: str
+
+    def __init__(self, cache: DocumentCache, path: str = "") -> None:
+        self.cache, self.path = cache, path
+        self._parsed: tuple[object, Document, Model] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_parsed": None}
+
+    @abc.abstractmethod
+    def _parse(self, ome: Document) -> Model:
+        """Raises ValueError for what is malformed."""
 
     @property
     def store(self) -> Location:
-        return self._stored.store
+        return self.cache.store.child(self.path)
 
     @property
-    def attrs(self) -> dict[str, Any]:
-        """A copy of the group's attributes. Changing it stores nothing, and warns of that."""
-        return warning_copy(self._stored.attributes)
+    def where(self) -> str:
+        return self.cache.where(self.path)
+
+    def located(self) -> AbstractContextManager[None]:
+        """Makes what a parser raises name this group's document."""
+        return documents.located(f"{self.where}/{self.cache.attributes_key}")
+
+    def load(self) -> tuple[Document, Model]:
+        """Parses again only when the cache has another document."""
+        cache = self.cache
+        stamp = cache.stamp(self.path)
+        if (parsed := self._parsed) is None or parsed[0] is not stamp:
+            found = cache.attributes(self.path)
+            if found is None:
+                cache.node(self.path, "zarr.json")  # in v2 too, a placeholder would say why
+                raise NotFoundError(
+                    f"{self.where}: the {self.kind} is missing: it has no {cache.attributes_key}"
+                )
+            with self.located():
+                namespace.check_version(found)
+                model = self._parse(namespace.ome_part(found))
+            parsed = self._parsed = stamp, found, model
+        return parsed[1:]
+
+    @property
+    def attributes(self) -> Document:
+        return self.load()[0]
+
+    @property
+    def model(self) -> Model:
+        return self.load()[1]
+
+    @property
+    def ome(self) -> Document:
+        return namespace.ome_part(self.attributes)
+
+    @property
+    def note(self) -> Document | None:
+        """Of a job that is running, or was interrupted."""
+        found = self.attributes
+        with self.located():
+            return notes.read(found)
 
     @property
     def version(self) -> str | None:
-        """As the files spell it. A group that gives none has that of its first image."""
-        return self._stored.version
+        return namespace.version_of(self.attributes) or self._inherited_version()
 
-    @functools.cached_property
-    def _xml(self) -> OmeXml | None:
-        return self._stored.read_xml()
+    def _inherited_version(self) -> str | None:
+        return None
 
-    @property
-    def ome_xml(self) -> str | None:
-        """The text of OME/METADATA.ome.xml, if there is one."""
-        return self._xml and self._xml.text
+    def check_writable(self) -> None:
+        self.cache.settings.check_writable(self.store)
 
-    @property
-    def image_names(self) -> tuple[str | None, ...]:
-        """The names of the images in `ome_xml`, in its order."""
-        return self._xml.image_names if self._xml else ()
+    def version_to_write(self) -> str:
+        """Refuses a group that cannot be added to."""
+        self.check_writable()
+        version = self.version
+        with documents.located(self.where):
+            return namespace.version_to_write(version, self.cache.zarr_format)
 
-    def refresh(self) -> None:
-        """Sees what others have stored since: forgets the metadata that was fetched here and
-        below, and refreshes the levels that are open."""
-        vars(self).pop("_xml", None)
-        self._stored.cache.refresh(self._stored.path)
+    def change(self, change: Callable[[Document], Document]) -> None:
+        """`change` gets the attributes that are stored now, and may run again."""
 
-    def describe(self, *, verify: bool = False) -> list[describing.Row]:
-        """One row for each image, with `path`, `shapes`, `dtype` and `error`.
+        def located(old: Document) -> Document:
+            with self.located():
+                return change(old)
 
-        Consolidated metadata is used if there is any; `verify` asks each node itself instead. A
-        well that cannot be read gives one row, with its own path and the error.
-        """
-        return describing.describe(self._stored, verify)
+        self.cache.change_attributes(self.path, located)
 
-    def files(self, *, chunks: bool = False) -> list[str]:
-        """The files that make this up, labels included, as paths from here."""
-        return inventory.files(self._stored, chunks)
+    def other_groups(self) -> list[str]:
+        """The paths of groups below, other than images and those on the way to them."""
+        return []
 
-    def __repr__(self) -> str:
-        return f"<pyshard.ome.{type(self).__name__} {self._stored.where}>"
-
-    def _repr_html_(self) -> str:
-        return notebook.html_of(self._stored)
+    def read_xml(self) -> ome_xml.OmeXml | None:
+        for key in ngff.XML_KEYS:
+            if blob := self.store.get(key, limit=ome_xml.MAX_XML_BYTES):
+                with documents.located(f"{self.where}/{key}"):
+                    return ome_xml.parse(bytes(blob.data))
+        return None

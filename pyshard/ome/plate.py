@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from pyshard.ome.base import OmeNode
 from pyshard.ome.image import Image
 from pyshard.ome.members import Members
-from pyshard.ome.node import OmeNode
 from pyshard.ome.spec.plates import Acquisition
 from pyshard.ome.stored.containers import StoredPlate
 from pyshard.ome.well import Well

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pyshard.engine.copying.budget import DEFAULT_MEMORY
+from pyshard.ome.base import OmeNode
 from pyshard.ome.image import Image
 from pyshard.ome.members import Members
-from pyshard.ome.node import OmeNode
 from pyshard.ome.stored.containers import StoredWell
 from pyshard.ome.writing import plates
 from pyshard.ome.writing.images import ArrayOptions, ImageOptions, RunOptions

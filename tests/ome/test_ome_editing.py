@@ -17,7 +17,7 @@ from ome_peers import peer
 import pyshard
 from pyshard import ome
 from pyshard.engine import nodes
-from pyshard.ome.writing import updating
+from pyshard.ome.writing import updates
 from pyshard.stores.local import LocalBackend
 
 VERSIONS = pytest.mark.parametrize("version", ["0.4", "0.5", "0.6"])
@@ -219,7 +219,7 @@ def test_updates_at_once_lose_nothing(path, image):
 def test_labels_that_appear_during_an_update_follow_it(monkeypatch):
     store = pyshard.MemoryStore()
     image = ome.write_image(store, np.ones((8, 8), "u1"), levels=2)
-    look = updating._label_targets
+    look = updates._label_targets
 
     def look_too_early(*arguments):
         monkeypatch.undo()
@@ -227,7 +227,7 @@ def test_labels_that_appear_during_an_update_follow_it(monkeypatch):
         ome.open(store, "r+").create_labels("late")
         return found
 
-    monkeypatch.setattr(updating, "_label_targets", look_too_early)
+    monkeypatch.setattr(updates, "_label_targets", look_too_early)
     image.update(scale=(3, 5))
     assert ome.open(store).labels["late"].scales == ((3, 5), (6, 10))
 

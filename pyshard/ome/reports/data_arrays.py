@@ -10,8 +10,8 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from pyshard.arrays import Array
+from pyshard.ome.pyramid import StoredImage
 from pyshard.ome.spec.transforms import Placement
-from pyshard.ome.stored.image import StoredImage
 
 
 class _LazyLevel(BackendArray):

@@ -9,11 +9,11 @@ from pyshard.errors import PyshardError, UnsupportedError
 from pyshard.groups import Group
 from pyshard.jobs import inspecting
 from pyshard.jobs.inspecting import Member
-from pyshard.ome.reports import describing
-from pyshard.ome.stored.cache import DocumentCache
+from pyshard.ome.cache import DocumentCache
+from pyshard.ome.node import attempt
+from pyshard.ome.pyramid import StoredImage
+from pyshard.ome.reports import descriptions
 from pyshard.ome.stored.containers import Container, Stored, StoredPlate, recognize
-from pyshard.ome.stored.group import attempt
-from pyshard.ome.stored.image import StoredImage
 
 Facts = dict[str, Any]
 
@@ -73,8 +73,8 @@ def of_plate(plate: StoredPlate) -> Facts:
 
 def _of_container(group: Container) -> Facts:
     """Never from consolidated metadata, whose staleness is what one may be looking for."""
-    rows = describing.describe(group, verify=True)
-    usual, found = describing.usual(rows), {}
+    rows = descriptions.describe(group, verify=True)
+    usual, found = descriptions.usual(rows), {}
     if isinstance(group, StoredPlate):
         found = of_plate(group)
         for well in found["wells"]:
@@ -89,7 +89,7 @@ def _of_container(group: Container) -> Facts:
             row._asdict()
             | {
                 "dtype": None if row.error else str(row.dtype),
-                "differs": describing.differs(row, usual),
+                "differs": descriptions.differs(row, usual),
             }
             for row in rows
         ],

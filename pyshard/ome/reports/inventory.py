@@ -9,10 +9,10 @@ from pyshard.engine import maintenance
 from pyshard.engine.executor import run_reads
 from pyshard.errors import LimitError
 from pyshard.format import ngff
+from pyshard.ome.node import raised
+from pyshard.ome.pyramid import StoredImage
 from pyshard.ome.spec import multiscales
 from pyshard.ome.stored.containers import Stored
-from pyshard.ome.stored.group import raised
-from pyshard.ome.stored.image import StoredImage
 from pyshard.stores.location import join
 
 MAX_PROBES = 1 << 20  # chunks or shards of one array to look for in a store without a listing

@@ -7,12 +7,12 @@ import itertools
 
 from pyshard.display import ome_html, pictures
 from pyshard.errors import PyshardError
+from pyshard.ome.node import attempt
+from pyshard.ome.pyramid import StoredImage
 from pyshard.ome.reports import facts, thumbnails
 from pyshard.ome.reports.thumbnails import Plane
 from pyshard.ome.spec.namespace import version_of
 from pyshard.ome.stored.containers import Stored, StoredPlate
-from pyshard.ome.stored.group import attempt
-from pyshard.ome.stored.image import StoredImage
 
 IMAGE_PIXELS = 256
 SHEET_PIXELS = 768  # the width of a plate's contact sheet

@@ -12,9 +12,9 @@ import numpy as np
 from pyshard.arrays import Array, engine_of
 from pyshard.errors import UnsupportedError
 from pyshard.format.documents import Document
+from pyshard.ome.pyramid import StoredImage
 from pyshard.ome.spec import channels, labels
 from pyshard.ome.spec.channels import Channel
-from pyshard.ome.stored.image import StoredImage
 
 MOST_SAMPLES = 4  # along each side of a pixel of the picture; a larger plane is read with a step
 CHANNELS_AT_ONCE = 8  # they may share chunks

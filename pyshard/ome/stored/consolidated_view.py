@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pyshard.format.documents import Document
 from pyshard.hierarchy import consolidated
-from pyshard.ome.stored.cache import DocumentCache
+from pyshard.ome.cache import DocumentCache
 from pyshard.stores.location import join
 
 

@@ -8,11 +8,11 @@ from typing import Any
 from pyshard.errors import LimitError, PyshardError
 from pyshard.format import documents
 from pyshard.format.documents import Document, field
+from pyshard.ome.cache import DocumentCache, parents_of
+from pyshard.ome.node import StoredGroup, attempt, raised
+from pyshard.ome.pyramid import FoundImages, StoredImage
 from pyshard.ome.spec import namespace, notes, plates
 from pyshard.ome.spec.plates import Acquisition, PlateModel, WellPosition
-from pyshard.ome.stored.cache import DocumentCache, parents_of
-from pyshard.ome.stored.group import StoredGroup, attempt, raised
-from pyshard.ome.stored.image import FoundImages, StoredImage
 from pyshard.stores.location import join
 
 MAX_UNDECLARED_SERIES = 1 << 16  # a server may answer every path

@@ -23,11 +23,11 @@ from pyshard.format.documents import Document, plain_attributes
 from pyshard.hierarchy import drafts, finding
 from pyshard.hierarchy.drafts import Change, Site
 from pyshard.jobs.runner import Runner
+from pyshard.ome.cache import DocumentCache
 from pyshard.ome.spec import axes, channels, geometry, multiscales, namespace, transforms
 from pyshard.ome.spec.axes import Axis
 from pyshard.ome.spec.geometry import Step
 from pyshard.ome.spec.transforms import Placement
-from pyshard.ome.stored.cache import DocumentCache
 from pyshard.ome.writing.sources import Pixels, level_transfer
 from pyshard.stores import Location
 

@@ -14,9 +14,9 @@ import numpy as np
 from pyshard.errors import MissingMemberError
 from pyshard.format.new_codecs import is_auto
 from pyshard.hierarchy import finding
+from pyshard.ome.pyramid import StoredImage
 from pyshard.ome.spec import axes, geometry, labels, namespace
-from pyshard.ome.stored.image import StoredImage
-from pyshard.ome.writing import images, updating
+from pyshard.ome.writing import images, updates
 from pyshard.ome.writing.images import ArrayOptions, Design, RunOptions
 from pyshard.ome.writing.sources import Pixels
 
@@ -113,7 +113,7 @@ def write(
     cache.change_attributes(
         image.labels_path, lambda old: labels.with_name(old, design.version, name)
     )
-    updating.align(image, name)
+    updates.align(image, name)
     return label
 
 

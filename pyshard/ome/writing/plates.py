@@ -13,11 +13,11 @@ from pyshard.errors import ExistsError
 from pyshard.format.documents import Document
 from pyshard.hierarchy import drafts
 from pyshard.hierarchy.drafts import Change
+from pyshard.ome.cache import DocumentCache
+from pyshard.ome.pyramid import StoredImage
 from pyshard.ome.spec import plates
 from pyshard.ome.spec.namespace import ome_part
-from pyshard.ome.stored.cache import DocumentCache
 from pyshard.ome.stored.containers import StoredPlate, StoredWell
-from pyshard.ome.stored.image import StoredImage
 from pyshard.ome.writing import images
 from pyshard.ome.writing.images import ArrayOptions, ImageOptions, RunOptions
 from pyshard.ome.writing.sources import Pixels

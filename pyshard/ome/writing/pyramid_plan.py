@@ -13,10 +13,10 @@ from pyshard.errors import ExistsError, PyshardError
 from pyshard.format.boxes import Shape
 from pyshard.hierarchy import finding
 from pyshard.hierarchy.transaction import Place
+from pyshard.ome.node import attempt
+from pyshard.ome.pyramid import StoredImage
 from pyshard.ome.spec import geometry, multiscales
 from pyshard.ome.spec.notes import PyramidPlan
-from pyshard.ome.stored.group import attempt
-from pyshard.ome.stored.image import StoredImage
 from pyshard.stores.location import join
 
 

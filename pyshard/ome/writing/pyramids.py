@@ -26,12 +26,12 @@ from pyshard.hierarchy.drafts import Change, Site
 from pyshard.hierarchy.transaction import as_only_job
 from pyshard.jobs.downsampling import reduction
 from pyshard.jobs.runner import Runner
+from pyshard.ome.cache import parents_of
+from pyshard.ome.node import attempt
+from pyshard.ome.pyramid import StoredImage
 from pyshard.ome.spec import geometry, multiscales, notes
 from pyshard.ome.spec.namespace import ome_part
 from pyshard.ome.spec.notes import PyramidPlan
-from pyshard.ome.stored.cache import parents_of
-from pyshard.ome.stored.group import attempt
-from pyshard.ome.stored.image import StoredImage
 from pyshard.ome.writing import labels, pyramid_plan, regions
 from pyshard.ome.writing.images import RunOptions
 from pyshard.stores.location import join

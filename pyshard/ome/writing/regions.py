@@ -12,8 +12,8 @@ from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.hierarchy import resizing
 from pyshard.jobs import refreshing
+from pyshard.ome.pyramid import StoredImage
 from pyshard.ome.spec.geometry import Step
-from pyshard.ome.stored.image import StoredImage
 from pyshard.ome.writing import labels
 from pyshard.ome.writing.images import RunOptions
 from pyshard.ome.writing.sources import level_transfer

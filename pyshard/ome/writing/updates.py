@@ -12,10 +12,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pyshard.format.documents import Document, field, plain_attributes
+from pyshard.ome.pyramid import StoredImage
 from pyshard.ome.spec import channels, multiscales, namespace, notes, transforms
 from pyshard.ome.spec.axes import units_from_user
 from pyshard.ome.spec.coordinates import Coordinates, moved
-from pyshard.ome.stored.image import StoredImage
 
 
 class UpdateOptions(NamedTuple):

@@ -11,12 +11,12 @@ from pyshard.errors import MetadataError, PyshardError, UnfinishedError
 from pyshard.format import documents
 from pyshard.format.boxes import Shape
 from pyshard.format.documents import Document
+from pyshard.ome.node import StoredGroup, attempt
 from pyshard.ome.spec import axes, channels, geometry, labels, multiscales, notes
 from pyshard.ome.spec.axes import Axis
 from pyshard.ome.spec.channels import Channel
 from pyshard.ome.spec.multiscales import Multiscale
 from pyshard.ome.spec.transforms import Placement
-from pyshard.ome.stored.group import StoredGroup, attempt
 from pyshard.stores.location import join
 
 # Each image by its path, and in their place whatever could not list its own.

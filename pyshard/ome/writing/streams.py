@@ -10,7 +10,7 @@ from pyshard.engine.streaming.levels import Lower
 from pyshard.errors import UnsupportedError
 from pyshard.format import boxes
 from pyshard.hierarchy.streams import Stream
-from pyshard.ome.stored.image import StoredImage
+from pyshard.ome.pyramid import StoredImage
 
 
 def start(image: StoredImage, index: int | None) -> Stream:

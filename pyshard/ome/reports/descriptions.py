@@ -12,12 +12,12 @@ from pyshard.errors import PyshardError
 from pyshard.format import documents, dtypes, v2
 from pyshard.format.boxes import Shape
 from pyshard.format.model import shape_field
+from pyshard.ome.cache import DocumentCache
+from pyshard.ome.node import raised
+from pyshard.ome.pyramid import StoredImage
 from pyshard.ome.spec.multiscales import check_dimensions
-from pyshard.ome.stored.cache import DocumentCache
 from pyshard.ome.stored.consolidated_view import ConsolidatedView
 from pyshard.ome.stored.containers import Stored
-from pyshard.ome.stored.group import raised
-from pyshard.ome.stored.image import StoredImage
 from pyshard.stores.location import join
 
 T = TypeVar("T")

@@ -5,11 +5,11 @@ import time
 from pyshard.display.progress import Progress
 from pyshard.format.documents import Document, plain_attributes
 from pyshard.hierarchy import consolidated, finding
+from pyshard.ome.cache import DocumentCache, parents_of
+from pyshard.ome.node import attempt, raised
+from pyshard.ome.pyramid import StoredImage
 from pyshard.ome.spec import notes
-from pyshard.ome.stored.cache import DocumentCache, parents_of
 from pyshard.ome.stored.containers import Container
-from pyshard.ome.stored.group import attempt, raised
-from pyshard.ome.stored.image import StoredImage
 from pyshard.ome.writing import pyramids
 from pyshard.ome.writing.images import RunOptions
 from pyshard.ome.writing.pyramids import PyramidOptions
