@@ -3,8 +3,7 @@
 from pyshard.ome.api import create_image, create_plate, open, write_image
 from pyshard.ome.collection import Collection
 from pyshard.ome.image import Image
-from pyshard.ome.plate import Plate
-from pyshard.ome.well import Well
+from pyshard.ome.plate import Plate, Well
 
 __all__ = [
     "Collection",

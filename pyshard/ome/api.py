@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from numpy.typing import DTypeLike
+
 from pyshard import api
 from pyshard.engine.copying.budget import DEFAULT_MEMORY
 from pyshard.errors import NotFoundError
@@ -11,18 +13,40 @@ from pyshard.hierarchy import finding
 from pyshard.ome.cache import DocumentCache
 from pyshard.ome.collection import Collection
 from pyshard.ome.image import Image
-from pyshard.ome.plate import Plate
-from pyshard.ome.pyramid import StoredImage
+from pyshard.ome.node import COLLECTION, GROUP, IMAGE, PLATE, WELL, Kind, OmeNode
+from pyshard.ome.plate import Plate, Well
+from pyshard.ome.spec.axes import AxesLike
+from pyshard.ome.spec.channels import ChannelsLike
 from pyshard.ome.spec.namespace import zarr_format_of
 from pyshard.ome.spec.plates import new_plate
-from pyshard.ome.stored.containers import KINDS, StoredPlate, recognize
-from pyshard.ome.well import Well
+from pyshard.ome.spec.transforms import VectorLike
 from pyshard.ome.writing import images, plates
 from pyshard.ome.writing.images import ArrayOptions, ImageOptions, RunOptions
 from pyshard.ome.writing.sources import Pixels
 from pyshard.stores import Location, resolve
 
-_PUBLIC: dict[str, Any] = {"image": Image, "plate": Plate, "well": Well, "collection": Collection}
+# By the attribute that marks each, and in this order, since bioformats2raw marks plates and some
+# plain images as its own too.
+_KINDS: dict[str, tuple[type[Image | Plate | Well | Collection], Kind[Any]]] = {
+    "plate": (Plate, PLATE),
+    "well": (Well, WELL),
+    "multiscales": (Image, IMAGE),
+    "bioformats2raw.layout": (Collection, COLLECTION),
+}
+
+
+def recognize(cache: DocumentCache) -> Image | Plate | Well | Collection | None:
+    """What the root is, or None if it is no OME-Zarr."""
+    root, in_v3 = OmeNode(cache, GROUP), cache.zarr_format == 3 and cache.node("", "zarr.json")
+    if root.raw is None or (in_v3 and in_v3.kind == "array"):
+        return None
+    unfinished = None if root.note() is None else "multiscales"
+    key = next((key for key in _KINDS if root.model.get(key) is not None), unfinished)
+    if key is None:
+        return None
+    public, kind = _KINDS[key]
+    (node := OmeNode(cache, kind)).load()
+    return public(node)
 
 
 def _pixel_store(given: Any, options: Mapping[str, Any] | None) -> Location:
@@ -49,8 +73,9 @@ def open(
 ) -> Image | Plate | Well | Collection:
     """Opens an image, a plate, a well or a collection, fetching its own document only.
 
-    With `pixel_store`, chunks are read from the same paths below that store. The other options
-    are those of `pyshard.open_array`.
+    Mode "r" only reads, and "r+" writes too. With `pixel_store`, chunks are read from the same
+    paths below that store, and a level that is not there is an error. The other options are those
+    of `pyshard.open_array`.
     """
     if zarr_format not in (None, 2, 3):
         raise ValueError(f"zarr_format must be 2 or 3, not {zarr_format!r}")
@@ -67,11 +92,11 @@ def open(
         pixels = _pixel_store(pixel_store, pixel_storage_options)
     for each in [zarr_format] if zarr_format else [3, 2]:
         if root := recognize(DocumentCache(found, settings, each, pixels)):
-            return _PUBLIC[root.kind](root)
+            return root
     kind = finding.load(found, None, zarr_format).kind
     raise NotFoundError(
         f"{found}: no OME-Zarr found: this Zarr {kind} has none of the attributes "
-        f"{', '.join(KINDS)}; open it with pyshard.open_{kind}"
+        f"{', '.join(_KINDS)}; open it with pyshard.open_{kind}"
     )
 
 
@@ -80,15 +105,15 @@ def write_image(
     data: Any,
     *,
     version: str = "0.5",
-    axes: Any = None,
-    scale: Sequence[float] | Mapping[str, float] | None = None,
-    translation: Sequence[float] | Mapping[str, float] | None = None,
+    axes: AxesLike | None = None,
+    scale: VectorLike | None = None,
+    translation: VectorLike | None = None,
     units: str | Mapping[str, str] | None = None,
     levels: int | None = None,
     factors: int | Sequence[int] | None = None,
     method: str = "mean",
     name: str | None = None,
-    channels: Sequence[Any] | None = None,
+    channels: ChannelsLike | None = None,
     attributes: Mapping[str, Any] | None = None,
     chunks: Any = "auto",
     shards: Any = "auto",
@@ -108,8 +133,16 @@ def write_image(
 ) -> Image:
     """Writes an image and its lower levels from any array that can be sliced, block by block.
 
-    `axes` names the data's dimensions, in any order. Every option with an item for each axis is
-    in that order too. The image is stored in OME's: time, channel, and then space.
+    `axes` names the data's dimensions in any order, such as "czyx". It is not needed for "yx" and
+    "tczyx", nor if the data names its own, as a DataArray does. Every option with an item for each
+    axis is in the data's order. The image is stored in OME's: time, channel, and then space.
+
+    `scale` is the first level's voxel size in `units`, and `translation` the centre of its first
+    voxel. `channels` has a label, or a mapping with "label", "color" and "window", for each.
+    There are `levels` levels, by default enough that the last is at most 256 voxels long. Each is
+    made from the one above with `factors` and `method`: "mean", "median", "mode", "min", "max" or
+    "stride". `version` is "0.4", "0.5" or "0.6". `overwrite` replaces an image and deletes its
+    labels. The other options are those of `pyshard.create_array` and `pyshard.downsample`.
     """
     place = api.locate(
         store, "r+", path, storage_options, threads, durable, write_strategy, cache, single_writer
@@ -117,7 +150,6 @@ def write_image(
     documents = DocumentCache(*place, zarr_format_of(version))
     images.write(
         documents,
-        "",
         version,
         Pixels.of(data),
         attributes,
@@ -125,24 +157,24 @@ def write_image(
         ArrayOptions(chunks, shards, compressors, fill_value),
         RunOptions(overwrite, memory, progress, client),
     )
-    return Image(StoredImage(documents))
+    return Image(OmeNode(documents, IMAGE))
 
 
 def create_image(
     store: Any,
-    shape: Any,
-    dtype: Any,
+    shape: Sequence[int],
+    dtype: DTypeLike,
     *,
     version: str = "0.5",
-    axes: Any = None,
-    scale: Sequence[float] | Mapping[str, float] | None = None,
-    translation: Sequence[float] | Mapping[str, float] | None = None,
+    axes: AxesLike | None = None,
+    scale: VectorLike | None = None,
+    translation: VectorLike | None = None,
     units: str | Mapping[str, str] | None = None,
     levels: int | None = None,
     factors: int | Sequence[int] | None = None,
     method: str = "mean",
     name: str | None = None,
-    channels: Sequence[Any] | None = None,
+    channels: ChannelsLike | None = None,
     attributes: Mapping[str, Any] | None = None,
     chunks: Any = "auto",
     shards: Any = "auto",
@@ -162,7 +194,7 @@ def create_image(
 ) -> Image:
     """Creates an image whose levels are empty. The options are those of `write_image`.
 
-    Write to `levels[0]`, and then call `build_pyramid`.
+    Fill it with `stream`, or write to `levels[0]` and then call `build_pyramid`.
     """
     place = api.locate(
         store, "r+", path, storage_options, threads, durable, write_strategy, cache, single_writer
@@ -170,7 +202,6 @@ def create_image(
     documents = DocumentCache(*place, zarr_format_of(version))
     images.write(
         documents,
-        "",
         version,
         Pixels.empty(shape, dtype),
         attributes,
@@ -178,7 +209,7 @@ def create_image(
         ArrayOptions(chunks, shards, compressors, fill_value),
         RunOptions(overwrite, memory, progress, client),
     )
-    return Image(StoredImage(documents))
+    return Image(OmeNode(documents, IMAGE))
 
 
 def create_plate(
@@ -199,7 +230,12 @@ def create_plate(
     cache: int | str | None = None,
     single_writer: bool = False,
 ) -> Plate:
-    """Creates a plate with the named rows and columns, and empty `wells` such as "A/1"."""
+    """Creates a plate with the named rows and columns, and empty `wells` such as "A/1".
+
+    Add more wells with `create_well`, and fields with a well's `write_image`. Each of the
+    `acquisitions` is a mapping with at least an "id". `version` is "0.4", "0.5" or "0.6". The other
+    options are those of `pyshard.create_group`.
+    """
     place = api.locate(
         store, "r+", path, storage_options, threads, durable, write_strategy, cache, single_writer
     )
@@ -207,4 +243,4 @@ def create_plate(
     name = images.default_name(documents.store) if name is None else name
     attributes = new_plate(version, name, rows, columns, acquisitions, wells)
     plates.create(documents, version, attributes, overwrite)
-    return Plate(StoredPlate(documents))
+    return Plate(OmeNode(documents, PLATE))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from pyshard.arrays import Array
@@ -13,22 +14,23 @@ from pyshard.engine.executor import run_reads
 from pyshard.engine.nodes import Node
 from pyshard.engine.opening import open_engine
 from pyshard.engine.settings import Settings
-from pyshard.errors import ExistsError, MetadataError, NotFoundError, PyshardError
+from pyshard.errors import MetadataError, NotFoundError, PyshardError
 from pyshard.format import documents
 from pyshard.format.documents import Document
-from pyshard.hierarchy import consolidated, creation, transaction
-from pyshard.hierarchy.attributes import update_attributes
-from pyshard.hierarchy.drafts import Change
+from pyshard.hierarchy import consolidated
+from pyshard.ome import pixel_store
 from pyshard.ome.spec.notes import may_be_unfinished
 from pyshard.stores import Location
 from pyshard.stores.location import join
-from pyshard.stores.threads import GuardedLock
+from pyshard.stores.threads import process_lock
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 BATCH_PER_REQUEST_SLOT = 8
 SMALLEST_BATCH = 64
+
+_lock = process_lock()  # never held during a request
 
 
 def parents_of(path: str) -> list[str]:
@@ -37,7 +39,7 @@ def parents_of(path: str) -> list[str]:
 
 
 class DocumentCache:
-    """Paths are checked ones below the root. Every answer is from a node's own document."""
+    """It only reads. Paths are checked ones below the root. With `pixels`, the chunks are there."""
 
     def __init__(
         self, store: Location, settings: Settings, zarr_format: int, pixels: Location | None = None
@@ -47,64 +49,84 @@ class DocumentCache:
         self.settings = settings._replace(fetch_small_shards=True, root=settings.root or store)
         self.attributes_key = "zarr.json" if zarr_format == 3 else ".zattrs"
         self.array_key = "zarr.json" if zarr_format == 3 else ".zarray"
-        self.trusted_copies: dict[str, consolidated.Entry] = {}
+        self.origin = self  # the cache that the user's objects read through
         self._raw: dict[str, bytes | None] = {}
         self._distinct: dict[bytes, bytes] = {}  # most of a plate's documents are the same
         self._root: Node | None = None  # it alone may be long enough to be worth keeping parsed
         self._arrays: dict[str, Array] = {}
-        self._locks: dict[str, GuardedLock] = {}
-        self._keys_below: dict[str, set[str]] | None = None  # made only once something is replaced
-        self._copies: dict[str, consolidated.Entry] | None = None
-        self._has_changed = False  # so the root's consolidated metadata has been renewed
+        self._keys_below: dict[str, set[str]] | None = None  # made once something is forgotten
+        self._changes = 0  # how often something was forgotten
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DocumentCache, (self.store, self.settings, self.zarr_format, self.pixels)
 
+    def fresh(self) -> DocumentCache:
+        """An empty cache for a writer, which must not act on what was fetched earlier. It shares
+        the open levels, so that they follow what the writer does."""
+        cache = DocumentCache(self.store, self.settings, self.zarr_format, self.pixels)
+        cache.origin = self.origin
+        return cache
+
+    def with_copies(self) -> DocumentCache:
+        """One that saves requests with the root's consolidated metadata, unless that is broken."""
+        source, copies = self.fresh() if self._changes else self, None
+        with contextlib.suppress(PyshardError):
+            is_v2 = self.zarr_format == 2
+            root = Node(self.store, ".zgroup", b"", {}) if is_v2 else source.node("", "zarr.json")
+            copies = root and consolidated.read(root)
+        return _CopiedDocuments(self, copies) if copies else self
+
     def where(self, *paths: str) -> str:
         return join(str(self.store), *paths)
+
+    def has_fetched(self, key: str) -> bool:
+        return key in self._raw
 
     def read(self, key: str) -> bytes | None:
         if (known := self._raw.get(key, ...)) is not ...:
             return known
-        return self._keep(key, nodes.read_bytes(self.store, key))
+        changes = self._changes
+        raw = self._keep(key, self._fetch(key), changes)
+        if self.origin is not self:
+            self.origin.forget_if_other(key, raw)
+        return raw
 
-    def _keep(self, key: str, raw: bytes | None) -> bytes | None:
-        # What another thread has stored meanwhile is at least as new.
-        kept = self._raw.setdefault(key, raw and self._distinct.setdefault(raw, raw))
-        self._file(key)
-        return kept
+    def _fetch(self, key: str) -> bytes | None:
+        return nodes.read_bytes(self.store, key)
 
-    def _file(self, key: str) -> None:
+    def _keep(self, key: str, raw: bytes | None, changes: int) -> bytes | None:
+        with _lock:
+            if changes != self._changes:  # another thread may have replaced it during the request
+                return raw
+            self._index(key)
+            return self._raw.setdefault(key, raw and self._distinct.setdefault(raw, raw))
+
+    def _index(self, key: str) -> None:
         if (below := self._keys_below) is not None:
             for folder in parents_of(key):
                 below.setdefault(folder, set()).add(key)
 
+    def remember_root(self, node: Node) -> None:
+        """Saves the request for a document that was just fetched."""
+        self._raw[node.key], self._root = node.raw, node
+
     def read_ahead(self, parents: list[str], member: str) -> None:
         """Fetches groups and, in the same round trip, one that they are expected to list."""
         *keys, expected = (join(path, self.attributes_key) for path in (*parents, member))
+        changes = self._changes
 
         def fetch(key: str) -> None:
             if key != expected:
                 self.read(key)
                 return
             with contextlib.suppress(PyshardError):
-                raw = nodes.read_bytes(self.store, key)
+                raw = self._fetch(key)
                 # A writer may finish and list it before the parent's answer is made.
                 if raw and not may_be_unfinished(raw):
-                    self._keep(key, raw)
+                    self._keep(key, raw, changes)
 
         if expected not in self._raw and not all(key in self._raw for key in keys):
             self.map(fetch, [*keys, expected])
-
-    def content(self, path: str, key: str) -> bytes | None:
-        """The stored bytes, if they are what `attributes` or `array_document` answers from."""
-        return None if path in self._arrays else self.read(join(path, key))
-
-    def exists(self, key: str) -> bool:
-        return self.read(key) is not None
-
-    def has_group(self, path: str) -> bool:
-        return path in self.trusted_copies or self.exists(join(path, self.attributes_key))
 
     def node(self, path: str, key: str) -> Node | None:
         if (raw := self.read(join(path, key))) is None:
@@ -125,33 +147,42 @@ class DocumentCache:
             raise MetadataError(f"{node.where}: it is an array, where OME-Zarr needs a group")
         return node and (node.document.get("attributes") or {})
 
-    def stamp(self, path: str) -> object:
-        """The same object for as long as `attributes` gives the same answer."""
-        return self.read(join(path, self.attributes_key))
+    def array_bytes(self, path: str) -> bytes | None:
+        """A level's document. One that is open may have been resized since it was fetched."""
+        if opened := self._arrays.get(path):
+            return opened.__pyshard__().node.raw
+        return self.read(join(path, self.array_key))
 
-    def _array_node(self, path: str) -> Node:
-        node = self.node(path, self.array_key)
-        if node is None:
+    def parse_array(self, path: str, raw: bytes | None) -> Node:
+        if raw is None:
             raise NotFoundError(f"{self.where(path, self.array_key)}: the level does not exist")
+        node = nodes.parse(self.store.child(path), self.array_key, raw)
         if node.kind != "array":
             raise MetadataError(f"{node.where}: it is a group, where OME-Zarr needs an array")
         return node
 
-    def array_document(self, path: str) -> Document:
-        opened = self._arrays.get(path)  # it may have been resized since
-        return (opened.__pyshard__().node if opened else self._array_node(path)).document
-
     def array(self, path: str) -> Array:
         if (array := self._arrays.get(path)) is None:
-            node = self._array_node(path)
-            chunks_at = self.pixels and self.pixels.child(path)
-            array = Array(open_engine(node, self.settings, chunks_at=chunks_at))
+            array = self.origin.shared_array(path, self.array_bytes(path))
             array = self._arrays.setdefault(path, array)
         return array
 
-    def remember_root(self, node: Node) -> None:
-        """Saves the request for a document that was just fetched."""
-        self._raw[node.key], self._root = node.raw, node
+    def shared_array(self, path: str, raw: bytes | None) -> Array:
+        """The one object for a level, at least as new as this document of it."""
+        if (array := self._arrays.get(path)) is not None and raw is not None:
+            node, _, engine = array.__pyshard__()
+            if node.raw != raw or (engine and engine.metadata.shape != array.shape):
+                array.refresh()
+            return array
+        chunks_at = self.pixels and self.pixels.child(path)
+        engine = open_engine(self.parse_array(path, raw), self.settings, chunks_at=chunks_at)
+        if chunks_at:
+            pixel_store.check(engine.node, chunks_at)
+        with _lock:
+            key = join(path, self.array_key)
+            self._raw[key] = raw
+            self._index(key)
+            return self._arrays.setdefault(path, Array(engine))
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return run_reads(self.store, function, items)
@@ -162,110 +193,74 @@ class DocumentCache:
         size, rest = max(BATCH_PER_REQUEST_SLOT * concurrency, SMALLEST_BATCH), iter(items)
         return iter(lambda: list(itertools.islice(rest, size)), [])
 
-    def copies(self) -> dict[str, consolidated.Entry]:
-        """The root's consolidated metadata. It only saves requests, so a broken one is ignored."""
-        if self._has_changed:
-            self._has_changed, self._copies = False, None
-            self.reload("")
-        if self._copies is None:
-            is_v2, found = self.zarr_format == 2, None
-            with contextlib.suppress(PyshardError):
-                root = Node(self.store, ".zgroup", b"", {}) if is_v2 else self.node("", "zarr.json")
-                found = root and consolidated.read(root)
-            self._copies = found or {}
-        return self._copies
-
-    def reload(self, path: str) -> None:
-        """Fetches a group's attributes again."""
-        key = join(path, self.attributes_key)
-        if (raw := nodes.read_bytes(self.store, key)) != self._raw.get(key, ...):
-            self._raw[key] = raw
-            self._file(key)
-
-    def _known_keys(self, path: str) -> list[str]:
+    def _known_keys(self, path: str, below: bool) -> list[str]:
+        if not below:
+            return [join(path, key) for key in nodes.METADATA_KEYS]
         if not path:
             return list(self._raw)
-        with self._locks.setdefault("", GuardedLock()):
-            if self._keys_below is None:
-                self._keys_below = {}
-                for key in list(self._raw):
-                    self._file(key)
-            return list(self._keys_below.get(path, ()))
+        if self._keys_below is None:
+            self._keys_below = {}
+            for key in list(self._raw):
+                self._index(key)
+        return list(self._keys_below.get(path, ()))
 
-    def forget(self, path: str) -> None:
-        """For after a node, and all below it, was replaced."""
-        self._distinct.clear()
-        self._has_changed = True
-        for key in self._known_keys(path):
-            self._raw.pop(key, None)
-            self._arrays.pop(key.rpartition("/")[0], None)
+    def forget(self, path: str, below: bool) -> None:
+        """For after a node has changed, and with `below` its members too."""
+        with _lock:
+            self._changes += 1
+            self._distinct.clear()
+            for key in self._known_keys(path, below):
+                self._raw.pop(key, None)
+                self._arrays.pop(key.rpartition("/")[0], None)
+        if self.origin is not self:
+            self.origin.forget(path, below)
 
-    def reload_array(self, path: str) -> None:
-        """Makes a level follow its document, at little cost if that has not changed."""
-        key = join(path, self.array_key)
-        if (array := self._arrays.get(path)) is None:
-            self._raw.pop(key, None)
-            return
-        node, _, engine = array.__pyshard__()
-        is_current = engine is None or engine.metadata.shape == array.shape
-        if not is_current or nodes.read_bytes(self.store, key) != node.raw:
-            self._refresh_array(path)
-
-    def _refresh_array(self, path: str) -> None:
-        try:
-            self._arrays[path].refresh()
-        except PyshardError:  # whoever needs it next is told why
-            self._raw.pop(join(path, self.array_key), None)
-            self._arrays.pop(path, None)
+    def forget_if_other(self, key: str, raw: bytes | None) -> None:
+        """For a document that a writer has fetched. Open levels follow it in `shared_array`."""
+        path = key.rpartition("/")[0]
+        if self._raw.get(key, raw) != raw and path not in self._arrays:
+            self.forget(path, below=False)
 
     def refresh(self, path: str) -> None:
         """Forgets what was fetched at and below a path. Levels that are open are refreshed."""
-        self._distinct.clear()
-        self._has_changed = True
-        keys = self._known_keys(path)
-        opened = {key.rpartition("/")[0] for key in keys} & self._arrays.keys()
-        for key in keys:
-            if key.rpartition("/")[0] not in opened:
-                self._raw.pop(key, None)
-        self.map(self._refresh_array, opened)
+        with _lock:
+            self._changes += 1
+            self._distinct.clear()
+            opened = {}
+            for key in self._known_keys(path, below=True):
+                if array := self._arrays.get(folder := key.rpartition("/")[0]):
+                    opened[folder] = array
+                else:
+                    self._raw.pop(key, None)
 
-    def change_attributes(self, path: str, change: Callable[[Document], Document]) -> None:
-        """Atomic against other writers. `change` gets what is stored now, and may run again."""
-        store, key = self.store.child(path), join(path, self.attributes_key)
-        with self._locks.setdefault(key, GuardedLock()):  # so that the newest is kept
-            self._raw[key] = update_attributes(
-                store, self.zarr_format, "group", change, self.settings
-            )
-        self._file(key)
-        self._has_changed = True
+        def refresh_array(path: str) -> None:
+            try:
+                opened[path].refresh()
+                if self.pixels:
+                    pixel_store.check(opened[path].__pyshard__().node, self.pixels.child(path))
+            except PyshardError:  # whoever needs it next is told why
+                self.forget(path, below=False)
 
-    def check_no_link_to(self, path: str) -> None:
-        """Nothing is deleted at the end of a link. The path itself may be one."""
-        for parent in parents_of(path):
-            if self.store.child(parent).is_link:
-                raise ExistsError(
-                    f"{self.where(parent)}: it is a symbolic link, and what it leads to is not "
-                    "replaced or deleted; open that itself"
-                )
+        self.map(refresh_array, opened)
 
-    def put(self, path: str, change: Change) -> None:
-        store = self.store.child(path)
-        if change.overwrite and store.folder is not None and store.children():
-            self.check_no_link_to(path)
-        try:
-            transaction.put(self.settings, change)
-        finally:
-            self.forget(path)
+    def has_copy(self, path: str) -> bool:
+        """Whether consolidated metadata answers for this node, with no request."""
+        return False
 
-    def delete(self, path: str) -> None:
-        self.check_no_link_to(path)
-        try:
-            transaction.delete(self.store.child(path), self.settings)
-        finally:
-            self.forget(path)
 
-    def ensure_group(self, path: str) -> None:
-        creation.ensure_group(self.store.child(path), self.settings, self.zarr_format)
-        for key in (join(path, "zarr.json"), join(path, ".zgroup")):
-            if self._raw.get(key, b"") is None:
-                self._raw.pop(key, None)
+class _CopiedDocuments(DocumentCache):
+    """Answers from consolidated copies, unless a node's own document has been fetched."""
+
+    def __init__(self, own: DocumentCache, copies: Mapping[str, consolidated.Entry]) -> None:
+        super().__init__(own.store, own.settings, own.zarr_format)
+        self._own, self._copies = own, copies
+
+    def has_copy(self, path: str) -> bool:
+        return path in self._copies
+
+    def _fetch(self, key: str) -> bytes | None:
+        path, _, name = key.rpartition("/")
+        entry = None if self._own.has_fetched(key) else self._copies.get(path)
+        if entry and name in (entry.key, ".zattrs"):
+            return json.dumps(entry.document if name == entry.key else entry.attributes).encode()
+        return self._own.array_bytes(path) if name == self.array_key else self._own.read(key)

@@ -1,23 +1,28 @@
-"""The public Image."""
+"""A multiscale image, and the mapping of its label images."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from pyshard.arrays import Array
 from pyshard.engine.copying.budget import DEFAULT_MEMORY
 from pyshard.errors import require
 from pyshard.hierarchy.streams import Stream
-from pyshard.ome.base import OmeNode
-from pyshard.ome.members import Levels, Members
-from pyshard.ome.pyramid import StoredImage
-from pyshard.ome.reports import thumbnails
+from pyshard.ome.base import Members, OmeGroup
+from pyshard.ome.labels import label_names, label_node
+from pyshard.ome.node import ImageNode
+from pyshard.ome.pyramid import Pyramid
+from pyshard.ome.reports import notebook, thumbnails
+from pyshard.ome.reports.descriptions import FoundImages
 from pyshard.ome.spec.axes import Axis
-from pyshard.ome.spec.channels import Channel
-from pyshard.ome.spec.transforms import Vector
+from pyshard.ome.spec.channels import Channel, ChannelsLike
+from pyshard.ome.spec.multiscales import Multiscale
+from pyshard.ome.spec.transforms import Vector, VectorLike
 from pyshard.ome.writing import labels, pyramids, streams, updates
 from pyshard.ome.writing.images import ArrayOptions, RunOptions
 from pyshard.ome.writing.labels import LabelOptions
@@ -25,86 +30,104 @@ from pyshard.ome.writing.pyramids import PyramidOptions
 from pyshard.ome.writing.sources import Pixels
 from pyshard.ome.writing.updates import UpdateOptions
 
+if TYPE_CHECKING:
+    import xarray
+
 
 class Labels(Members["Image"]):
     """An image's label images, by name. `del labels[name]` deletes one."""
 
-    def __init__(self, image: StoredImage) -> None:
-        super().__init__(image.where, "label image", image.label_names, image.label, Image)
-        self._image = image
+    def __init__(self, image: ImageNode) -> None:
+        names = functools.partial(label_names, image)
+        super().__init__(image.where, "label image", names, functools.partial(_label_image, image))
+        self._node = image
 
     def __delitem__(self, name: str) -> None:
-        labels.delete(self._image, name)
+        labels.delete(self._node, name)
 
 
-class Image(OmeNode[StoredImage]):
+def _label_image(image: ImageNode, name: str) -> Image:
+    return Image(label_node(image, name))
+
+
+class Image(OmeGroup[Multiscale]):
     """A multiscale image, or a label image. Of several "multiscales", it is the first."""
+
+    def _find_images(self) -> FoundImages:
+        return [("", self._node)]
 
     @property
     def name(self) -> str | None:
-        return self._stored.model.name
+        """The name in its metadata, or None. `update(name=...)` changes it."""
+        return self._node.model.name
 
     @property
     def axes(self) -> tuple[Axis, ...]:
-        """Each with `name`, `type` and `unit`."""
-        return self._stored.axes
+        """One for each dimension of the levels, with `name`, `type` and `unit`."""
+        return Pyramid(self._node).axes
 
     @property
     def channels(self) -> tuple[Channel, ...]:
-        """From "omero", each with `label`, `color`, `window` and `active`."""
-        return self._stored.channels
+        """Each with `label`, `color`, `window` and `active`. Empty if the image describes none."""
+        return Pyramid(self._node).channels
 
     @property
     def levels(self) -> Sequence[Array]:
-        """Finest first, each opened on first use."""
-        return Levels(self._stored)
+        """The arrays of its pyramid. `levels[0]` has the full resolution."""
+        return Pyramid(self._node)
 
     @property
     def scales(self) -> tuple[Vector | None, ...]:
         """Each level's voxel size, or None where the file gives none, as before 0.4."""
-        return tuple(each.scale if each else None for each in self._stored.placements())
+        return tuple(each.scale if each else None for each in Pyramid(self._node).placements())
 
     @property
     def translations(self) -> tuple[Vector | None, ...]:
-        """Where the centre of each level's first voxel is."""
-        return tuple(each.translation if each else None for each in self._stored.placements())
+        """Where the centre of each level's first voxel is, or None where the file does not say."""
+        placements = Pyramid(self._node).placements()
+        return tuple(each.translation if each else None for each in placements)
 
     @property
     def labels(self) -> Labels:
-        return Labels(self._stored)
+        """Its label images, by name. `write_labels` adds one, and `del labels[name]` deletes it."""
+        return Labels(self._node)
 
     @property
     def pyramid_unfinished(self) -> bool:
-        """Whether `build_pyramid` is running or was interrupted. It lists one level until done."""
-        return self._stored.note is not None
+        """Whether `build_pyramid` is running or was interrupted.
+
+        Until it is done, use `levels[0]` only. `build_pyramid(resume=True)` finishes it.
+        """
+        return self._node.is_unfinished
 
     def thumbnail(self, size: int = 256) -> np.ndarray:
-        """A picture of one plane, as RGB bytes. Its longer side is `size`, or the image's own."""
-        return thumbnails.thumbnail(self._stored, size)
+        """Returns one plane as an RGB picture of uint8, with at most `size` pixels a side."""
+        return thumbnails.thumbnail(Pyramid(self._node), size)
 
-    def to_xarray(self, level: int = 0) -> Any:
-        """A level as a lazy `xarray.DataArray`, with physical coordinates and channel names."""
+    def to_xarray(self, level: int = 0) -> xarray.DataArray:
+        """Returns a level as a lazy DataArray, with physical coordinates and channel names."""
         require("xarray", "xarray", "to_xarray")
         from pyshard.ome.reports import data_arrays
 
-        return data_arrays.data_array(self._stored, self.levels[level], level)
+        return data_arrays.data_array(Pyramid(self._node), level)
 
     def update(
         self,
         *,
-        scale: Sequence[float] | Mapping[str, float] | None = None,
-        translation: Sequence[float] | Mapping[str, float] | None = None,
+        scale: VectorLike | None = None,
+        translation: VectorLike | None = None,
         units: str | Mapping[str, str | None] | None = None,
-        channels: Sequence[Any] | None = None,
+        channels: ChannelsLike | None = None,
         name: str | None = None,
         attributes: Mapping[str, Any] | None = None,
     ) -> None:
         """Corrects the metadata. Whatever is not given stays as it is, and so do the pixels.
 
-        `scale` and `translation` are the first level's. The other levels and the labels follow.
+        The options are those of `ome.write_image`. `scale` and `translation` are the first level's;
+        the other levels and the labels follow. `channels` and `attributes` are merged in.
         """
         options = UpdateOptions(scale, translation, units, channels, name, attributes)
-        updates.update(self._stored, options)
+        updates.update(self._node, options)
 
     def write_labels(
         self,
@@ -128,23 +151,25 @@ class Image(OmeNode[StoredImage]):
         """Adds a label image with this image's levels and coordinates, and returns it.
 
         `data` holds integers. It has the image's axes, those without the channel, or the spatial
-        ones; name any other choice in `axes`. `colors` maps values to RGBA, and `properties` to
-        JSON objects. The other options are `write_image`'s.
+        ones; name any other choice in `axes`, unless `data` names its own dimensions. `colors` maps
+        values to RGBA, and `properties` to JSON objects. `method` cannot be "mean". The other
+        options are those of `ome.write_image`.
         """
-        label = labels.write(
-            self._stored,
+        pixels = Pixels.of(data)
+        labels.write(
+            self._node,
             name,
-            Pixels.of(data),
+            lambda _: pixels,
             LabelOptions(axes, method, colors, properties, attributes),
             ArrayOptions(chunks, shards, compressors, fill_value),
             RunOptions(overwrite, memory, progress, client),
         )
-        return Image(label)
+        return _label_image(self._node, name)
 
     def create_labels(
         self,
         name: str,
-        dtype: Any = "uint32",
+        dtype: DTypeLike = "uint32",
         *,
         axes: str | Sequence[str] | None = None,
         method: str = "mode",
@@ -161,19 +186,23 @@ class Image(OmeNode[StoredImage]):
 
         It has the image's axes without the channel, or else those that `axes` names.
         """
-        label = labels.write(
-            self._stored,
+        labels.write(
+            self._node,
             name,
-            labels.empty_pixels(self._stored, dtype, axes),
+            lambda image: labels.empty_pixels(image, dtype, axes),
             LabelOptions(axes, method, colors, properties, attributes),
             ArrayOptions(chunks, shards, compressors, fill_value),
             RunOptions(overwrite, DEFAULT_MEMORY, False, None),
         )
-        return Image(label)
+        return _label_image(self._node, name)
 
     def stream(self, start: int | None = None) -> Stream:
-        """As `Array.stream` of the first level. The lower levels are filled on the way."""
-        return streams.start(self._stored, start)
+        """Fills the image frame by frame, from this index of its first axis or from its end.
+
+        It works like `Array.stream` on the first level, and computes the lower levels on the way.
+        Use it in a `with` block, or close it.
+        """
+        return streams.start(self._node, start)
 
     def build_pyramid(
         self,
@@ -190,11 +219,14 @@ class Image(OmeNode[StoredImage]):
     ) -> None:
         """Replaces the lower levels by ones computed from the first, `levels` in all.
 
-        With `region`, a tuple of slices of the first level or a list of such tuples, only what
-        depends on it is computed again. `resume` finishes an interrupted run. `overwrite` also
-        replaces arrays that are in a new level's way without being levels. `client` is a
-        `distributed.Client`.
+        `levels`, `method` and `factors` default to those that the pyramid has. With `region`, a
+        tuple of slices of the first level or a list of such tuples, only what depends on it is
+        computed again. `resume` finishes an interrupted run. `overwrite` also replaces arrays that
+        are in a new level's way without being levels. `client` is a `distributed.Client`.
         """
         options = PyramidOptions(levels, method, factors)
         run = RunOptions(overwrite, memory, progress, client)
-        pyramids.build_or_refresh(self._stored, options, region, resume, run)
+        pyramids.build_or_refresh(self._node, options, region, resume, run)
+
+    def _repr_html_(self) -> str:
+        return notebook.image_html(Pyramid(self._node))

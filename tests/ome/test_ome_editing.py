@@ -80,9 +80,11 @@ def test_labels_are_created_empty_and_painted(path, image):
             coarse, ts.downsample(ts.array(fine[...]), (2, 2), "mode").read().result()
         )
     for options in ({"region": regions}, {}):
-        with pytest.warns(UserWarning, match="no label"):
+        with pytest.raises(ValueError, match="no label"):
             cells.build_pyramid(method="mean", **options)
         assert set(np.unique(cells.levels[1])) <= {0, 7, 1000, 4_000_000_000}
+    with pytest.raises(ValueError, match="no label"):
+        image.write_labels("mean", cells.levels[0], method="mean")
     assert image.create_labels("each", "u1", axes="cyx").levels[0].shape == (2, 40, 50)
 
 

@@ -28,7 +28,8 @@ def contents(image):
     """Everything but the bytes of shards, which may hold dead ones."""
     images = [image, *image.labels.values()]
     return [
-        (each.attrs, [(v[...].tobytes(), dict(v.attrs)) for v in each.levels]) for each in images
+        (dict(each.attrs), [(v[...].tobytes(), dict(v.attrs)) for v in each.levels])
+        for each in images
     ]
 
 

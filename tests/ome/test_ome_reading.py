@@ -249,11 +249,11 @@ def test_stale_consolidated_metadata(path, version):
     with serve(path) as server:
         plate = ome.open(server.url)
         asked(server)
-        assert shape(plate.describe()) == (32, 32)
+        assert shape(plate.describe(verify=False)) == (32, 32)
         assert len(asked(server)) == (version == "0.4")
         assert np.array_equal(plate.images["R1/1/f0"].levels[0], np.full((9, 20), 3))
-        assert shape(plate.describe()) == (9, 20)
-        assert shape(ome.open(server.url).describe(verify=True)) == (9, 20)
+        assert shape(plate.describe(verify=False)) == (9, 20)
+        assert shape(ome.open(server.url).describe()) == (9, 20)
     plate = ome.open(path, "r+")
     plate.describe()
     plate.images["R1/1/f0"].levels[0][-1, -1] = 5
@@ -381,7 +381,8 @@ def test_series_in_declared_order_or_numbered(path, version):
     with serve(path) as server:
         collection = ome.open(server.url)
         asked(server)
-        assert [row.shapes[0][1] for row in collection.describe()] == list(range(8, 20))
+        rows = collection.describe(verify=False)
+        assert [row.shapes[0][1] for row in rows] == list(range(8, 20))
         assert len(asked(server)) <= 3
     write_group(path / "OME", {"series": ["10", "2"]}, version)
     assert [row.path for row in ome.open(path).describe(verify=True)] == ["10", "2"]
@@ -455,8 +456,9 @@ def test_pixel_store(tmp_path, version):
         for pixels in (tmp_path / "pixels", server.url):
             image = ome.open(tmp_path / "metadata", pixel_store=pixels)
             assert image.describe()[0].shapes == ((16, 16),)
-            assert dict(image.levels[0].attrs) == {"a": 1}
             assert not asked(server)
+            assert dict(image.levels[0].attrs) == {"a": 1}
+            assert len(asked(server)) <= 2
             assert (image.levels[0][...] == 9).all()
     with pytest.raises(pyshard.NotFoundError, match="nowhere"):
         ome.open(tmp_path / "metadata", pixel_store=tmp_path / "nowhere")

@@ -1,11 +1,9 @@
 """Jobs that overlap, files that are not ours, and what older versions left unfinished."""
 
-import copy
 import json
 import pickle
 import shutil
 import threading
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -179,7 +177,7 @@ def test_the_pyramids_of_a_consolidated_plate_take_linear_time(tmp_path, version
         with monkeypatch.context() as patch:
             patch.setattr(nodes, "read_bytes", counted)
             assert main(["pyramid", str(path), "--levels=3"]) == 0
-        assert {len(row.shapes) for row in ome.open(path).describe()} == {3}
+        assert {len(row.shapes) for row in ome.open(path).describe(verify=False)} == {3}
     assert counts[1] <= counts[0] + 2
 
 
@@ -188,38 +186,33 @@ def test_describe_follows_changes_to_a_consolidated_plate(path, version):
     write_plate(path, 1, 1, fields=1, version=version)
     pyshard.consolidate_metadata(path)
     plate = ome.open(path, "r+")
-    plate.describe()
+    plate.describe(verify=False)
     plate.wells["R0/1"].create_image("f0", (5, 5), "u1", overwrite=True)
-    assert plate.describe()[0].shapes == ome.open(path).describe()[0].shapes == ((5, 5),)
+    for each in (plate, ome.open(path)):
+        assert each.describe(verify=False)[0].shapes == ((5, 5),)
 
 
-def test_a_change_to_attrs_warns_and_they_are_still_a_dict(path):
-    plate = ome.create_plate(path, "A", "1", wells=["A/1"])
+@VERSIONS
+def test_a_change_to_attrs_is_stored(tmp_path, version):
+    plate = ome.create_plate(tmp_path / "plate", "A", "1", wells=["A/1"], version=version)
     image = plate.wells["A/1"].create_image("0", (4, 4), "u1")
-    write_group(path / "series", {"bioformats2raw.layout": 3})
-    for node in (plate, plate.wells["A/1"], image, ome.open(path / "series")):
-        stored = read_attributes(path / str(node.store))
-        assert node.attrs == stored and isinstance(node.attrs, dict)
-        assert (repr(node.attrs), json.dumps(node.attrs)) == (repr(stored), json.dumps(stored))
-        with pytest.warns(UserWarning, match="not stored"):
-            node.attrs["stain"] = "DAPI"
-        assert node.attrs == stored
-    for change in (
-        lambda attrs: attrs.update(a=1),
-        lambda attrs: attrs.setdefault("a", 1),
-        lambda attrs: attrs["ome"].pop("version"),
-        lambda attrs: attrs["ome"]["multiscales"].append({}),
-        lambda attrs: attrs["ome"]["multiscales"][0]["axes"][0].clear(),
-    ):
-        with pytest.warns(UserWarning, match="not stored"):
-            change(image.attrs)
-        for plain in (
-            image.attrs.copy(),
-            copy.deepcopy(image.attrs),
-            pickle.loads(pickle.dumps(image.attrs)),
-        ):
-            with warnings.catch_warnings(action="error"):
-                change(plain)
+    write_group(tmp_path / "series", {"bioformats2raw.layout": 3}, version)
+    for node in (plate, plate.wells["A/1"], image, ome.open(tmp_path / "series", "r+")):
+        folder, attrs = tmp_path / str(node.store), node.attrs
+        before = attrs.copy()
+        pyshard.open_group(folder, "r+").attrs["theirs"] = 1
+        attrs["stain"] = "DAPI"
+        attrs.update(a=1, b=2)
+        del attrs["a"]
+        expected = before | {"theirs": 1, "stain": "DAPI", "b": 2}
+        assert read_attributes(folder) == expected == node.attrs == attrs.asdict()
+        assert pickle.loads(pickle.dumps(attrs)) == expected
+        with pytest.raises(pyshard.ReadOnlyError):
+            ome.open(folder).attrs["stain"] = "GFP"
+    own = image.attrs.get("ome", image.attrs.copy())
+    own["multiscales"][0]["name"] = "renamed"
+    image.attrs.update(own if version == "0.4" else {"ome": own})
+    assert image.name == plate.images["A/1/0"].name == "renamed"
 
 
 def test_refresh_sees_what_others_have_stored(path):

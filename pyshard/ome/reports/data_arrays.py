@@ -10,7 +10,7 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from pyshard.arrays import Array
-from pyshard.ome.pyramid import StoredImage
+from pyshard.ome.pyramid import Pyramid
 from pyshard.ome.spec.transforms import Placement
 
 
@@ -27,9 +27,10 @@ class _LazyLevel(BackendArray):
         )
 
 
-def data_array(image: StoredImage, level: Array, number: int) -> xr.DataArray:
+def data_array(image: Pyramid, number: int) -> xr.DataArray:
     """Coordinates are those of the voxels' centres, or indices where the file gives no scale."""
-    shape, names = image.level_shape(number), [axis.name for axis in image.axes]
+    level, shape = image[number], image.level_shape(number)
+    names = [axis.name for axis in image.axes]
     placement = image.placements()[number] or Placement.identity(len(shape))
     coordinates: dict[str, Any] = {}
     for axis, length, scale, start in zip(image.axes, shape, *placement, strict=True):
@@ -44,6 +45,6 @@ def data_array(image: StoredImage, level: Array, number: int) -> xr.DataArray:
             coordinates[axis.name] = np.arange(length)
     encoding = {"preferred_chunks": dict(zip(names, level.chunks, strict=True))}
     values = xr.Variable(names, indexing.LazilyIndexedArray(_LazyLevel(level)))
-    result = xr.DataArray(values, coordinates, name=image.model.name)
+    result = xr.DataArray(values, coordinates, name=image.node.model.name)
     result.encoding = encoding
     return result

@@ -3,29 +3,31 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from pyshard.engine.nodes import Node
 from pyshard.errors import PyshardError
 from pyshard.format import documents, dtypes, v2
 from pyshard.format.boxes import Shape
 from pyshard.format.model import shape_field
 from pyshard.ome.cache import DocumentCache
-from pyshard.ome.node import raised
-from pyshard.ome.pyramid import StoredImage
+from pyshard.ome.node import IMAGE, ImageNode, OmeNode, attempt, raised
+from pyshard.ome.pyramid import UNFINISHED
 from pyshard.ome.spec.multiscales import check_dimensions
-from pyshard.ome.stored.consolidated_view import ConsolidatedView
-from pyshard.ome.stored.containers import Stored
 from pyshard.stores.location import join
 
-T = TypeVar("T")
+# Each image by its path, and in their place whatever could not list its own.
+FoundImages = Iterable[tuple[str, ImageNode | PyshardError]]
 
 
 class Row(NamedTuple):
+    """What `describe()` tells of one image. `error` is None if the image is whole."""
+
     path: str
-    shapes: tuple[Shape, ...]  # one for each level; empty after an error
+    shapes: tuple[Shape, ...]  # one for each level; empty if the image cannot be read
     dtype: np.dtype | None  # of the first level
     error: str | None = None
 
@@ -35,6 +37,7 @@ class Outline(NamedTuple):
 
     paths: tuple[str, ...]
     ndim: int | None
+    is_unfinished: bool
 
 
 class LevelOutline(NamedTuple):
@@ -42,11 +45,11 @@ class LevelOutline(NamedTuple):
     dtype: np.dtype
 
 
-def _level(cache: DocumentCache, path: str) -> LevelOutline:
+def _level_outline(level: Node) -> LevelOutline:
     """Leaves the codecs alone: parsing them would take longer than all the rest."""
-    document = cache.array_document(path)
-    with documents.located(cache.where(path, cache.array_key)):
-        if cache.zarr_format == 3:
+    document = level.document
+    with documents.located(level.where):
+        if level.zarr_format == 3:
             dtype = dtypes.from_v3(documents.field(document, "data_type", str | dict))
         elif document.get("dtype") == "|O":
             dtype = v2.parse(document).dtype
@@ -56,47 +59,30 @@ def _level(cache: DocumentCache, path: str) -> LevelOutline:
 
 
 class _Describer:
-    """Fetches every document, but parses those with the same bytes once."""
+    """Fetches every document, but parses those with the same bytes once. An error names its
+    document, so it is not shared."""
 
     def __init__(self, cache: DocumentCache) -> None:
         self._cache = cache
-        self._outlines: dict[bytes, Outline] = {}
-        self._levels: dict[bytes, LevelOutline] = {}
+        self._outlines: dict[bytes | None, Outline] = {}
+        self._levels: dict[bytes | None, LevelOutline] = {}
 
-    def _once(
-        self, known: dict[bytes, T], path: str, key: str, parse: Callable[[], T]
-    ) -> T | PyshardError:
-        """An error names its document, so it is not shared."""
-        try:
-            if (raw := self._cache.content(path, key)) is None:
-                return parse()
-            if (parsed := known.get(raw)) is None:
-                parsed = parse()
-                if self._cache.content(path, key) is raw:  # no thread has changed it
-                    known[raw] = parsed
-            return parsed
-        except PyshardError as error:
-            return error
+    def _outline(self, found: ImageNode | PyshardError) -> Outline:
+        image = OmeNode(self._cache, IMAGE, raised(found).path)  # `found` would keep what it parses
+        if (outline := self._outlines.get(raw := image.raw)) is None:
+            outline = Outline(tuple(image.model.paths), image.model.ndim, image.is_unfinished)
+            if image.raw is raw:  # no thread has changed it
+                self._outlines[raw] = outline
+        return outline
 
-    def _outline(self, image: StoredImage | PyshardError) -> Outline | PyshardError:
-        if isinstance(image, PyshardError):
-            return image
+    def _level(self, path: str) -> LevelOutline:
+        if (outline := self._levels.get(raw := self._cache.array_bytes(path))) is None:
+            outline = self._levels[raw] = _level_outline(self._cache.parse_array(path, raw))
+        return outline
 
-        def parse() -> Outline:
-            model = StoredImage(
-                image.cache, image.path
-            ).model  # a handle would keep all that it has parsed
-            return Outline(tuple(model.paths), model.ndim)
-
-        return self._once(self._outlines, image.path, self._cache.attributes_key, parse)
-
-    def _level(self, path: str) -> LevelOutline | PyshardError:
-        cache = self._cache
-        return self._once(self._levels, path, cache.array_key, lambda: _level(cache, path))
-
-    def rows(self, found: list[tuple[str, StoredImage | PyshardError]]) -> list[Row]:
+    def rows(self, found: list[tuple[str, ImageNode | PyshardError]]) -> list[Row]:
         cache, images = self._cache, [image for _, image in found]
-        outlines = cache.map(self._outline, images)
+        outlines = cache.map(lambda image: attempt(lambda: self._outline(image)), images)
         paths = [
             [join(raised(image).path, path) for path in each.paths]
             if isinstance(each, Outline)
@@ -104,26 +90,26 @@ class _Describer:
             for image, each in zip(images, outlines, strict=True)
         ]
         wanted = dict.fromkeys(path for each in paths for path in each)
-        arrays = dict(zip(wanted, cache.map(self._level, wanted), strict=True))
+        fetched = cache.map(lambda path: attempt(lambda: self._level(path)), wanted)
+        arrays = dict(zip(wanted, fetched, strict=True))
 
         def row(name: str, outline: Outline | PyshardError, paths: list[str]) -> Row:
             try:
-                ndim, levels = raised(outline).ndim, []
+                outline, levels = raised(outline), []
                 for path in paths:
                     levels.append(raised(arrays[path]))
-                    check_dimensions(levels[-1].shape, ndim, cache.where(path))
+                    check_dimensions(levels[-1].shape, outline.ndim, cache.where(path))
             except PyshardError as error:
                 return Row(name, (), None, str(error))
-            return Row(name, tuple(level.shape for level in levels), levels[0].dtype)
+            shapes = tuple(level.shape for level in levels)
+            return Row(name, shapes, levels[0].dtype, UNFINISHED if outline.is_unfinished else None)
 
         return list(map(row, (name for name, _ in found), outlines, paths))
 
 
-def describe(group: Stored, verify: bool) -> list[Row]:
-    if not verify:
-        group = type(group)(ConsolidatedView(group.cache), group.path)
-    describer = _Describer(group.cache)
-    return [r for part in group.cache.batches(group.find_images()) for r in describer.rows(part)]
+def describe(cache: DocumentCache, images: FoundImages) -> list[Row]:
+    describer = _Describer(cache)
+    return [row for part in cache.batches(images) for row in describer.rows(part)]
 
 
 def usual(rows: Sequence[Row]) -> Row | None:

@@ -3,35 +3,38 @@
 from __future__ import annotations
 
 import itertools
+from typing import Any
 
 from pyshard.arrays import Array, engine_of
 from pyshard.engine import maintenance
 from pyshard.engine.executor import run_reads
 from pyshard.errors import LimitError
 from pyshard.format import ngff
-from pyshard.ome.node import raised
-from pyshard.ome.pyramid import StoredImage
+from pyshard.ome.labels import label_list, label_nodes
+from pyshard.ome.node import OmeNode, raised
+from pyshard.ome.reports.descriptions import FoundImages
 from pyshard.ome.spec import multiscales
-from pyshard.ome.stored.containers import Stored
 from pyshard.stores.location import join
 
 MAX_PROBES = 1 << 20  # chunks or shards of one array to look for in a store without a listing
 
 
-def files(group: Stored, chunks: bool) -> list[str]:
+def files(
+    group: OmeNode[Any], listed: FoundImages, other_groups: list[str], chunks: bool
+) -> list[str]:
     cache, root = group.cache, group.path
-    images = [raised(image) for _, image in group.find_images()]
-    images += itertools.chain(*cache.map(StoredImage.labels, images))
-    cache.map(StoredImage.load, images)
+    images = [raised(image) for _, image in listed]
+    images += itertools.chain(*cache.map(label_nodes, images))
+    cache.map(OmeNode.load, images)
 
     arrays: dict[str, None] = {}
     for image in images:
         with image.located():
             entries = multiscales.parse_all(image.ome)
         arrays |= {join(image.path, path): None for each in entries for path in each.paths}
-    cache.map(cache.array_document, arrays)  # a level that is missing is an error
+    cache.map(lambda path: cache.parse_array(path, cache.array_bytes(path)), arrays)  # or raises
 
-    groups = {root, *group.other_groups(), *(image.labels_path for image in images)}
+    groups = {root, *other_groups, *(label_list(image).path for image in images)}
     for path in arrays:
         while (path := path.rpartition("/")[0]) not in groups:
             groups.add(path)
@@ -40,7 +43,7 @@ def files(group: Stored, chunks: bool) -> list[str]:
     else:
         keys = [join(path, key) for path in groups for key in (".zgroup", ".zattrs")]
         keys += [join(path, key) for path in arrays for key in (".zarray", ".zattrs")]
-    found = list(itertools.compress(keys, cache.map(cache.exists, keys)))
+    found = list(itertools.compress(keys, cache.map(lambda key: cache.read(key) is not None, keys)))
 
     extras = [join(root, key) for key in (*ngff.XML_KEYS, ".zmetadata")]
     found += itertools.compress(extras, cache.map(cache.store.version, extras))

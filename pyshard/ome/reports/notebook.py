@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+from typing import Any
 
 from pyshard.display import ome_html, pictures
 from pyshard.errors import PyshardError
-from pyshard.ome.node import attempt
-from pyshard.ome.pyramid import StoredImage
+from pyshard.ome.node import IMAGE, WELL, OmeNode, attempt
+from pyshard.ome.pyramid import Pyramid
 from pyshard.ome.reports import facts, thumbnails
 from pyshard.ome.reports.thumbnails import Plane
-from pyshard.ome.spec.namespace import version_of
-from pyshard.ome.stored.containers import Stored, StoredPlate
+from pyshard.ome.spec.plates import PlateModel
 
 IMAGE_PIXELS = 256
 SHEET_PIXELS = 768  # the width of a plate's contact sheet
@@ -20,13 +20,13 @@ MOST_WELLS = 384  # that get a picture
 MOST_BYTES = 128 << 20  # to decode, for an image or for a whole plate
 
 
-def _png(image: StoredImage, plane: Plane) -> bytes | None:
+def _png(image: Pyramid, plane: Plane) -> bytes | None:
     with contextlib.suppress(PyshardError):
         return pictures.png(thumbnails.render(image, plane))
     return None
 
 
-def _image_picture(image: StoredImage) -> bytes | None:
+def _image_picture(image: Pyramid) -> bytes | None:
     with contextlib.suppress(PyshardError):
         pictures.require_pillow()
         plane = thumbnails.choose_plane(image, IMAGE_PIXELS)
@@ -39,13 +39,14 @@ def _spread(paths: list[str], count: int) -> list[str]:
     return paths if count >= len(paths) else [paths[n * len(paths) // count] for n in range(count)]
 
 
-def _well_pictures(plate: StoredPlate, size: int) -> dict[str, bytes]:
+def _well_pictures(plate: OmeNode[PlateModel], size: int) -> dict[str, bytes]:
     """Of the first field of each well."""
 
-    def choose(path: str) -> tuple[StoredImage, Plane] | None:
+    def choose(path: str) -> tuple[Pyramid, Plane] | None:
         with contextlib.suppress(PyshardError):
-            well = plate.well(path)
-            for image in map(well.image, itertools.islice(well.model, 1)):
+            well = plate.child(path, WELL)
+            for name in itertools.islice(well.model, 1):
+                image = Pyramid(well.child(name, IMAGE))
                 return image, thumbnails.choose_plane(image, size)
         return None
 
@@ -60,15 +61,20 @@ def _well_pictures(plate: StoredPlate, size: int) -> dict[str, bytes]:
     return {path: png for path, png in drawn if png}
 
 
-def html_of(group: Stored) -> str:
-    if isinstance(group, StoredImage):
-        found = facts.of_image(group)
-        found |= {"version": group.version, "pyramid_unfinished": group.note is not None}
-        return ome_html.image_card(group.where, found, _image_picture(group))
-    if isinstance(group, StoredPlate):
-        found = facts.of_plate(group) | {"version": version_of(group.attributes)}
-        found["field_count"] = group.model.document.get("field_count")
-        size = min(max(SHEET_PIXELS // max(len(found["columns"]), 1), 16), 96)
-        wells = _well_pictures(group, size) if ome_html.has_grid(found) else {}
-        return ome_html.plate_card(group.where, found, wells)
-    return ome_html.images_card(group.kind, group.where, list(group.image_paths()))
+def image_html(image: Pyramid) -> str:
+    node = image.node
+    found = {"version": node.version, "pyramid_unfinished": node.is_unfinished}
+    return ome_html.image_card(node.where, facts.of_image(image) | found, _image_picture(image))
+
+
+def plate_html(plate: OmeNode[PlateModel]) -> str:
+    found = facts.of_plate(plate)
+    found |= {"version": plate.version, "field_count": plate.model.document.get("field_count")}
+    size = min(max(SHEET_PIXELS // max(len(found["columns"]), 1), 16), 96)
+    wells = _well_pictures(plate, size) if ome_html.has_grid(found) else {}
+    return ome_html.plate_card(plate.where, found, wells)
+
+
+def images_html(group: OmeNode[Any], paths: list[str]) -> str:
+    """Of a well or a collection."""
+    return ome_html.images_card(group.kind.name, group.where, paths)

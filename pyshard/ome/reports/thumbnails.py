@@ -12,7 +12,8 @@ import numpy as np
 from pyshard.arrays import Array, engine_of
 from pyshard.errors import UnsupportedError
 from pyshard.format.documents import Document
-from pyshard.ome.pyramid import StoredImage
+from pyshard.ome.labels import seems_labels
+from pyshard.ome.pyramid import Pyramid
 from pyshard.ome.spec import channels, labels
 from pyshard.ome.spec.channels import Channel
 
@@ -40,14 +41,16 @@ class Plane(NamedTuple):
         return count * math.prod(chunks) * self.level.dtype.itemsize
 
 
-def _picture_dims(image: StoredImage) -> list[int]:
+def _picture_dims(image: Pyramid) -> list[int]:
     axes = image.axes
     dims = [dim for dim, axis in enumerate(axes) if axis.type not in ("time", "channel")]
     named = {axes[dim].name.lower(): dim for dim in dims}
     if "y" in named and "x" in named:
         return [named["y"], named["x"]]
     if len(dims) < 2:
-        raise UnsupportedError(f"{image.where}: it has no two axes of space to make a picture of")
+        raise UnsupportedError(
+            f"{image.node.where}: it has no two axes of space to make a picture of"
+        )
     return dims[-2:]
 
 
@@ -60,28 +63,28 @@ def _default_index(ome: Document, axis_type: str | None, length: int) -> int:
     return int(index)
 
 
-def choose_plane(image: StoredImage, size: int) -> Plane:
+def choose_plane(image: Pyramid, size: int) -> Plane:
     """From the smallest level that has `size` pixels along the longer side, or else the first."""
     if (size := operator.index(size)) < 1:
         raise ValueError(f"size must be at least 1, not {size}")
     dims = _picture_dims(image)
-    for number in reversed(range(len(image.model.paths))):
+    for number in reversed(range(len(image))):
         shape = image.level_shape(number)
         if (longer := max(shape[dim] for dim in dims)) >= size:
             break
-    level, full = image.level(number), image.level_shape(0)
+    level, full = image[number], image.level_shape(0)
     if not math.prod(shape) or not math.prod(full) or level.dtype.kind not in "biufc":
-        raise UnsupportedError(f"{image.where}: it has no numbers to make a picture of")
+        raise UnsupportedError(f"{image.node.where}: it has no numbers to make a picture of")
     zoom = min(size, longer) / max(full[dim] for dim in dims)
     height, width = (min(max(round(full[dim] * zoom), 1), shape[dim]) for dim in dims)
     key: list[Any] = [
-        _default_index(image.ome, axis.type, n_full) * n // n_full
+        _default_index(image.node.ome, axis.type, n_full) * n // n_full
         for axis, n, n_full in zip(image.axes, shape, full, strict=True)
     ]
     for dim, length in zip(dims, (height, width), strict=True):
         key[dim] = slice(None, None, max(shape[dim] // (MOST_SAMPLES * length), 1))
     own = [dim for dim, axis in enumerate(image.axes) if axis.type == "channel"][:1]
-    known, count = image.channels, shape[own[0]] if own and not image.seems_labels else 1
+    known, count = image.channels, shape[own[0]] if own and not seems_labels(image.node) else 1
     listed = [(n, known[n] if n < len(known) else _UNNAMED) for n in range(min(count, 1 << 16))]
     shown = [pair for pair in listed if pair[1].active] or listed
     for dim in own:
@@ -133,7 +136,7 @@ def _window(
     return min(low, 0), max(high, 0) or 1
 
 
-def _intensities(image: StoredImage, plane: Plane) -> np.ndarray:
+def _intensities(image: Pyramid, plane: Plane) -> np.ndarray:
     dtype, count = plane.level.dtype, channels.count_of(image.axes, plane.level.shape)
     picture = np.zeros((*plane.size, 3))
     for first in range(0, len(plane.shown), CHANNELS_AT_ONCE):
@@ -147,15 +150,15 @@ def _intensities(image: StoredImage, plane: Plane) -> np.ndarray:
     return picture.round().clip(0, 255).astype(np.uint8)
 
 
-def _label_colors(image: StoredImage, plane: Plane) -> np.ndarray:
+def _label_colors(image: Pyramid, plane: Plane) -> np.ndarray:
     """Each value has its own colour, or one made from the value. 0 is black."""
-    read, ome = _read(plane, 0)[0], image.ome
+    read, ome = _read(plane, 0)[0], image.node.ome
     pairs = zip(read.shape, plane.size, strict=True)
     nearest = np.ix_(*((2 * np.arange(n) + 1) * length // (2 * n) for length, n in pairs))
     values, indices = np.unique(read[nearest], return_inverse=True)
     mixed = values.astype(np.uint64)[:, None] * np.array([2654435761, 2246822519, 3266489917], "u8")
     palette = (64 + (mixed >> 16) % 192).astype(np.uint8) * (values != 0)[:, None]
-    with image.located():
+    with image.node.located():
         declared = labels.colors(ome)
     for at, value in enumerate(values.tolist()):
         if value in declared:
@@ -163,10 +166,10 @@ def _label_colors(image: StoredImage, plane: Plane) -> np.ndarray:
     return palette[indices.reshape(plane.size)]  # type: ignore[no-any-return]
 
 
-def render(image: StoredImage, plane: Plane) -> np.ndarray:
-    is_labels = image.seems_labels and plane.level.dtype.kind in "biu"
+def render(image: Pyramid, plane: Plane) -> np.ndarray:
+    is_labels = seems_labels(image.node) and plane.level.dtype.kind in "biu"
     return _label_colors(image, plane) if is_labels else _intensities(image, plane)
 
 
-def thumbnail(image: StoredImage, size: int) -> np.ndarray:
+def thumbnail(image: Pyramid, size: int) -> np.ndarray:
     return render(image, choose_plane(image, size))

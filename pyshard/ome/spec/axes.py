@@ -14,9 +14,14 @@ _ONLY_READING = {2: "yx", 5: "tczyx"}  # with 3 or 4 dimensions there are severa
 
 
 class Axis(NamedTuple):
+    """A dimension of an image. `type` is mostly "time", "channel" or "space"."""
+
     name: str
     type: str | None = None
     unit: str | None = None
+
+
+AxesLike = str | Sequence[str | Axis | Mapping[str, str | None]]  # a string has one letter for each
 
 
 def _evident(axis: Axis) -> Axis:

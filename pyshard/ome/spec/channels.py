@@ -17,10 +17,15 @@ _COLORS = ("FF0000", "00FF00", "0000FF", "FF00FF", "00FFFF", "FFFF00")
 
 
 class Channel(NamedTuple):
+    """How viewers show a channel. `window` has "start", "end", "min" and "max"."""
+
     label: str | None
     color: str | None  # as RRGGBB
     window: dict[str, Any] | None
     active: bool
+
+
+ChannelsLike = Sequence[str | Channel | Mapping[str, Any]]  # a string is a label
 
 
 def parse(ome: Document) -> tuple[Channel, ...]:

@@ -12,6 +12,8 @@ from pyshard.ome.spec.namespace import member_path, objects
 
 JOB = "pyshard_unfinished_ome"  # a pyramid is being built; in older files also: an image
 UPDATE = "pyshard_unfinished_update"  # the image is updated, and its labels have yet to follow
+GROWTH = "pyshard_unfinished_refresh"  # a refresh grows the lower levels, and has yet to fill them
+KEYS = (JOB, UPDATE, GROWTH)
 
 
 def read(attributes: Document, key: str = JOB) -> Document | None:

@@ -11,11 +11,14 @@ from pyshard.format.documents import Document, field, plain_attributes
 from pyshard.ome.spec.namespace import member_path, objects, ome_part, own_version, with_ome
 
 WellPosition = tuple[str, str] | tuple[None, None]  # its row and its column
+WellModel = dict[str, Any]  # the acquisition of each field, by the field's path
 
 _LOWEST = {"id": 0, "maximumfieldcount": 1, "starttime": 0, "endtime": 0}
 
 
 class Acquisition(NamedTuple):
+    """One round of imaging on a plate. What the plate does not say is None."""
+
     id: int | None
     name: str | None
     description: str | None
@@ -63,8 +66,7 @@ def parse_plate(ome: Document) -> PlateModel:
     return PlateModel(plate, rows, columns, {p: position(p, e) for p, e in entries.items()})
 
 
-def parse_well(ome: Document) -> dict[str, Any]:
-    """The acquisition of each field, by the field's path."""
+def parse_well(ome: Document) -> WellModel:
     entries = objects(field(ome, "well", dict), "images")
     return {member_path(entry.get("path")): entry.get("acquisition") for entry in entries}
 

@@ -11,6 +11,7 @@ from pyshard.format.documents import Document, field
 from pyshard.ome.spec.namespace import objects
 
 Vector = tuple[float, ...]
+VectorLike = Sequence[float] | Mapping[str, float]  # for each axis, or by the names of some
 
 
 class Placement(NamedTuple):

@@ -28,12 +28,13 @@ from pyshard.ome.spec import axes, channels, geometry, multiscales, namespace, t
 from pyshard.ome.spec.axes import Axis
 from pyshard.ome.spec.geometry import Step
 from pyshard.ome.spec.transforms import Placement
+from pyshard.ome.writing import changes
 from pyshard.ome.writing.sources import Pixels, level_transfer
 from pyshard.stores import Location
 
 
 class ImageOptions(NamedTuple):
-    """A user's, unchecked, on what the image is."""
+    """The user's options that say what the image is. They are not checked yet."""
 
     axes: Any
     scale: Any
@@ -47,7 +48,7 @@ class ImageOptions(NamedTuple):
 
 
 class ArrayOptions(NamedTuple):
-    """Likewise, on how its levels are stored."""
+    """The user's options that say how its levels are stored."""
 
     chunks: Any
     shards: Any
@@ -61,7 +62,7 @@ class ArrayOptions(NamedTuple):
 
 
 class RunOptions(NamedTuple):
-    """Likewise, on how the work is done."""
+    """The user's options that say how the work is done."""
 
     overwrite: bool
     memory: int | str
@@ -111,7 +112,6 @@ def default_name(store: Location) -> str:
 
 def write(
     cache: DocumentCache,
-    path: str,
     version: str,
     pixels: Pixels,
     attributes: Mapping[str, Any] | None,
@@ -119,7 +119,7 @@ def write(
     arrays: ArrayOptions,
     run: RunOptions,
 ) -> None:
-    cache.put(path, prepare(cache, path, version, pixels, attributes, image, arrays, run))
+    changes.put(cache, "", prepare(cache, "", version, pixels, attributes, image, arrays, run))
 
 
 def prepare(

@@ -5,8 +5,7 @@ The list in the group "labels" names a label image only while it is whole.
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,28 +13,23 @@ import numpy as np
 from pyshard.errors import MissingMemberError
 from pyshard.format.new_codecs import is_auto
 from pyshard.hierarchy import finding
-from pyshard.ome.pyramid import StoredImage
+from pyshard.ome.labels import check_not_averaged, label_list, label_names, label_node
+from pyshard.ome.node import ImageNode
+from pyshard.ome.pyramid import Pyramid
 from pyshard.ome.spec import axes, geometry, labels, namespace
-from pyshard.ome.writing import images, updates
+from pyshard.ome.writing import changes, images, updates
 from pyshard.ome.writing.images import ArrayOptions, Design, RunOptions
 from pyshard.ome.writing.sources import Pixels
 
 
 class LabelOptions(NamedTuple):
-    """A user's, unchecked."""
+    """The user's options for a label image. They are not checked yet."""
 
     axes: Sequence[str] | None
     method: str
     colors: Mapping[int, Sequence[int]] | None
     properties: Mapping[int, Mapping[str, Any]] | None
     attributes: Mapping[str, Any] | None
-
-
-def without_mean(method: str) -> str:
-    if method != "mean":
-        return method
-    warnings.warn("the mean of label values is no label, so 'mode' is used", stacklevel=4)
-    return "mode"
 
 
 def _check_name(name: str) -> None:
@@ -51,23 +45,22 @@ def _of_integers(pixels: Pixels) -> Pixels:
     return pixels._replace(dtype=np.dtype("uint8")) if pixels.dtype.kind == "b" else pixels
 
 
-def empty_pixels(image: StoredImage, dtype: Any, names: Sequence[str] | None) -> Pixels:
-    image.reload()
+def empty_pixels(image: Pyramid, dtype: Any, names: Sequence[str] | None) -> Pixels:
     shape = image.level_shape(0)
     return Pixels.empty([shape[dim] for dim in labels.dimensions(image.axes, names, None)], dtype)
 
 
 def _design(
-    image: StoredImage, name: str, pixels: Pixels, dims: list[int], options: LabelOptions
+    image: Pyramid, name: str, pixels: Pixels, dims: list[int], options: LabelOptions
 ) -> Design:
     """The image's own shapes and coordinates, along the labels' axes."""
-    version, full = image.version_to_write(), image.level_shapes()
+    version, full = image.node.version_to_write(), image.level_shapes()
     first = tuple(full[0][dim] for dim in dims)
     if any(own not in (1, length) for own, length in zip(pixels.shape, first, strict=True)):
         raise ValueError(f"labels of shape {pixels.shape} do not fit the image's {first}")
     found = axes.from_user([image.axes[dim] for dim in dims], None, len(dims))
     if axes.stored_order(found) != tuple(range(len(dims))):
-        raise ValueError(f"{image.where}: its axes are not in the order that labels must have")
+        raise ValueError(f"{image.node.where}: its axes are not in the order that labels must have")
     is_flat = [own != length for own, length in zip(pixels.shape, first, strict=True)]
     shapes = [
         tuple(1 if flat else shape[dim] for dim, flat in zip(dims, is_flat, strict=True))
@@ -86,45 +79,42 @@ def _design(
 
 
 def write(
-    image: StoredImage,
+    node: ImageNode,
     name: str,
-    pixels: Pixels,
+    pixels_for: Callable[[Pyramid], Pixels],
     options: LabelOptions,
     arrays: ArrayOptions,
     run: RunOptions,
-) -> StoredImage:
-    image.check_writable()
-    image.reload()
-    image.check_finished()
+) -> None:
+    node.check_writable()
     _check_name(name)
-    options = options._replace(method=without_mean(options.method))
+    check_not_averaged(label_node(node, name), options.method)
+    image = Pyramid(node.fresh())
+    image.check_finished()
+    pixels = pixels_for(image)
     dims = labels.dimensions(image.axes, options.axes, len(pixels.shape))
     order = sorted(range(len(dims)), key=dims.__getitem__)
     pixels, dims = _of_integers(pixels).transposed(order), sorted(dims)
-    cache, label = image.cache, image.label(name)
+    cache, label, listed = node.cache, label_node(node, name), label_list(node)
     design = _design(image, name, pixels, dims, options)
     if is_auto(arrays.compressors):  # a shuffle breaks up the long runs that labels have
         arrays = arrays._replace(compressors="zstd")
     change = images.change_for(cache, label.path, pixels, design, arrays.transposed(order), run)
-    image.label_names()  # a broken list must fail before the pixels are written
+    label_names(image.node)  # a broken list must fail before the pixels are written
 
-    cache.ensure_group(image.labels_path)
-    cache.put(label.path, change)
-    cache.change_attributes(
-        image.labels_path, lambda old: labels.with_name(old, design.version, name)
-    )
-    updates.align(image, name)
-    return label
+    changes.ensure_group(cache, listed.path)
+    changes.put(cache, label.path, change)
+    changes.update(listed, lambda old: labels.with_name(old, design.version, name))
+    updates.align(node, name)
 
 
-def delete(image: StoredImage, name: str) -> None:
-    image.check_writable()
-    cache = image.cache
-    cache.reload(image.labels_path)
-    if not isinstance(name, str) or name not in image.label_names():
-        raise MissingMemberError(f"{image.where}: it lists no label image {name!r}")
-    path, version = image.label(name).path, "0.4" if cache.zarr_format == 2 else "0.5"
-    cache.check_no_link_to(path)
+def delete(node: ImageNode, name: str) -> None:
+    node.check_writable()
+    if not isinstance(name, str) or name not in label_names(node.fresh()):
+        raise MissingMemberError(f"{node.where}: it lists no label image {name!r}")
+    cache, label = node.cache, label_node(node, name)
+    version = "0.4" if cache.zarr_format == 2 else "0.5"
+    changes.check_no_link_to(cache, label.path)
     # The list exists, so it stays where it is, whatever the version.
-    cache.change_attributes(image.labels_path, lambda old: labels.without_name(old, version, name))
-    cache.delete(path)
+    changes.update(label_list(node), lambda old: labels.without_name(old, version, name))
+    changes.delete(cache, label.path)

@@ -5,22 +5,17 @@ Whatever a group lists is stored before it is listed, and every list changes und
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
-
 from pyshard.engine.executor import run_writes
 from pyshard.errors import ExistsError
 from pyshard.format.documents import Document
 from pyshard.hierarchy import drafts
 from pyshard.hierarchy.drafts import Change
 from pyshard.ome.cache import DocumentCache
-from pyshard.ome.pyramid import StoredImage
+from pyshard.ome.node import IMAGE, WELL, OmeNode
 from pyshard.ome.spec import plates
 from pyshard.ome.spec.namespace import ome_part
-from pyshard.ome.stored.containers import StoredPlate, StoredWell
-from pyshard.ome.writing import images
-from pyshard.ome.writing.images import ArrayOptions, ImageOptions, RunOptions
-from pyshard.ome.writing.sources import Pixels
+from pyshard.ome.spec.plates import PlateModel, WellModel
+from pyshard.ome.writing import changes
 
 
 def create(cache: DocumentCache, version: str, attributes: Document, overwrite: bool) -> None:
@@ -32,11 +27,10 @@ def create(cache: DocumentCache, version: str, attributes: Document, overwrite: 
         path: drafts.group(cache.store.child(path), cache.zarr_format, own)
         for path, own in groups.items()
     }
-    cache.put("", Change(tree, overwrite=overwrite))
+    changes.put(cache, "", Change(tree, overwrite=overwrite))
 
 
-def add_well(plate: StoredPlate, path: str) -> None:
-    version, cache = plate.version_to_write(), plate.cache
+def add_well(plate: OmeNode[PlateModel], version: str, path: str) -> None:
     entry = plates.well_entry(path, plate.model.rows, plate.model.columns)
 
     def as_well(old: Document) -> Document:
@@ -45,32 +39,35 @@ def add_well(plate: StoredPlate, path: str) -> None:
         return plates.as_well(old, version)
 
     def add(path: str) -> None:
-        cache.ensure_group(path.partition("/")[0])
-        cache.ensure_group(path)
-        plate.well(path).change(as_well)
+        changes.ensure_group(plate.cache, path.partition("/")[0])
+        changes.ensure_group(plate.cache, path)
+        changes.update(plate.child(path, WELL), as_well)
         if path not in plate.model.wells:
-            plate.change(lambda old: plates.with_well(old, version, entry))
+            changes.update(plate, lambda old: plates.with_well(old, version, entry))
 
-    run_writes(cache.store, add, [path])  # so that Ctrl-C waits for a request that is under way
+    run_writes(plate.store, add, [path])  # so that Ctrl-C waits for a request that is under way
+
+
+def new_field(plate: OmeNode[PlateModel] | None, name: str, acquisition: int | None) -> Document:
+    """Checks the arguments, and returns the field's entry in its well's list."""
+    if plate is None:
+        return plates.field_entry(name, acquisition, None)
+    model = plate.model
+    with plate.located():
+        ids = [each.id for each in model.acquisitions()]
+    return plates.field_entry(name, acquisition, ids)
 
 
 def add_field(
-    well: StoredWell,
-    name: str,
-    acquisition: int | None,
-    pixels: Pixels,
-    attributes: Mapping[str, Any] | None,
-    image: ImageOptions,
-    arrays: ArrayOptions,
-    run: RunOptions,
-) -> StoredImage:
-    version, plate = well.version_to_write(), well.plate
-    ids = [each.id for each in plate.acquisitions()] if plate else None
-    entry = plates.field_entry(name, acquisition, ids)
-    field = well.image(name)
-    images.write(well.cache, field.path, version, pixels, attributes, image, arrays, run)
-    well.change(lambda old: plates.with_field(old, version, entry))
+    plate: OmeNode[PlateModel] | None,
+    well: OmeNode[WellModel],
+    version: str,
+    entry: Document,
+    change: Change,
+) -> None:
+    field = well.child(entry["path"], IMAGE)
+    changes.put(field.cache, field.path, change)
+    changes.update(well, lambda old: plates.with_field(old, version, entry))
     declared = plate and plate.model.document.get("field_count")
     if plate and isinstance(declared, int) and declared < (count := len(well.model)):
-        plate.change(lambda old: plates.with_field_count(old, version, count))
-    return field
+        changes.update(plate, lambda old: plates.with_field_count(old, version, count))

@@ -27,12 +27,13 @@ from pyshard.hierarchy.transaction import as_only_job
 from pyshard.jobs.downsampling import reduction
 from pyshard.jobs.runner import Runner
 from pyshard.ome.cache import parents_of
-from pyshard.ome.node import attempt
-from pyshard.ome.pyramid import StoredImage
+from pyshard.ome.labels import check_not_averaged, is_labels
+from pyshard.ome.node import ImageNode, attempt
+from pyshard.ome.pyramid import Pyramid
 from pyshard.ome.spec import geometry, multiscales, notes
 from pyshard.ome.spec.namespace import ome_part
 from pyshard.ome.spec.notes import PyramidPlan
-from pyshard.ome.writing import labels, pyramid_plan, regions
+from pyshard.ome.writing import changes, pyramid_plan, regions
 from pyshard.ome.writing.images import RunOptions
 from pyshard.stores.location import join
 
@@ -40,7 +41,7 @@ _XARRAY_NAMES = "_ARRAY_DIMENSIONS"
 
 
 class PyramidOptions(NamedTuple):
-    """A user's, unchecked."""
+    """The user's options for a pyramid. They are not checked yet."""
 
     levels: int | None
     method: str | None
@@ -50,21 +51,21 @@ class PyramidOptions(NamedTuple):
 class _Build:
     """One run of a plan."""
 
-    def __init__(self, image: StoredImage, plan: PyramidPlan, runner: Runner) -> None:
-        self._image, self._runner, self._version = image, runner, image.version_to_write()
+    def __init__(self, image: Pyramid, plan: PyramidPlan, runner: Runner) -> None:
+        node = self._node = image.node
+        self._runner, self._version = runner, node.version_to_write()
         self._plan = plan._replace(run=os.urandom(8).hex())
-        self._seen = image.model.paths, image.note  # what the plan was made from
+        self._seen = node.model.paths, node.note()  # what the plan was made from
         self._shapes = geometry.shapes(image.level_shape(0), plan.factors)
-        self._paths = [join(image.path, path) for path in (image.model.paths[0], *plan.paths)]
+        self._paths = [join(node.path, path) for path in (node.model.paths[0], *plan.paths)]
 
     def _check_run(self, attributes: Document) -> None:
         if (notes.read(attributes) or {}).get("run") != self._plan.run:
             raise ExistsError("another job has taken the image over")
 
     def _check_still_ours(self) -> None:
-        self._image.cache.reload(self._image.path)
-        attributes = self._image.attributes
-        with self._image.located():
+        attributes = self._node.fresh().attributes
+        with self._node.located():
             self._check_run(attributes)
 
     def _begin(self, old: Document) -> Document:
@@ -72,33 +73,31 @@ class _Build:
         if (entry.paths, notes.read(old)) != self._seen and notes.read(old) != note:
             raise ExistsError("another job is building its pyramid")
         listed = multiscales.with_first(old, self._version, entry.with_lower_levels({}))
-        return notes.with_note(listed, note)
+        return notes.with_note(notes.with_note(listed, None, notes.GROWTH), note)
 
     def _advance(self, number: int, old: Document) -> Document:
         self._check_run(old)
         return notes.with_note(old, self._plan._replace(begun=number).to_json())
 
     def _is_whole(self, number: int) -> bool:
-        cache, path = self._image.cache, self._paths[number]
-        cache.reload_array(path)
-        level = attempt(lambda: cache.array(path))
+        level = attempt(lambda: self._node.cache.fresh().array(self._paths[number]))
         return not isinstance(level, PyshardError) and level.shape == self._shapes[number]
 
     def fill(self) -> None:
-        image, plan = self._image, self._plan
-        image.change(self._begin)
+        node, plan = self._node, self._plan
+        changes.update(node, self._begin)
         for path in plan.obsolete:
-            if path not in plan.paths or image.store.child(path).is_link:
+            if path not in plan.paths or node.store.child(path).is_link:
                 self._check_still_ours()
-                image.cache.delete(join(image.path, path))
+                changes.delete(node.cache, join(node.path, path))
         lacking = (n for n in range(1, plan.begun) if not self._is_whole(n))
         for number in range(next(lacking, max(plan.begun, 1)), len(self._paths)):
-            image.change(functools.partial(self._advance, number))
+            changes.update(node, functools.partial(self._advance, number))
             self._write_level(number, plan.factors[number - 1])
 
     def _write_level(self, number: int, factors: Shape) -> None:
-        image, plan, cache, path = self._image, self._plan, self._image.cache, self._paths[number]
-        first, fine = image.level(0), engine_of(cache.array(self._paths[number - 1]))
+        node, plan, cache, path = self._node, self._plan, self._node.cache, self._paths[number]
+        first, fine = cache.array(self._paths[0]), engine_of(cache.array(self._paths[number - 1]))
         model, shape = engine_of(first), self._shapes[number]
         draft = drafts.array(
             cache.store.child(path),
@@ -114,14 +113,14 @@ class _Build:
             self._check_still_ours()
 
         for parent in parents_of(plan.paths[number - 1]):
-            cache.ensure_group(join(image.path, parent))
+            changes.ensure_group(cache, join(node.path, parent))
         job = hashlib.sha256(f"{plan.build} {number} {self._shapes[0]}".encode()).hexdigest()
-        cache.put(path, Change({"": draft}, fill, overwrite=True, job=job, resume=True))
+        changes.put(cache, path, Change({"": draft}, fill, overwrite=True, job=job, resume=True))
 
     def publish(self) -> None:
         plan, ndim = self._plan, len(self._shapes[0])
         if not all(map(self._is_whole, range(1, len(self._paths)))):
-            raise ExistsError(f"{self._image.where}: another job has changed its new levels")
+            raise ExistsError(f"{self._node.where}: another job has changed its new levels")
 
         def change(old: Document) -> Document:
             self._check_run(old)
@@ -131,7 +130,7 @@ class _Build:
             new |= multiscales.method_fields(plan.method, _native.version())
             return notes.with_note(multiscales.with_first(old, self._version, new), None)
 
-        self._image.change(change)
+        changes.update(self._node, change)
 
     def run(self) -> None:
         self.fill()
@@ -139,7 +138,7 @@ class _Build:
 
 
 def _choose_plan(
-    image: StoredImage, options: PyramidOptions, resume: bool, overwrite: bool
+    image: Pyramid, options: PyramidOptions, resume: bool, overwrite: bool
 ) -> PyramidPlan:
     factors = pyramid_plan.choose_factors(image, options.levels, options.factors)
     plan = pyramid_plan.noted_plan(image) if resume else None
@@ -147,21 +146,22 @@ def _choose_plan(
         return pyramid_plan.new_plan(image, factors, options.method, overwrite)
     if factors != plan.factors or options.method not in (None, plan.method):
         raise ValueError(
-            f"{image.where}: the interrupted run used {plan.method} and the factors "
+            f"{image.node.where}: the interrupted run used {plan.method} and the factors "
             f"{plan.factors}; resume with those, or start again without resume"
         )
     pyramid_plan.check_resumable(image, plan)
     return plan
 
 
-def build(image: StoredImage, options: PyramidOptions, resume: bool, run: RunOptions) -> None:
-    image.version_to_write()
-    runner = run.runner(image.cache)
-    if image.is_labels and options.method:
-        options = options._replace(method=labels.without_mean(options.method))
+def build(node: ImageNode, options: PyramidOptions, resume: bool, run: RunOptions) -> None:
+    node.check_writable()
+    runner = run.runner(node.cache)
+    if is_labels(node.fresh()):  # this also keeps a claim from restoring a deleted image's folder
+        check_not_averaged(node, options.method)
 
-    def locked() -> None:
-        image.cache.refresh(image.path)  # what gets deleted must not follow from old knowledge
+    def claimed() -> None:
+        image = Pyramid(node.fresh())
+        image.node.version_to_write()
         plan = _choose_plan(image, options, resume, run.overwrite)
         others = [
             (label, _Build(label, label_plan, runner))
@@ -172,20 +172,18 @@ def build(image: StoredImage, options: PyramidOptions, resume: bool, run: RunOpt
         own = _Build(image, plan, runner)
         own.fill()
         for label, each in others:
-            as_only_job(label.store, each.run)
+            as_only_job(label.node.store, each.run)
         own.publish()
 
-    image.cache.reload(image.path)
-    image.load()  # a lock would bring back the folder of an image that is gone
-    as_only_job(image.store, locked)
+    as_only_job(node.store, claimed)
 
 
 def build_or_refresh(
-    image: StoredImage, options: PyramidOptions, region: Any, resume: bool, run: RunOptions
+    node: ImageNode, options: PyramidOptions, region: Any, resume: bool, run: RunOptions
 ) -> None:
     if region is None:
-        build(image, options, resume, run)
+        build(node, options, resume, run)
     elif options.levels is not None or options.factors is not None or resume:
         raise ValueError("region refreshes the levels there are: drop levels, factors, resume")
     else:
-        regions.refresh(image, region, options.method, run)
+        regions.refresh(node, region, options.method, run)

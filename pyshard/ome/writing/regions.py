@@ -12,9 +12,10 @@ from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.hierarchy import resizing
 from pyshard.jobs import refreshing
-from pyshard.ome.pyramid import StoredImage
+from pyshard.ome.labels import check_not_averaged, is_labels
+from pyshard.ome.node import ImageNode
+from pyshard.ome.pyramid import Pyramid
 from pyshard.ome.spec.geometry import Step
-from pyshard.ome.writing import labels
 from pyshard.ome.writing.images import RunOptions
 from pyshard.ome.writing.sources import level_transfer
 
@@ -27,14 +28,14 @@ def _boxes(region: Any, shape: Shape) -> list[Box]:
     return [boxes.around(each, shape) for each in (region if is_several else [region])]
 
 
-def _refusal(image: StoredImage, cause: str) -> UnsupportedError:
+def _refusal(image: Pyramid, cause: str) -> UnsupportedError:
     return UnsupportedError(
-        f"{image.where}: {cause}, so no region of its levels can be refreshed; build the pyramid "
-        "again, without a region"
+        f"{image.node.where}: {cause}, so no region of its levels can be refreshed; build the "
+        "pyramid again, without a region"
     )
 
 
-def _grown_shape(image: StoredImage, step: Step, extent: Shape, shape: Shape) -> Shape:
+def _grown_shape(image: Pyramid, step: Step, extent: Shape, shape: Shape) -> Shape:
     """What a level needs now that the one above holds `extent`. It may be rounded down."""
     grown = []
     for axis, ratio, above, length, covered in zip(
@@ -43,14 +44,14 @@ def _grown_shape(image: StoredImage, step: Step, extent: Shape, shape: Shape) ->
         is_regular = step.factors is not None or ratio == 1
         if not is_regular or length >= above // round(ratio):
             grown.append(length)
-        elif axis.type != "space" or image.model.own_method:
+        elif axis.type != "space" or image.node.model.own_method:
             grown.append(covered)
         else:  # it has grown or the scales are wrong, and nothing tells which
             raise _refusal(image, f"along {axis.name}, a level is shorter than its scale implies")
     return tuple(grown)
 
 
-def _check_padding(image: StoredImage, step: Step, above: Shape, level: Array) -> None:
+def _check_padding(image: Pyramid, step: Step, above: Shape, level: Array) -> None:
     """Writers pad a level to whole chunks. Any other excess means that the scales are wrong."""
     for axis, length, chunk, covered in zip(
         image.axes, level.shape, level.chunks, step.covered(above), strict=True
@@ -74,23 +75,23 @@ def _grow(level: Array, shape: Shape, step: Step) -> list[Box]:
     ]
 
 
-def refresh(image: StoredImage, region: Any, method: str | None, run: RunOptions) -> None:
-    image.check_writable()
-    runner = run.runner(image.cache)
-    image.reload()
+def refresh(node: ImageNode, region: Any, method: str | None, run: RunOptions) -> None:
+    node.check_writable()
+    runner = run.runner(node.cache)
+    image = Pyramid(node.fresh())
     image.check_finished()
-    steps, levels = image.steps(), list(map(image.level, range(len(image.model.paths))))
+    steps, levels = image.steps(), image[:]
     changed, extents, shapes = _boxes(region, levels[0].shape), [levels[0].shape], []
     method = method or image.usual_method()
-    if image.is_labels:
-        method = labels.without_mean(method)
+    if is_labels(image.node):
+        check_not_averaged(node, method)
     check_method(method, levels[0].dtype)
     if len({level.dtype.newbyteorder("=") for level in levels}) > 1:
         raise _refusal(image, "its levels differ in type")
-    if not image.is_labels and not all(step.factors for step in steps):
+    if not is_labels(image.node) and not all(step.factors for step in steps):
         raise _refusal(image, "its levels are shifted, or not whole factors of space apart")
     for step, (above, level) in zip(steps, itertools.pairwise(levels), strict=True):
-        if step.factors and not image.model.own_method:
+        if step.factors and not image.node.model.own_method:
             _check_padding(image, step, above.shape, level)
         shapes.append(_grown_shape(image, step, extents[-1], level.shape))
         extents.append(tuple(map(min, step.covered(extents[-1]), shapes[-1])))

@@ -10,14 +10,15 @@ from pyshard.engine.streaming.levels import Lower
 from pyshard.errors import UnsupportedError
 from pyshard.format import boxes
 from pyshard.hierarchy.streams import Stream
-from pyshard.ome.pyramid import StoredImage
+from pyshard.ome.node import ImageNode
+from pyshard.ome.pyramid import Pyramid
 
 
-def start(image: StoredImage, index: int | None) -> Stream:
-    image.check_writable()
-    image.reload()
+def start(node: ImageNode, index: int | None) -> Stream:
+    node.check_writable()
+    image = Pyramid(node.fresh())
     image.check_finished()
-    levels = list(map(image.level, range(len(image.model.paths))))
+    levels = image[:]
     method, lower = image.usual_method(), []
     check_method(method, levels[0].dtype)
     for step, (fine, coarse) in zip(image.steps(), itertools.pairwise(levels), strict=True):

@@ -12,14 +12,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pyshard.format.documents import Document, field, plain_attributes
-from pyshard.ome.pyramid import StoredImage
+from pyshard.ome.labels import label_names, label_node
+from pyshard.ome.node import ImageNode
+from pyshard.ome.pyramid import Pyramid
 from pyshard.ome.spec import channels, multiscales, namespace, notes, transforms
 from pyshard.ome.spec.axes import units_from_user
 from pyshard.ome.spec.coordinates import Coordinates, moved
+from pyshard.ome.writing import changes
 
 
 class UpdateOptions(NamedTuple):
-    """A user's, unchecked. What is None stays as it is."""
+    """The user's options, which are not checked yet. What is None stays as it is."""
 
     scale: Any
     translation: Any
@@ -29,88 +32,76 @@ class UpdateOptions(NamedTuple):
     attributes: Mapping[str, Any] | None
 
 
-def _coordinates(image: StoredImage) -> Coordinates:
+def _coordinates(image: Pyramid) -> Coordinates:
     return Coordinates.of(image.axes, image.first_placement())
 
 
-def _label_targets(
-    image: StoredImage, note: Document, old: Coordinates, new: Coordinates
-) -> Document:
+def _label_targets(node: ImageNode, note: Document, old: Coordinates, new: Coordinates) -> Document:
     """Refuses labels that could not follow."""
-    image.cache.reload(image.labels_path)
-    targets = {}
-    for name in image.label_names():
-        label = image.label(name)
-        image.cache.reload(label.path)
+    node, targets = node.fresh(), {}
+    for name in label_names(node):
+        label = Pyramid(label_node(node, name))
         now = Coordinates.from_json(note[name]) if name in note else _coordinates(label)
-        target, version, attributes = (
-            now.following(old, new),
-            label.version_to_write(),
-            label.attributes,
-        )
-        with label.located():
-            moved(attributes, version, label.axes, target)
+        target, version = now.following(old, new), label.node.version_to_write()
+        attributes, label_axes = label.node.attributes, label.axes
+        with label.node.located():
+            moved(attributes, version, label_axes, target)
         targets[name] = target.to_json()
     return targets
 
 
-def _move_label(image: StoredImage, name: str) -> None:
-    label = image.label(name)
-    version, label_axes = label.version_to_write(), label.axes
+def _move_label(node: ImageNode, name: str) -> None:
+    label = label_node(node, name)
+    version, label_axes = label.version_to_write(), Pyramid(label).axes
 
     def change(old: Document) -> Document:
-        image.cache.reload(image.path)  # only now, so that an update that began later wins
-        note = notes.read(image.attributes, notes.UPDATE) or {}
+        note = node.fresh().note(notes.UPDATE) or {}  # only now, so that a later update wins
         if name not in note:
             return old
         return moved(old, version, label_axes, Coordinates.from_json(note[name]))
 
-    label.change(change)
+    changes.update(label, change)
 
 
-def _finish(image: StoredImage) -> None:
-    attributes = image.attributes
-    with image.located():
-        note = notes.read(attributes, notes.UPDATE)
-    if note is None:
+def _finish(node: ImageNode) -> None:
+    node = node.fresh()
+    if (note := node.note(notes.UPDATE)) is None:
         return
-    image.cache.reload(image.labels_path)
-    for name in image.label_names().keys() & note.keys():
-        _move_label(image, name)
-    image.change(
+    for name in label_names(node).keys() & note.keys():
+        _move_label(node, name)
+    changes.update(
+        node,
         lambda old: (
             notes.with_note(old, None, notes.UPDATE) if old.get(notes.UPDATE) == note else old
-        )
+        ),
     )
 
 
-def align(image: StoredImage, name: str) -> None:
+def align(node: ImageNode, name: str) -> None:
     """Makes a label image that was just listed follow the updates that came while it was written.
 
     It goes through the image's document, so that it takes its turn among updates under way.
     """
-    label = image.label(name)
-    own = [axis.name for axis in label.axes]
 
     def change(old: Document) -> Document:
-        first = multiscales.parse_first(namespace.ome_part(old))
-        found, note = first.axes or image.axes, notes.read(old, notes.UPDATE) or {}
-        dims = [dim for dim, axis in enumerate(found) if axis.name in own]
+        first, label = multiscales.parse_first(namespace.ome_part(old)), label_node(node, name)
+        now = _coordinates(Pyramid(label.fresh()))
+        found, note = first.axes or Pyramid(node).axes, notes.read(old, notes.UPDATE) or {}
+        dims = [dim for dim, axis in enumerate(found) if axis.name in now]
         placement = first.first_placement(len(found)).picked(dims)
         target = Coordinates.of([found[dim] for dim in dims], placement)
-        image.cache.reload(label.path)
-        if name not in note and _coordinates(label) == target:
+        if name not in note and now == target:
             return old
         return notes.with_note(old, note | {name: target.to_json()}, notes.UPDATE)
 
-    image.change(change)
-    _finish(image)
+    changes.update(node, change)
+    _finish(node)
 
 
-def update(image: StoredImage, options: UpdateOptions) -> None:
-    image.check_writable()
-    image.reload()
-    version, image_axes = image.version_to_write(), image.axes
+def update(node: ImageNode, options: UpdateOptions) -> None:
+    node.check_writable()
+    image = Pyramid(node.fresh())
+    version, image_axes = image.node.version_to_write(), image.axes
     names = [axis.name for axis in image_axes]
     place = functools.partial(
         transforms.placement_from_user, options.scale, options.translation, names
@@ -122,11 +113,11 @@ def update(image: StoredImage, options: UpdateOptions) -> None:
         raise TypeError(f"name must be a string, not {options.name!r}")
     renamed = {} if options.name is None else plain_attributes({"name": options.name})
     plain_attributes(units)
-    reserved = ("omero", "image-label", "bioformats2raw.layout", notes.JOB, notes.UPDATE)
+    reserved = ("omero", "image-label", "bioformats2raw.layout", *notes.KEYS)
     added = namespace.user_attributes(options.attributes, *reserved)
     if options.channels is not None:
         count = channels.count_of(image_axes, image.level_shape(0))
-        listed, dtype = channels.from_user(options.channels, count), image.level(0).dtype
+        listed, dtype = channels.from_user(options.channels, count), image[0].dtype
 
     targets: Document = {}
 
@@ -142,14 +133,13 @@ def update(image: StoredImage, options: UpdateOptions) -> None:
             return new
         before = Coordinates.of(first.axes or image_axes, first.first_placement(len(names)))
         after = before.replaced(place(before.placement(names)), units)
-        targets = _label_targets(image, notes.read(old, notes.UPDATE) or {}, before, after)
+        targets = _label_targets(node, notes.read(old, notes.UPDATE) or {}, before, after)
         return notes.with_note(
             moved(new, version, image_axes, after), targets or None, notes.UPDATE
         )
 
-    image.change(change)
-    _finish(image)
+    changes.update(node, change)
+    _finish(node)
     if moves:  # without locks, a label image can be listed between our look and our change
-        image.cache.reload(image.labels_path)
-        for name in image.label_names().keys() - targets.keys():
-            align(image, name)
+        for name in label_names(node.fresh()).keys() - targets.keys():
+            align(node, name)

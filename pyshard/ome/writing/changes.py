@@ -1,0 +1,61 @@
+"""The four ways in which OME-Zarr is changed. Each is the plain node's, and tells the cache."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from pyshard.errors import ExistsError
+from pyshard.format.documents import Document
+from pyshard.hierarchy import creation, transaction
+from pyshard.hierarchy.attributes import update_attributes
+from pyshard.hierarchy.drafts import Change
+from pyshard.ome.cache import DocumentCache, parents_of
+from pyshard.ome.node import OmeNode
+
+
+def check_no_link_to(cache: DocumentCache, path: str) -> None:
+    """Nothing is deleted at the end of a link. The path itself may be one."""
+    for parent in parents_of(path):
+        if cache.store.child(parent).is_link:
+            raise ExistsError(
+                f"{cache.where(parent)}: it is a symbolic link, and what it leads to is not "
+                "replaced or deleted; open that itself"
+            )
+
+
+def update(node: OmeNode[Any], change: Callable[[Document], Document]) -> None:
+    """Atomic against other writers. `change` gets the stored attributes, and may run again."""
+    cache = node.cache
+
+    def located(old: Document) -> Document:
+        with node.located():
+            return change(old)
+
+    try:
+        update_attributes(node.store, cache.zarr_format, "group", located, cache.settings)
+    finally:
+        cache.forget(node.path, below=False)
+
+
+def put(cache: DocumentCache, path: str, change: Change) -> None:
+    store = cache.store.child(path)
+    if change.overwrite and store.folder is not None and store.children():
+        check_no_link_to(cache, path)
+    try:
+        transaction.put(cache.settings, change)
+    finally:
+        cache.forget(path, below=True)
+
+
+def delete(cache: DocumentCache, path: str) -> None:
+    check_no_link_to(cache, path)
+    try:
+        transaction.delete(cache.store.child(path), cache.settings)
+    finally:
+        cache.forget(path, below=True)
+
+
+def ensure_group(cache: DocumentCache, path: str) -> None:
+    creation.ensure_group(cache.store.child(path), cache.settings, cache.zarr_format)
+    cache.forget(path, below=False)
