@@ -98,3 +98,20 @@ def test_levels_that_a_stream_cannot_compute_are_refused(path):
     with pytest.raises(pyshard.ReadOnlyError):
         ome.open(path).stream()
     image.levels[0].stream().close()
+
+
+@pytest.mark.parametrize("axes", ["tyx", "zyx"])
+@pytest.mark.parametrize("layout", [{}, {"chunks": (1, 8, 8), "shards": (20, 16, 16)}], ids=str)
+@pytest.mark.parametrize("is_built_later", [False, True])
+def test_lower_levels_grow_into_shards_as_deep_as_the_first(axes, layout, is_built_later):
+    store, count = pyshard.MemoryStore(), 1 if is_built_later else 3
+    image = ome.create_image(store, (0, 16, 16), "u2", axes=axes, levels=count, **layout)
+    for length in (3, 37):
+        with image.stream() as stream:
+            stream.write(noise(length, 16, 16, dtype="u2"))
+        if is_built_later and length == 3:
+            image.build_pyramid(3, factors=2)
+    assert len({level.shards[0] for level in image.levels}) == 1
+    files = [len(list(level.store.walk())) for level in image.levels]
+    assert max(files) == files[0] <= 3
+    assert_as_built(image, factors=2)

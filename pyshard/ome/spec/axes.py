@@ -11,6 +11,9 @@ from pyshard.format.documents import Document, field
 from pyshard.ome.spec import units
 
 _ONLY_READING = {2: "yx", 5: "tczyx"}  # with 3 or 4 dimensions there are several
+_LETTERS = {"time": "t", "channel": "c"}
+
+DimensionNames = tuple[str | None, ...]  # that an array has for its own; None where it has none
 
 
 class Axis(NamedTuple):
@@ -91,6 +94,46 @@ def from_user(given: Any, given_units: Any, ndim: int) -> tuple[Axis, ...]:
         raise ValueError(f"axes {names} must be {ndim} different names, one for each dimension")
     chosen = units_from_user(given_units, found)
     return tuple(axis._replace(unit=chosen.get(axis.name, axis.unit)) for axis in found)
+
+
+def _letter(name: str) -> str:
+    return _LETTERS.get(name.lower(), name.lower())
+
+
+def _unplaced(names: DimensionNames, known: str) -> ValueError:
+    return ValueError(
+        f"the data's dimensions are named {list(names)}, which are not all among {known}: say in "
+        "axes what each of them is"
+    )
+
+
+def from_names(names: DimensionNames) -> list[str]:
+    """The axes of a new image whose data names its dimensions."""
+    if not all(name and _letter(name) in ngff.USUAL_TYPES for name in names):
+        raise _unplaced(names, "t, c, z, y, x, time and channel")
+    return list(filter(None, names))
+
+
+def among(names: DimensionNames, axes: Sequence[Axis]) -> list[str]:
+    """Those of an image's axes that the dimensions of its labels are named for."""
+    own = [axis.name for axis in axes]
+    known = {_letter(name): name for name in own}
+    found = [name if name in own else known.get(_letter(name or "")) for name in names]
+    if None in found:
+        raise _unplaced(names, f"the image's axes {own}")
+    return list(filter(None, found))
+
+
+def check_order(given: Sequence[str], names: DimensionNames) -> None:
+    """`axes` may rename the data's dimensions. One that swaps their names was probably meant to
+    transpose them."""
+    letters = list(map(_letter, given))
+    for name, letter in zip(names, letters, strict=True):
+        if name and _letter(name) != letter and _letter(name) in letters:
+            raise ValueError(
+                f"axes {list(given)} contradict the data's dimensions {list(names)}: leave axes "
+                "out, or rename or transpose the data"
+            )
 
 
 def stored_order(axes: Sequence[Axis]) -> tuple[int, ...]:

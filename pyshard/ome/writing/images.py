@@ -9,6 +9,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pyshard import _native
 from pyshard.arrays import as_source
 from pyshard.display.progress import Progress
@@ -20,6 +22,8 @@ from pyshard.errors import PyshardError
 from pyshard.format import boxes, new_documents, ngff, shapes
 from pyshard.format.boxes import Shape
 from pyshard.format.documents import Document, plain_attributes
+from pyshard.format.model import ArrayMetadata
+from pyshard.format.values import exact_values
 from pyshard.hierarchy import drafts, finding
 from pyshard.hierarchy.drafts import Change, Site
 from pyshard.jobs.runner import Runner
@@ -132,8 +136,11 @@ def prepare(
     arrays: ArrayOptions,
     run: RunOptions,
 ) -> Change:
-    given = axes.from_user(image.axes, image.units, len(pixels.shape))
+    told = axes.from_names(pixels.names) if pixels.names and image.axes is None else image.axes
+    given = axes.from_user(told, image.units, len(pixels.shape))
     order, names = axes.stored_order(given), [axis.name for axis in given]
+    if pixels.names:
+        axes.check_order(names, pixels.names)
     identity = Placement.identity(len(names))
     first = transforms.placement_from_user(image.scale, image.translation, names, identity)
     found, first, pixels = [given[d] for d in order], first.picked(order), pixels.transposed(order)
@@ -176,6 +183,16 @@ def _first_document(pixels: Pixels, design: Design, arrays: ArrayOptions) -> Doc
     )
 
 
+def level_document(first: Document, metadata: ArrayMetadata, shape: Shape) -> Document:
+    """A lower level, stored like the first. Its shards are cut down to its shape, except along axes
+    that may grow: the first, which streams fill, and any where the first level has spare room."""
+    room = list(shape)
+    for dim, shard in enumerate(metadata.encoding.shape if metadata.shards else ()):
+        if dim == 0 or metadata.shape[dim] <= shard - metadata.chunks[dim]:
+            room[dim] = max(shape[dim], shard)
+    return new_documents.document_like(first, metadata, tuple(room)) | {"shape": list(shape)}
+
+
 def change_for(
     cache: DocumentCache,
     path: str,
@@ -190,8 +207,10 @@ def change_for(
     first = drafts.array(target.child("0"), _first_document(pixels, design, arrays))
     tree = {"": drafts.group(target, cache.zarr_format, design.to_json()), "0": first}
     metadata = parse_metadata(first.node)
+    if isinstance(pixels.data, np.ndarray):  # it may have a mask
+        pixels = pixels._replace(data=exact_values(pixels.data, pixels.data.dtype, metadata.fill))
     for name, shape in zip(design.paths[1:], design.shapes[1:], strict=True):
-        lower = new_documents.document_like(first.node.document, metadata, shape)
+        lower = level_document(first.node.document, metadata, shape)
         tree[name] = drafts.array(target.child(name), lower)
 
     def fill(site: Site) -> None:

@@ -92,7 +92,11 @@ def write(
     image = Pyramid(node.fresh())
     image.check_finished()
     pixels = pixels_for(image)
-    dims = labels.dimensions(image.axes, options.axes, len(pixels.shape))
+    names = pixels.names
+    told = axes.among(names, image.axes) if names and options.axes is None else options.axes
+    dims = labels.dimensions(image.axes, told, len(pixels.shape))
+    if names:
+        axes.check_order([image.axes[dim].name for dim in dims], names)
     order = sorted(range(len(dims)), key=dims.__getitem__)
     pixels, dims = _of_integers(pixels).transposed(order), sorted(dims)
     cache, label, listed = node.cache, label_node(node, name), label_list(node)

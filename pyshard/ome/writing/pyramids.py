@@ -20,7 +20,6 @@ from pyshard.engine.opening import open_engine
 from pyshard.errors import ExistsError, PyshardError
 from pyshard.format.boxes import Shape
 from pyshard.format.documents import Document
-from pyshard.format.new_documents import document_like
 from pyshard.hierarchy import drafts
 from pyshard.hierarchy.drafts import Change, Site
 from pyshard.hierarchy.transaction import as_only_job
@@ -34,10 +33,9 @@ from pyshard.ome.spec import geometry, multiscales, notes
 from pyshard.ome.spec.namespace import ome_part
 from pyshard.ome.spec.notes import PyramidPlan
 from pyshard.ome.writing import changes, pyramid_plan, regions
-from pyshard.ome.writing.images import RunOptions
+from pyshard.ome.writing.images import RunOptions, level_document
+from pyshard.ome.writing.sources import XARRAY_NAMES
 from pyshard.stores.location import join
-
-_XARRAY_NAMES = "_ARRAY_DIMENSIONS"
 
 
 class PyramidOptions(NamedTuple):
@@ -101,8 +99,8 @@ class _Build:
         model, shape = engine_of(first), self._shapes[number]
         draft = drafts.array(
             cache.store.child(path),
-            document_like(model.node.document, model.metadata, shape),
-            {key: first.attrs[key] for key in first.attrs if key == _XARRAY_NAMES},
+            level_document(model.node.document, model.metadata, shape),
+            {key: first.attrs[key] for key in first.attrs if key == XARRAY_NAMES},
         )
         coarse = open_engine(draft.node, cache.settings)
         transfer = reduction(fine, coarse, factors, plan.method, self._runner)

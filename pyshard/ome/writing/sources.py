@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,20 +15,52 @@ from pyshard.engine.copying.sources import SlicedSource, Source
 from pyshard.engine.copying.transfer import Transfer
 from pyshard.format import dtypes, selections, shapes
 from pyshard.format.boxes import Box, Shape
+from pyshard.format.values import exact_values, numpy_dtype
 from pyshard.jobs.downsampling import reduction
 from pyshard.jobs.runner import Runner
+from pyshard.ome.spec.axes import DimensionNames
 from pyshard.ome.spec.geometry import Step
+
+XARRAY_NAMES = "_ARRAY_DIMENSIONS"
+_NO_NAME = re.compile(r"((phony_)?dim_\d+)?")  # what libraries put in the place of one
+
+
+def _dimension_names(data: Any) -> DimensionNames | None:
+    """As xarray, pyshard, netCDF4, zarr-python, tensorstore and h5py tell them, or as xarray has
+    stored them in v2. None if no dimension has a name."""
+    attributes, dims = getattr(data, "attrs", None), getattr(data, "dims", None)
+    for told in (
+        dims,
+        getattr(data, "dimension_names", None),
+        getattr(data, "dimensions", None),
+        getattr(getattr(data, "metadata", None), "dimension_names", None),
+        getattr(getattr(data, "domain", None), "labels", None),
+        [getattr(dim, "label", None) for dim in dims] if isinstance(dims, Iterable) else None,
+        attributes.get(XARRAY_NAMES) if isinstance(attributes, Mapping) else None,
+    ):
+        if isinstance(told, tuple | list) and len(told) == len(data.shape):
+            names = tuple(
+                name if isinstance(name, str) and not _NO_NAME.fullmatch(name) else None
+                for name in told
+            )
+            if any(names):
+                return names
+    return None
 
 
 class Pixels(NamedTuple):
+    """What a new image's first level is made from."""
+
     shape: Shape
     dtype: np.dtype
     data: Any  # None for an empty image
+    names: DimensionNames | None = None
 
     @classmethod
     def of(cls, data: Any) -> Pixels:
-        data = data if sources.is_array_like(data) else np.asarray(data)
-        return cls.empty(data.shape, sources.numpy_type(data))._replace(data=data)
+        data = data if sources.is_array_like(data) else exact_values(data, None, None)
+        empty = cls.empty(data.shape, numpy_dtype(data))
+        return empty._replace(data=data, names=_dimension_names(data))
 
     @classmethod
     def empty(cls, shape: Any, dtype: Any) -> Pixels:
@@ -58,7 +91,9 @@ class _Transposed:
 
     def __getitem__(self, key: tuple[slice, ...]) -> np.ndarray:
         own = tuple(key[self._order.index(dim)] for dim in range(len(key)))
-        return np.asarray(self._data[own]).transpose(self._order)
+        piece = self._data[own]
+        loaded = piece.compute() if hasattr(piece, "__dask_graph__") else piece
+        return np.asanyarray(loaded).transpose(self._order)  # with its mask, if it has one
 
 
 class _NearestSource(Source):
