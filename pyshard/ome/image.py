@@ -124,7 +124,8 @@ class Image(OmeGroup[Multiscale]):
         """Corrects the metadata. Whatever is not given stays as it is, and so do the pixels.
 
         The options are those of `ome.write_image`. `scale` and `translation` are the first level's;
-        the other levels and the labels follow. `channels` and `attributes` are merged in.
+        the other levels and the labels follow, so they are refused while a job replaces or
+        rebuilds one of those. `channels` and `attributes` are merged in.
         """
         options = UpdateOptions(scale, translation, units, channels, name, attributes)
         updates.update(self._node, options)

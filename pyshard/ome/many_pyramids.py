@@ -5,8 +5,8 @@ from typing import Any
 
 from pyshard.display.progress import Progress
 from pyshard.format.documents import Document, plain_attributes
-from pyshard.hierarchy import consolidated, finding
-from pyshard.ome.cache import DocumentCache, parents_of
+from pyshard.hierarchy import consolidated
+from pyshard.ome.cache import DocumentCache
 from pyshard.ome.collection import Collection
 from pyshard.ome.node import IMAGE, ImageNode, OmeNode, attempt
 from pyshard.ome.plate import Plate, Well
@@ -20,30 +20,34 @@ NOTE_EVERY_SECONDS = 1  # a plate's document is too long to store after every sm
 
 
 def _alone(image: ImageNode) -> ImageNode:
-    """As a root of its own. Neither memory nor the cost of renewing consolidated metadata then
-    grows with the plate."""
-    cache = image.cache
-    settings = cache.settings._replace(root=None)
-    return OmeNode(DocumentCache(image.store, settings, cache.zarr_format), IMAGE)
-
-
-def _renew_copies_above(cache: DocumentCache, images: list[ImageNode]) -> None:
-    def renew(path: str) -> None:
-        group = finding.find(cache.store.child(path), "group", cache.zarr_format)
-        if group and isinstance(attempt(lambda: consolidated.read(group)), dict):
-            consolidated.write(group, cache.settings)
-
-    cache.map(renew, {parent for image in images for parent in parents_of(image.path)})
-    renew("")
+    """With a cache of its own, so that memory does not grow with the plate."""
+    return OmeNode(DocumentCache(image.store, image.cache.settings, image.cache.zarr_format), IMAGE)
 
 
 def build(
     container: Plate | Well | Collection, options: PyramidOptions, resume: bool, run: RunOptions
 ) -> int:
     """Returns the number of images."""
-    group: OmeNode[Any] = container._node
-    group.version_to_write(container.version)
-    images = {path: image._node for path, image in container.images.items()}
+    node: OmeNode[Any] = container._node
+    node.version_to_write(container.version)
+
+    def claimed() -> int:
+        group = node.fresh()
+        images = {path: image._node for path, image in type(container)(group).images.items()}
+        with consolidated.deferred(node.store, node.cache.settings):
+            _build_all(group, images, options, resume, run)
+        return len(images)
+
+    return changes.as_job(node, claimed)
+
+
+def _build_all(
+    group: OmeNode[Any],
+    images: dict[str, ImageNode],
+    options: PyramidOptions,
+    resume: bool,
+    run: RunOptions,
+) -> None:
     for image in images.values():
         changes.check_no_link_to(group.cache, f"{image.path}/")
     job, paths, done = {"job": "pyramids"} | plain_attributes(options._asdict()), list(images), 0
@@ -70,14 +74,10 @@ def build(
             except Exception:
                 if not has_begun and attempt(image.fresh().note) is None:
                     record(None)  # it was refused, with nothing changed
-                else:
-                    attempt(lambda: _renew_copies_above(group.cache, list(images.values())))
                 raise
             has_begun = True
             bar.advance(size)
             if time.monotonic() - noted >= NOTE_EVERY_SECONDS:
                 record(job | {"last": path})
                 noted = time.monotonic()
-    _renew_copies_above(group.cache, list(images.values()))
     record(None)
-    return len(paths)

@@ -17,7 +17,6 @@ from ome_peers import peer
 import pyshard
 from pyshard import ome
 from pyshard.engine import nodes
-from pyshard.ome.writing import updates
 from pyshard.stores.local import LocalBackend
 
 VERSIONS = pytest.mark.parametrize("version", ["0.4", "0.5", "0.6"])
@@ -216,22 +215,6 @@ def test_updates_at_once_lose_nothing(path, image):
     assert all(image.attrs[f"k{number}"] == number for number in range(6))
     assert len(image.labels) == 7
     assert {each.scales for each in image.labels.values()} == {tuple(s[1:] for s in image.scales)}
-
-
-def test_labels_that_appear_during_an_update_follow_it(monkeypatch):
-    store = pyshard.MemoryStore()
-    image = ome.write_image(store, np.ones((8, 8), "u1"), levels=2)
-    look = updates._label_targets
-
-    def look_too_early(*arguments):
-        monkeypatch.undo()
-        found = look(*arguments)
-        ome.open(store, "r+").create_labels("late")
-        return found
-
-    monkeypatch.setattr(updates, "_label_targets", look_too_early)
-    image.update(scale=(3, 5))
-    assert ome.open(store).labels["late"].scales == ((3, 5), (6, 10))
 
 
 @pytest.mark.parametrize("axes", ["yxc", "zcyx", "xyzct", "xyc", "ctyx"])

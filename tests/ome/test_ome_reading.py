@@ -237,11 +237,12 @@ def test_equal_documents_share_neither_errors_nor_levels(path, version):
 
 
 @VERSIONS
-def test_stale_consolidated_metadata(path, version):
+def test_stale_consolidated_metadata(tmp_path, path, version):
     write_plate(path, 2, 2, version=version)
     pyshard.consolidate_metadata(path)
     shutil.rmtree(path / "R1/1/f0")
-    write_image(path / "R1/1/f0", [(9, 20), (5, 10)], version, value=3)
+    write_image(tmp_path / "elsewhere", [(9, 20), (5, 10)], version, value=3)
+    (tmp_path / "elsewhere").rename(path / "R1/1/f0")
 
     def shape(rows):
         return next(row.shapes[0] for row in rows if row.path == "R1/1/f0")

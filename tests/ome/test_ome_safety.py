@@ -15,15 +15,17 @@ from pyshard import ome
 from pyshard.cli import main
 from pyshard.engine import nodes
 from pyshard.engine.copying.reduction import ReducedSource
-from pyshard.stores.memory import MemoryBackend
+from pyshard.stores import Location
 
 VERSIONS = pytest.mark.parametrize("version", ["0.4", "0.5"])
 
 
 @pytest.fixture(params=["with locks", "without locks"])
 def store(request, path, monkeypatch):
-    monkeypatch.setattr(MemoryBackend, "lock", lambda *_: None)  # as on an object store
-    return path if request.param == "with locks" else pyshard.MemoryStore()
+    if request.param == "with locks":
+        return path
+    monkeypatch.setattr(Location, "has_locks", False)  # as on an object store
+    return pyshard.MemoryStore()
 
 
 def overtaken(monkeypatch, slow, quick, reads=1):

@@ -36,7 +36,6 @@ class PyramidPlan(NamedTuple):
     paths: list[str]  # of the lower levels
     obsolete: list[str]  # of the arrays that may be replaced or deleted
     build: str  # tells this build's unfinished levels from those of earlier ones
-    run: str = ""  # changes when it is resumed, so that a run can tell that it was taken over
     begun: int = 0  # this level is being written, and those above it are complete
 
     def to_json(self) -> Document:
@@ -47,7 +46,6 @@ class PyramidPlan(NamedTuple):
             "levels": [{"path": path, "factors": list(factors)} for path, factors in pairs],
             "obsolete": self.obsolete,
             "build": self.build,
-            "run": self.run,
             "begun": self.begun,
         }
 
@@ -60,7 +58,6 @@ class PyramidPlan(NamedTuple):
             [member_path(level.get("path")) for level in levels],
             [member_path(path) for path in field(note, "obsolete", list)],
             field(note, "build", str, ""),
-            field(note, "run", str, ""),
             field(note, "begun", int),
         )
         if not 0 <= plan.begun <= len(levels):

@@ -1,17 +1,39 @@
-"""The four ways in which OME-Zarr is changed. Each is the plain node's, and tells the cache."""
+"""How OME-Zarr is changed: as any node is, after which the cache forgets what has changed.
+
+Whoever plans from an image's metadata holds a claim meanwhile, and reads that metadata under it:
+
+- A new field or label image, its deletion and a rebuild are jobs on that node.
+- An update, the listing of a label image and the opening of a stream take the image's *turn*. It is
+  the claim that appends take on an array, so they wait for each other, and jobs exclude them.
+- A refresh holds the same claim on the image, but refreshes may share it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
+from pyshard.engine.claims import Claim, Purpose, check_held
 from pyshard.errors import ExistsError
 from pyshard.format.documents import Document
-from pyshard.hierarchy import creation, transaction
+from pyshard.hierarchy import claims, creation, transaction
 from pyshard.hierarchy.attributes import update_attributes
 from pyshard.hierarchy.drafts import Change
 from pyshard.ome.cache import DocumentCache, parents_of
 from pyshard.ome.node import OmeNode
+
+T = TypeVar("T")
+
+
+def as_job(node: OmeNode[Any], action: Callable[[], T]) -> T:
+    return claims.for_job(node.store, node.cache.settings, action)
+
+
+def turn_on(node: OmeNode[Any], purpose: Purpose = Purpose.SHAPE) -> Claim:
+    """The claim, which is not taken yet."""
+    node.check_writable()
+    node.fresh().load()  # a lock would bring back the folder of an image that is gone
+    return Claim(node.store, node.cache.settings, purpose)
 
 
 def check_no_link_to(cache: DocumentCache, path: str) -> None:
@@ -29,6 +51,7 @@ def update(node: OmeNode[Any], change: Callable[[Document], Document]) -> None:
     cache = node.cache
 
     def located(old: Document) -> Document:
+        check_held()
         with node.located():
             return change(old)
 

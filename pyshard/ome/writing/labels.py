@@ -13,6 +13,7 @@ import numpy as np
 from pyshard.errors import MissingMemberError
 from pyshard.format.new_codecs import is_auto
 from pyshard.hierarchy import finding
+from pyshard.hierarchy.drafts import Change
 from pyshard.ome.labels import check_not_averaged, label_list, label_names, label_node
 from pyshard.ome.node import ImageNode
 from pyshard.ome.pyramid import Pyramid
@@ -78,6 +79,30 @@ def _design(
     )
 
 
+def _prepare(
+    image: Pyramid,
+    name: str,
+    pixels: Pixels,
+    options: LabelOptions,
+    arrays: ArrayOptions,
+    run: RunOptions,
+) -> Change:
+    """Checks the arguments against the image, and stores nothing."""
+    image.check_finished()
+    label_names(image.node)  # a broken list must fail before the pixels are written
+    names = pixels.names
+    told = axes.among(names, image.axes) if names and options.axes is None else options.axes
+    dims = labels.dimensions(image.axes, told, len(pixels.shape))
+    if names:
+        axes.check_order([image.axes[dim].name for dim in dims], names)
+    order = sorted(range(len(dims)), key=dims.__getitem__)
+    pixels, dims = _of_integers(pixels).transposed(order), sorted(dims)
+    design, label = _design(image, name, pixels, dims, options), label_node(image.node, name)
+    if is_auto(arrays.compressors):  # a shuffle breaks up the long runs that labels have
+        arrays = arrays._replace(compressors="zstd")
+    return images.change_for(label.cache, label.path, pixels, design, arrays.transposed(order), run)
+
+
 def write(
     node: ImageNode,
     name: str,
@@ -88,28 +113,29 @@ def write(
 ) -> None:
     node.check_writable()
     _check_name(name)
-    check_not_averaged(label_node(node, name), options.method)
-    image = Pyramid(node.fresh())
-    image.check_finished()
-    pixels = pixels_for(image)
-    names = pixels.names
-    told = axes.among(names, image.axes) if names and options.axes is None else options.axes
-    dims = labels.dimensions(image.axes, told, len(pixels.shape))
-    if names:
-        axes.check_order([image.axes[dim].name for dim in dims], names)
-    order = sorted(range(len(dims)), key=dims.__getitem__)
-    pixels, dims = _of_integers(pixels).transposed(order), sorted(dims)
-    cache, label, listed = node.cache, label_node(node, name), label_list(node)
-    design = _design(image, name, pixels, dims, options)
-    if is_auto(arrays.compressors):  # a shuffle breaks up the long runs that labels have
-        arrays = arrays._replace(compressors="zstd")
-    change = images.change_for(cache, label.path, pixels, design, arrays.transposed(order), run)
-    label_names(image.node)  # a broken list must fail before the pixels are written
+    label, listed = label_node(node, name), label_list(node)
+    check_not_averaged(label, options.method)
 
-    changes.ensure_group(cache, listed.path)
-    changes.put(cache, label.path, change)
-    changes.update(listed, lambda old: labels.with_name(old, design.version, name))
-    updates.align(node, name)
+    def prepare(image: Pyramid) -> Change:
+        return _prepare(image, name, pixels_for(image), options, arrays, run)
+
+    def add_to_list() -> None:
+        image = node.fresh()
+        version = image.version_to_write()
+        updates.finish(image)
+        updates.align(image, name)  # with the updates that came while it was written
+        changes.update(listed, lambda old: labels.with_name(old, version, name))
+
+    def add() -> None:
+        if name in label_names(node.fresh()):
+            # The new one is visible at once, so it waits for updates. Later ones are refused.
+            changes.turn_on(node).run(lambda: updates.finish(node.fresh()))
+        changes.put(node.cache, label.path, prepare(Pyramid(node.fresh())))
+        changes.turn_on(node).run(add_to_list)
+
+    prepare(Pyramid(node.fresh()))  # bad arguments must leave nothing behind
+    changes.ensure_group(node.cache, listed.path)
+    changes.as_job(label, add)
 
 
 def delete(node: ImageNode, name: str) -> None:
@@ -119,6 +145,13 @@ def delete(node: ImageNode, name: str) -> None:
     cache, label = node.cache, label_node(node, name)
     version = "0.4" if cache.zarr_format == 2 else "0.5"
     changes.check_no_link_to(cache, label.path)
-    # The list exists, so it stays where it is, whatever the version.
-    changes.update(label_list(node), lambda old: labels.without_name(old, version, name))
-    changes.delete(cache, label.path)
+
+    def remove() -> None:
+        # The list exists, so it stays where it is, whatever the version.
+        changes.update(label_list(node), lambda old: labels.without_name(old, version, name))
+        changes.delete(cache, label.path)
+
+    if label.store.is_link:  # only the link goes, so what it leads to is not claimed
+        remove()
+    else:
+        changes.as_job(label, remove)

@@ -1,6 +1,6 @@
 """Creating plates, and adding wells and fields to them from several processes at once.
 
-Whatever a group lists is stored before it is listed, and every list changes under a lock.
+Whatever a group lists is stored before it is listed, and every list changes atomically.
 """
 
 from __future__ import annotations
@@ -66,8 +66,13 @@ def add_field(
     change: Change,
 ) -> None:
     field = well.child(entry["path"], IMAGE)
-    changes.put(field.cache, field.path, change)
-    changes.update(well, lambda old: plates.with_field(old, version, entry))
+
+    def add() -> None:
+        changes.put(field.cache, field.path, change)
+        changes.update(well, lambda old: plates.with_field(old, version, entry))
+
+    well.fresh().load()  # a claim would bring back the folder of a well that is gone
+    changes.as_job(field, add)
     declared = plate and plate.model.document.get("field_count")
     if plate and isinstance(declared, int) and declared < (count := len(well.model)):
         changes.update(plate, lambda old: plates.with_field_count(old, version, count))

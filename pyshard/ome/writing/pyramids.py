@@ -2,16 +2,12 @@
 
 Meanwhile the image lists its first level only, so that every reader sees a valid image. The plan,
 and how far it has come, are noted in its attributes for `resume`.
-
-Where the store has locks, a second build of the image is refused. Elsewhere it takes over: the note
-names the run, and a run that finds another's there stops before it replaces or lists anything.
 """
 
 from __future__ import annotations
 
 import functools
 import hashlib
-import os
 from typing import Any, NamedTuple
 
 from pyshard import _native
@@ -22,7 +18,6 @@ from pyshard.format.boxes import Shape
 from pyshard.format.documents import Document
 from pyshard.hierarchy import drafts
 from pyshard.hierarchy.drafts import Change, Site
-from pyshard.hierarchy.transaction import as_only_job
 from pyshard.jobs.downsampling import reduction
 from pyshard.jobs.runner import Runner
 from pyshard.ome.cache import parents_of
@@ -51,30 +46,16 @@ class _Build:
 
     def __init__(self, image: Pyramid, plan: PyramidPlan, runner: Runner) -> None:
         node = self._node = image.node
-        self._runner, self._version = runner, node.version_to_write()
-        self._plan = plan._replace(run=os.urandom(8).hex())
-        self._seen = node.model.paths, node.note()  # what the plan was made from
+        self._plan, self._runner, self._version = plan, runner, node.version_to_write()
         self._shapes = geometry.shapes(image.level_shape(0), plan.factors)
         self._paths = [join(node.path, path) for path in (node.model.paths[0], *plan.paths)]
 
-    def _check_run(self, attributes: Document) -> None:
-        if (notes.read(attributes) or {}).get("run") != self._plan.run:
-            raise ExistsError("another job has taken the image over")
-
-    def _check_still_ours(self) -> None:
-        attributes = self._node.fresh().attributes
-        with self._node.located():
-            self._check_run(attributes)
-
     def _begin(self, old: Document) -> Document:
-        entry, note = multiscales.parse_first(ome_part(old)), self._plan.to_json()
-        if (entry.paths, notes.read(old)) != self._seen and notes.read(old) != note:
-            raise ExistsError("another job is building its pyramid")
+        entry = multiscales.parse_first(ome_part(old))
         listed = multiscales.with_first(old, self._version, entry.with_lower_levels({}))
-        return notes.with_note(notes.with_note(listed, None, notes.GROWTH), note)
+        return notes.with_note(notes.with_note(listed, None, notes.GROWTH), self._plan.to_json())
 
     def _advance(self, number: int, old: Document) -> Document:
-        self._check_run(old)
         return notes.with_note(old, self._plan._replace(begun=number).to_json())
 
     def _is_whole(self, number: int) -> bool:
@@ -86,7 +67,6 @@ class _Build:
         changes.update(node, self._begin)
         for path in plan.obsolete:
             if path not in plan.paths or node.store.child(path).is_link:
-                self._check_still_ours()
                 changes.delete(node.cache, join(node.path, path))
         lacking = (n for n in range(1, plan.begun) if not self._is_whole(n))
         for number in range(next(lacking, max(plan.begun, 1)), len(self._paths)):
@@ -108,7 +88,6 @@ class _Build:
         def fill(site: Site) -> None:
             transfer.target, transfer.is_resumed = site.engine("", draft.node), site.is_resumed
             self._runner.run("downsample", transfer.needed_work())
-            self._check_still_ours()
 
         for parent in parents_of(plan.paths[number - 1]):
             changes.ensure_group(cache, join(node.path, parent))
@@ -118,10 +97,9 @@ class _Build:
     def publish(self) -> None:
         plan, ndim = self._plan, len(self._shapes[0])
         if not all(map(self._is_whole, range(1, len(self._paths)))):
-            raise ExistsError(f"{self._node.where}: another job has changed its new levels")
+            raise ExistsError(f"{self._node.where}: another writer has changed its new levels")
 
         def change(old: Document) -> Document:
-            self._check_run(old)
             entry = multiscales.parse_first(ome_part(old))
             placed = geometry.placements(entry.first_placement(ndim), plan.factors, plan.method)
             new = entry.with_lower_levels(dict(zip(plan.paths, placed[1:], strict=True)))
@@ -129,10 +107,6 @@ class _Build:
             return notes.with_note(multiscales.with_first(old, self._version, new), None)
 
         changes.update(self._node, change)
-
-    def run(self) -> None:
-        self.fill()
-        self.publish()
 
 
 def _choose_plan(
@@ -162,18 +136,19 @@ def build(node: ImageNode, options: PyramidOptions, resume: bool, run: RunOption
         image.node.version_to_write()
         plan = _choose_plan(image, options, resume, run.overwrite)
         others = [
-            (label, _Build(label, label_plan, runner))
+            _Build(label, label_plan, runner)
             for label, label_plan in pyramid_plan.label_plans(
                 image, plan.factors, resume, run.overwrite
             )
         ]
         own = _Build(image, plan, runner)
         own.fill()
-        for label, each in others:
-            as_only_job(label.node.store, each.run)
+        for each in others:
+            each.fill()
+            each.publish()
         own.publish()
 
-    as_only_job(node.store, claimed)
+    changes.as_job(node, claimed)
 
 
 def build_or_refresh(

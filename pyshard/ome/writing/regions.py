@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import itertools
+import os
 from typing import Any
 
 from pyshard.arrays import Array, engine_of
+from pyshard.engine.claims import Purpose
 from pyshard.engine.copying.kernels import check_method
 from pyshard.errors import UnsupportedError
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
+from pyshard.format.documents import Document, field
+from pyshard.format.model import shape_field
 from pyshard.hierarchy import resizing
+from pyshard.hierarchy.claims import for_refresh
 from pyshard.jobs import refreshing
+from pyshard.jobs.runner import Runner
 from pyshard.ome.labels import check_not_averaged, is_labels
 from pyshard.ome.node import ImageNode
 from pyshard.ome.pyramid import Pyramid
+from pyshard.ome.spec import notes
 from pyshard.ome.spec.geometry import Step
+from pyshard.ome.writing import changes
 from pyshard.ome.writing.images import RunOptions
 from pyshard.ome.writing.sources import level_transfer
 
@@ -60,13 +68,11 @@ def _check_padding(image: Pyramid, step: Step, above: Shape, level: Array) -> No
             raise _refusal(image, f"along {axis.name}, a level is longer than its scale implies")
 
 
-def _grow(level: Array, shape: Shape, step: Step) -> list[Box]:
-    """Returns the new parts, with the blocks that were cut off at the old edge."""
-    old = level.shape
-    if old == shape:
-        return []
-    resizing.resize(engine_of(level), shape, only_grow=True)
-    level.refresh()
+def _grow(level: Array, old: Shape, shape: Shape, step: Step) -> list[Box]:
+    """Returns the parts beyond `old`, with the blocks that were cut off at its edge."""
+    if level.shape != shape:
+        resizing.resize(engine_of(level), shape, only_grow=True)
+        level.refresh()
     starts = [max(n - (ratio > 1), 0) for n, ratio in zip(old, step.placement.scale, strict=True)]
     return [
         tuple(range(starts[dim] * (other == dim), length) for other, length in enumerate(shape))
@@ -75,16 +81,53 @@ def _grow(level: Array, shape: Shape, step: Step) -> list[Box]:
     ]
 
 
+class _Growth:
+    """Lower levels that have grown show the fill value until they are computed. So the image has a
+    note meanwhile, with the shapes that were complete, and any later refresh goes on from those."""
+
+    def __init__(self, image: Pyramid, shapes: list[Shape]) -> None:
+        self._node, self._run = image.node, os.urandom(8).hex()
+        self.complete = [level.shape for level in image[1:]]
+        self._is_needed = bool(shapes) and (self.complete != shapes or image.node.is_unfinished)
+        if self._is_needed:  # the claim is refused during a stream, before anything is noted
+            for_refresh(engine_of(image[1]), lambda _: changes.update(self._node, self._noted))
+
+    def _noted(self, old: Document) -> Document:
+        paths = self._node.model.paths[1:]
+        earlier = field(notes.read(old, notes.GROWTH) or {}, "shapes", dict, {})
+        self.complete = [
+            tuple(map(min, shape, shape_field(earlier, path, 0, len(shape))))
+            if path in earlier
+            else shape
+            for path, shape in zip(paths, self.complete, strict=True)
+        ]
+        shapes = dict(zip(paths, map(list, self.complete), strict=True))
+        return notes.with_note(old, {"shapes": shapes, "run": self._run}, notes.GROWTH)
+
+    def _finished(self, old: Document) -> Document:
+        """A refresh that began later has taken the note over, and removes it when it is done."""
+        is_ours = (notes.read(old, notes.GROWTH) or {}).get("run") == self._run
+        return notes.with_note(old, None, notes.GROWTH) if is_ours else old
+
+    def finish(self) -> None:
+        if self._is_needed:
+            changes.update(self._node, self._finished)
+
+
 def refresh(node: ImageNode, region: Any, method: str | None, run: RunOptions) -> None:
-    node.check_writable()
+    turn = changes.turn_on(node, Purpose.REFRESH)
     runner = run.runner(node.cache)
-    image = Pyramid(node.fresh())
-    image.check_finished()
+    turn.run(lambda: _refresh(Pyramid(node.fresh()), region, method, runner))
+
+
+def _refresh(image: Pyramid, region: Any, method: str | None, runner: Runner) -> None:
+    if image.node.note() is not None:  # that of a refresh is no obstacle
+        image.check_finished()
     steps, levels = image.steps(), image[:]
     changed, extents, shapes = _boxes(region, levels[0].shape), [levels[0].shape], []
     method = method or image.usual_method()
     if is_labels(image.node):
-        check_not_averaged(node, method)
+        check_not_averaged(image.node, method)
     check_method(method, levels[0].dtype)
     if len({level.dtype.newbyteorder("=") for level in levels}) > 1:
         raise _refusal(image, "its levels differ in type")
@@ -96,10 +139,12 @@ def refresh(node: ImageNode, region: Any, method: str | None, run: RunOptions) -
         shapes.append(_grown_shape(image, step, extents[-1], level.shape))
         extents.append(tuple(map(min, step.covered(extents[-1]), shapes[-1])))
 
+    growth = _Growth(image, shapes)
     for number, (step, shape) in enumerate(zip(steps, shapes, strict=True)):
         changed = [step.dependents(box) for box in changed if boxes.size_of(box)]
-        changed += _grow(levels[number + 1], shape, step)
+        changed += _grow(levels[number + 1], growth.complete[number], shape, step)
         changed = list({boxes.overlap(box, boxes.whole(extents[number + 1])) for box in changed})
         fine, coarse = map(engine_of, levels[number : number + 2])
         transfer = level_transfer(fine, coarse, step, extents[number], method, runner)
         refreshing.refresh(transfer, changed, runner)
+    growth.finish()

@@ -12,11 +12,26 @@ from pyshard.format import boxes
 from pyshard.hierarchy.streams import Stream
 from pyshard.ome.node import ImageNode
 from pyshard.ome.pyramid import Pyramid
+from pyshard.ome.writing import changes
 
 
 def start(node: ImageNode, index: int | None) -> Stream:
-    node.check_writable()
-    image = Pyramid(node.fresh())
+    """The image's turn keeps its levels as they were planned for, until the stream has them."""
+    turn, stream = changes.turn_on(node), None
+    try:
+        turn.acquire()  # not `run`, since the stream's claims outlast it
+        stream = _open(Pyramid(node.fresh()), index)
+        turn.check()
+    except BaseException:
+        if stream:
+            stream.close()
+        raise
+    finally:
+        turn.release()
+    return stream
+
+
+def _open(image: Pyramid, index: int | None) -> Stream:
     image.check_finished()
     levels = image[:]
     method, lower = image.usual_method(), []

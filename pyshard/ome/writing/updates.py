@@ -1,18 +1,19 @@
 """Corrects an image's metadata, and makes its labels follow.
 
-The image changes in one atomic step, which also notes where each label image is to lie. The labels
-then go there, and the note is removed. So the next update finishes one that was killed, and
-updates that overlap leave the labels where the last of them put the image.
+Moving an image takes its turn, and those of its label images. The image then changes in one atomic
+step, which also notes where each label image is to lie. The labels go there, and the note is
+removed. So the next update finishes one that was killed.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pyshard.format.documents import Document, field, plain_attributes
-from pyshard.ome.labels import label_names, label_node
+from pyshard.ome.labels import label_names, label_node, label_nodes
 from pyshard.ome.node import ImageNode
 from pyshard.ome.pyramid import Pyramid
 from pyshard.ome.spec import channels, multiscales, namespace, notes, transforms
@@ -36,13 +37,12 @@ def _coordinates(image: Pyramid) -> Coordinates:
     return Coordinates.of(image.axes, image.first_placement())
 
 
-def _label_targets(node: ImageNode, note: Document, old: Coordinates, new: Coordinates) -> Document:
+def _label_targets(image: ImageNode, old: Coordinates, new: Coordinates) -> Document:
     """Refuses labels that could not follow."""
-    node, targets = node.fresh(), {}
-    for name in label_names(node):
-        label = Pyramid(label_node(node, name))
-        now = Coordinates.from_json(note[name]) if name in note else _coordinates(label)
-        target, version = now.following(old, new), label.node.version_to_write()
+    targets = {}
+    for name in label_names(image):
+        label = Pyramid(label_node(image, name))
+        target, version = _coordinates(label).following(old, new), label.node.version_to_write()
         attributes, label_axes = label.node.attributes, label.axes
         with label.node.located():
             moved(attributes, version, label_axes, target)
@@ -50,57 +50,51 @@ def _label_targets(node: ImageNode, note: Document, old: Coordinates, new: Coord
     return targets
 
 
-def _move_label(node: ImageNode, name: str) -> None:
-    label = label_node(node, name)
+def _move(label: ImageNode, target: Coordinates) -> None:
     version, label_axes = label.version_to_write(), Pyramid(label).axes
-
-    def change(old: Document) -> Document:
-        note = node.fresh().note(notes.UPDATE) or {}  # only now, so that a later update wins
-        if name not in note:
-            return old
-        return moved(old, version, label_axes, Coordinates.from_json(note[name]))
-
-    changes.update(label, change)
+    changes.update(label, lambda old: moved(old, version, label_axes, target))
 
 
-def _finish(node: ImageNode) -> None:
-    node = node.fresh()
-    if (note := node.note(notes.UPDATE)) is None:
+def finish(image: ImageNode) -> None:
+    """Moves the labels to where the image's note says. The caller has the image's turn."""
+    if (note := image.note(notes.UPDATE)) is None:
         return
-    for name in label_names(node).keys() & note.keys():
-        _move_label(node, name)
-    changes.update(
-        node,
-        lambda old: (
-            notes.with_note(old, None, notes.UPDATE) if old.get(notes.UPDATE) == note else old
-        ),
-    )
+    for name in label_names(image).keys() & note.keys():
+        with image.located():
+            target = Coordinates.from_json(note[name])
+        _move(label_node(image, name), target)
+    changes.update(image, lambda old: notes.with_note(old, None, notes.UPDATE))
 
 
-def align(node: ImageNode, name: str) -> None:
-    """Makes a label image that was just listed follow the updates that came while it was written.
-
-    It goes through the image's document, so that it takes its turn among updates under way.
-    """
-
-    def change(old: Document) -> Document:
-        first, label = multiscales.parse_first(namespace.ome_part(old)), label_node(node, name)
-        now = _coordinates(Pyramid(label.fresh()))
-        found, note = first.axes or Pyramid(node).axes, notes.read(old, notes.UPDATE) or {}
-        dims = [dim for dim, axis in enumerate(found) if axis.name in now]
-        placement = first.first_placement(len(found)).picked(dims)
-        target = Coordinates.of([found[dim] for dim in dims], placement)
-        if name not in note and now == target:
-            return old
-        return notes.with_note(old, note | {name: target.to_json()}, notes.UPDATE)
-
-    changes.update(node, change)
-    _finish(node)
+def align(image: ImageNode, name: str) -> None:
+    """Puts a new label image where its image is now. The caller has the image's turn."""
+    label = label_node(image, name)
+    own, now = _coordinates(Pyramid(label)), _coordinates(Pyramid(image))
+    if own != (target := Coordinates({axis: now.get(axis, own[axis]) for axis in own})):
+        _move(label, target)
 
 
 def update(node: ImageNode, options: UpdateOptions) -> None:
     node.check_writable()
-    image = Pyramid(node.fresh())
+    image = node.fresh()
+    given = options.scale, options.translation, options.units
+    if all(each is None for each in given) and image.note(notes.UPDATE) is None:
+        return _change(Pyramid(image), options)
+
+    def move() -> None:
+        with contextlib.ExitStack() as turns:
+            for label in label_nodes(node.fresh()):
+                turns.callback((turn := changes.turn_on(label)).release)
+                turn.acquire()
+            image = node.fresh()
+            finish(image)
+            _change(Pyramid(image), options)
+            finish(image)
+
+    changes.turn_on(node).run(move)
+
+
+def _change(image: Pyramid, options: UpdateOptions) -> None:
     version, image_axes = image.node.version_to_write(), image.axes
     names = [axis.name for axis in image_axes]
     place = functools.partial(
@@ -119,10 +113,7 @@ def update(node: ImageNode, options: UpdateOptions) -> None:
         count = channels.count_of(image_axes, image.level_shape(0))
         listed, dtype = channels.from_user(options.channels, count), image[0].dtype
 
-    targets: Document = {}
-
     def change(old: Document) -> Document:
-        nonlocal targets
         ome = namespace.ome_part(old)
         first = multiscales.parse_first(ome)
         new = multiscales.with_first(old | added, version, first.document | renamed)
@@ -133,13 +124,9 @@ def update(node: ImageNode, options: UpdateOptions) -> None:
             return new
         before = Coordinates.of(first.axes or image_axes, first.first_placement(len(names)))
         after = before.replaced(place(before.placement(names)), units)
-        targets = _label_targets(node, notes.read(old, notes.UPDATE) or {}, before, after)
+        targets = _label_targets(image.node, before, after)
         return notes.with_note(
             moved(new, version, image_axes, after), targets or None, notes.UPDATE
         )
 
-    changes.update(node, change)
-    _finish(node)
-    if moves:  # without locks, a label image can be listed between our look and our change
-        for name in label_names(node.fresh()).keys() - targets.keys():
-            align(node, name)
+    changes.update(image.node, change)
