@@ -19,6 +19,7 @@ from pyshard.ome.plate import Plate
 from pyshard.ome.pyramid import UNFINISHED, Pyramid
 from pyshard.ome.reports import descriptions, facts
 from pyshard.ome.reports.facts import Facts
+from pyshard.ome.spec import notes
 
 
 def _of_image(image: ImageNode) -> Facts:
@@ -30,6 +31,8 @@ def _of_image(image: ImageNode) -> Facts:
         for label, state in zip(labels, states, strict=True)
         if state
     ]
+    if image.note(notes.UPDATE) is not None:
+        found["errors"].append("its labels have yet to follow an update; finish that with update()")
     return found
 
 

@@ -14,6 +14,7 @@ import pyshard
 from pyshard import ome
 from pyshard.cli import main
 from pyshard.engine import claims
+from pyshard.ome.writing import changes
 from pyshard.stores import Location
 
 FIRST, FRAMES, OTHER = noise(4, 8, 8), noise(2, 8, 8, seed=1), noise(4, 8, 8, seed=2)
@@ -143,6 +144,24 @@ def test_an_open_stream_excludes_jobs_but_not_labels_and_updates(new_store):
     assert_consistent(ome.open(store))
 
 
+@pytest.mark.parametrize("job", [rebuild, overwrite])
+def test_labels_that_are_planned_but_not_begun_exclude_jobs(path, job, monkeypatch):
+    def put(*arguments):
+        monkeypatch.setattr(changes, "put", original)
+        with ThreadPoolExecutor(1) as pool:
+            assert not pool.submit(succeeds, job, store).result()
+        original(*arguments)
+
+    original = changes.put
+    monkeypatch.setattr(claims, "PATIENCE_SECONDS", 0.01)
+    for store in (path, pyshard.MemoryStore()):
+        monkeypatch.setattr(Location, "has_locks", store is path)
+        ome.write_image(store, FIRST, levels=2, **OPTIONS)
+        monkeypatch.setattr(changes, "put", put)
+        label(store)
+        assert list(ome.open(store).labels) == ["new"]
+
+
 def test_new_labels_follow_the_updates_that_came_while_they_were_written(new_store):
     class Slow:
         shape, dtype = FIRST[0].shape, FIRST.dtype
@@ -157,6 +176,25 @@ def test_new_labels_follow_the_updates_that_came_while_they_were_written(new_sto
     image.write_labels("new", Slow())
     assert ome.open(store).scales[0][2] > 1
     assert_consistent(ome.open(store))
+
+
+def test_open_levels_serve_after_another_handle_has_replaced_them(new_store):
+    image = ome.write_image(store := new_store(), FIRST, levels=2, **OPTIONS)
+    assert_consistent(image)
+    ome.write_image(store, OTHER, levels=2, overwrite=True, **OPTIONS)
+    image.build_pyramid(region=np.s_[:1], progress=False)
+    with image.stream() as out:
+        out.write(FRAMES)
+    assert np.array_equal(image.levels[0], np.vstack([OTHER, FRAMES]))
+    assert_consistent(image)
+
+
+@pytest.mark.parametrize("region", [None, np.s_[:1]])
+def test_no_level_is_computed_from_a_batch_that_is_not_stored(region):
+    image = ome.write_image(pyshard.MemoryStore(), FIRST, levels=2, **OPTIONS)
+    with image.levels[0].batch(), pytest.raises(ValueError, match="batch"):
+        image.build_pyramid(region=region)
+    assert len(ome.open(image.store).levels) == 2
 
 
 def test_levels_that_a_refresh_has_grown_are_unfinished_until_they_are_filled():

@@ -47,6 +47,7 @@ class _Build:
     def __init__(self, image: Pyramid, plan: PyramidPlan, runner: Runner) -> None:
         node = self._node = image.node
         self._plan, self._runner, self._version = plan, runner, node.version_to_write()
+        engine_of(image[0])  # it refuses a level inside its batch, before anything is changed
         self._shapes = geometry.shapes(image.level_shape(0), plan.factors)
         self._paths = [join(node.path, path) for path in (node.model.paths[0], *plan.paths)]
 
