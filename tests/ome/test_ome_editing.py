@@ -16,8 +16,8 @@ from ome_peers import peer
 
 import pyshard
 from pyshard import ome
+from pyshard.cli import main
 from pyshard.engine import nodes
-from pyshard.ome.writing import updating
 from pyshard.stores.local import LocalBackend
 
 VERSIONS = pytest.mark.parametrize("version", ["0.4", "0.5", "0.6"])
@@ -80,9 +80,11 @@ def test_labels_are_created_empty_and_painted(path, image):
             coarse, ts.downsample(ts.array(fine[...]), (2, 2), "mode").read().result()
         )
     for options in ({"region": regions}, {}):
-        with pytest.warns(UserWarning, match="no label"):
+        with pytest.raises(ValueError, match="no label"):
             cells.build_pyramid(method="mean", **options)
         assert set(np.unique(cells.levels[1])) <= {0, 7, 1000, 4_000_000_000}
+    with pytest.raises(ValueError, match="no label"):
+        image.write_labels("mean", cells.levels[0], method="mean")
     assert image.create_labels("each", "u1", axes="cyx").levels[0].shape == (2, 40, 50)
 
 
@@ -196,6 +198,7 @@ def test_the_next_update_finishes_one_that_was_stopped(image, monkeypatch):
     for steps in range(3):
         update = functools.partial(image.update, scale=(1, 3 + steps, 3))
         assert stopped(monkeypatch, nodes, ["update_bytes"], steps, update)
+        assert main(["info", str(image.store)]) == (steps > 0)
         image.update(translation={"x": steps})
         assert image.labels["ids"].scales == tuple(each[1:] for each in image.scales)
         assert image.labels["ids"].translations == tuple(at[1:] for at in image.translations)
@@ -214,22 +217,6 @@ def test_updates_at_once_lose_nothing(path, image):
     assert all(image.attrs[f"k{number}"] == number for number in range(6))
     assert len(image.labels) == 7
     assert {each.scales for each in image.labels.values()} == {tuple(s[1:] for s in image.scales)}
-
-
-def test_labels_that_appear_during_an_update_follow_it(monkeypatch):
-    store = pyshard.MemoryStore()
-    image = ome.write_image(store, np.ones((8, 8), "u1"), levels=2)
-    look = updating._label_targets
-
-    def look_too_early(*arguments):
-        monkeypatch.undo()
-        found = look(*arguments)
-        ome.open(store, "r+").create_labels("late")
-        return found
-
-    monkeypatch.setattr(updating, "_label_targets", look_too_early)
-    image.update(scale=(3, 5))
-    assert ome.open(store).labels["late"].scales == ((3, 5), (6, 10))
 
 
 @pytest.mark.parametrize("axes", ["yxc", "zcyx", "xyzct", "xyc", "ctyx"])

@@ -10,14 +10,30 @@ from pyshard.engine.streaming.levels import Lower
 from pyshard.errors import UnsupportedError
 from pyshard.format import boxes
 from pyshard.hierarchy.streams import Stream
-from pyshard.ome.stored.image import StoredImage
+from pyshard.ome.node import ImageNode
+from pyshard.ome.pyramid import Pyramid
+from pyshard.ome.writing import changes
 
 
-def start(image: StoredImage, index: int | None) -> Stream:
-    image.check_writable()
-    image.reload()
+def start(node: ImageNode, index: int | None) -> Stream:
+    """The image's turn keeps its levels as they were planned for, until the stream has them."""
+    turn, stream = changes.turn_on(node), None
+    try:
+        turn.acquire()  # not `run`, since the stream's claims outlast it
+        stream = _open(Pyramid(node.fresh()), index)
+        turn.check()
+    except BaseException:
+        if stream:
+            stream.close()
+        raise
+    finally:
+        turn.release()
+    return stream
+
+
+def _open(image: Pyramid, index: int | None) -> Stream:
     image.check_finished()
-    levels = list(map(image.level, range(len(image.model.paths))))
+    levels = image[:]
     method, lower = image.usual_method(), []
     check_method(method, levels[0].dtype)
     for step, (fine, coarse) in zip(image.steps(), itertools.pairwise(levels), strict=True):
