@@ -7,7 +7,7 @@ from typing import Any
 from pyshard import api
 from pyshard.cli.common import add_command, store_options
 from pyshard.display import tree_text
-from pyshard.ome.reports import facts
+from pyshard.ome import info
 
 
 def add_commands(commands: Any) -> None:
@@ -24,6 +24,6 @@ def add_commands(commands: Any) -> None:
 
 def _run(arguments: argparse.Namespace) -> int:
     root = api.open(arguments.store, **store_options(arguments))
-    found = facts.of_store(root, arguments.tree)
+    found = info.of_store(root, arguments.tree)
     print(json.dumps(found, indent=2) if arguments.json else tree_text.text(found, str(root.store)))
-    return int(facts.has_errors(found))
+    return int(info.has_errors(found))

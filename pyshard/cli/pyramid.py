@@ -7,7 +7,7 @@ from pyshard import _native, ome
 from pyshard.cli.bulk_options import add_bulk_options, bulk_options
 from pyshard.cli.common import add_command
 from pyshard.display.text import counted, printable, shape_text
-from pyshard.ome.writing import many_pyramids
+from pyshard.ome import many_pyramids
 from pyshard.ome.writing.images import RunOptions
 from pyshard.ome.writing.pyramids import PyramidOptions
 
@@ -66,7 +66,9 @@ def add_commands(commands: Any) -> None:
 def _run(arguments: argparse.Namespace) -> int:
     recipe = {name: getattr(arguments, name) for name in ("levels", "method", "factors")}
     with bulk_options(arguments) as options:
-        opening = {name: options.pop(name) for name in ("threads", "storage_options")}
+        opening = {
+            name: options.pop(name) for name in ("threads", "storage_options", "single_writer")
+        }
         node = ome.open(arguments.store, "r+", **opening)
         if isinstance(node, ome.Image):
             try:
@@ -78,9 +80,9 @@ def _run(arguments: argparse.Namespace) -> int:
         elif arguments.region is not None:
             raise ValueError(f"--region needs one image, and {node.store} holds several")
         else:
-            resume, stored = options.pop("resume"), node.__pyshard__()
+            resume = options.pop("resume")
             built = many_pyramids.build(
-                stored, PyramidOptions(**recipe), resume, RunOptions(**options)
+                node, PyramidOptions(**recipe), resume, RunOptions(**options)
             )
             result = f"built {counted(built, 'pyramid')}"
     print(printable(f"{node.store}: {result}"))

@@ -143,12 +143,11 @@ def mark_in(documents: Mapping[str, Document]) -> Document | None:
 
 
 def _walk(
-    root: Location, keeps: Callable[[str], bool]
+    root: Location, keeps: Callable[[str], bool], implicit: set[str]
 ) -> dict[str, dict[str, set[str]] | PyshardError]:
     """What each node at and below `root` owns. Like `Group.members`, it looks below implicit
-    groups, for nodes of the same format."""
+    groups, for nodes of the same format. Their paths are added to `implicit`."""
     named: set[str] = set()  # by OME-Zarr, whose writers often leave out the groups on the way
-    implicit: set[str] = set()
     is_v3: set[bool] = set()  # of the root's documents
 
     def visit(path: str, store: Location) -> tuple[dict[str, set[str]] | None, list[str]]:
@@ -188,17 +187,20 @@ def _is_closed(found: object, path: str, root: Location) -> bool:
 
 def survey(root: Location, keeps: Callable[[str], bool] = lambda _: False) -> Ownership:
     """Of the node at `root`, without the members whose names it `keeps`."""
-    parts = walking.raise_first(_walk(root, keeps)).values()
+    parts = walking.raise_first(_walk(root, keeps, set())).values()
     return Ownership({path: forms for part in parts for path, forms in part.items()})
 
 
 def node_paths(root: Location) -> list[str]:
-    """Of the nodes at and below `root`, malformed ones too, but not those behind links."""
-    found = _walk(root, lambda _: False)
+    """Of the nodes at and below `root`, malformed ones too, but not those behind links. Also
+    of the folders without a document, where a job may be about to create a node."""
+    vacant: set[str] = set()
+    found = _walk(root, lambda _: False, vacant)
     for each in found.values():
         if isinstance(each, StoreError):
             raise each
-    return [p for p, each in found.items() if isinstance(each, dict) and each.get(p) != {LINK}]
+    paths = [p for p, each in found.items() if isinstance(each, dict) and each.get(p) != {LINK}]
+    return paths + sorted(vacant)
 
 
 def _named_by_ome(store: Location, found: Mapping[str, Document]) -> list[str]:

@@ -22,13 +22,12 @@ from pyshard.importing.tiff.stacks import Stack
 from pyshard.jobs.conversion.converting import Manner
 from pyshard.jobs.conversion.storage_choice import KEEP, Wishes, chosen_shapes
 from pyshard.jobs.endpoints import Endpoint
+from pyshard.ome.cache import DocumentCache
 from pyshard.ome.collection import Collection
 from pyshard.ome.image import Image
+from pyshard.ome.node import COLLECTION, IMAGE, OmeNode
 from pyshard.ome.spec.namespace import with_ome
-from pyshard.ome.stored.cache import DocumentCache
-from pyshard.ome.stored.containers import StoredCollection
-from pyshard.ome.stored.image import StoredImage
-from pyshard.ome.writing import images
+from pyshard.ome.writing import changes, images
 from pyshard.ome.writing.images import ArrayOptions, ImageOptions, RunOptions
 from pyshard.ome.writing.sources import Pixels
 from pyshard.stores.location import join
@@ -154,5 +153,7 @@ def convert(paths: list[str], target: Endpoint, wishes: Wishes, manner: Manner) 
         if manner.dry_run:
             Place(target.store, target.settings).check(change)
             return "\n".join(_plan(change, cache))
-        cache.put("", change)
-    return Image(StoredImage(cache)) if len(found) == 1 else Collection(StoredCollection(cache))
+        changes.put(cache, "", change)
+    if len(found) == 1:
+        return Image(OmeNode(cache, IMAGE))
+    return Collection(OmeNode(cache, COLLECTION))
