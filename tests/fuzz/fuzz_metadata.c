@@ -1,7 +1,7 @@
 /* A zarr.json or .zarray. What is accepted must survive a change of shape, and serve a write and a
  * read. The folder `metadata` has documents to start from. */
+#include "array/metadata.h"
 #include "format/layout.h"
-#include "format/metadata.h"
 #include "fuzz.h"
 
 static void change_shape(bytes text, const metadata *parsed) {

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "format/types.h"
+#include "array/types.h"
 
 enum { LONGEST_NUMBER = 400 }; /* the largest double has 309 digits */
 

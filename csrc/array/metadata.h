@@ -3,8 +3,8 @@
 #ifndef SHARD_METADATA_H
 #define SHARD_METADATA_H
 
+#include "array/types.h"
 #include "base/scratch.h"
-#include "format/types.h"
 
 #define MAX_EXTENT ((int64_t)1 << 62)
 

@@ -7,7 +7,7 @@
 #ifndef SHARD_FRAMES_H
 #define SHARD_FRAMES_H
 
-#include "ops/array.h"
+#include "array/array.h"
 
 typedef struct {
   shard_array *array;

@@ -1,4 +1,4 @@
-#include "format/metadata.h"
+#include "array/metadata.h"
 
 #define NUMCODECS "numcodecs."
 

@@ -1,4 +1,4 @@
-#include "format/json.h"
+#include "array/json.h"
 
 enum { PARSE_STRICTLY = 1, CHECK_UTF8 = 0x10, WANTS_MORE = 1, OBJECT_WEIGHT = 8 };
 

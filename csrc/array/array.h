@@ -2,7 +2,7 @@
 #ifndef SHARD_ARRAY_H
 #define SHARD_ARRAY_H
 
-#include "io/document.h"
+#include "array/document.h"
 
 struct shard_array {
   char *folder; /* absolute, so that chdir does no harm */

@@ -2,8 +2,8 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "array/frames.h"
 #include "base/pool.h"
-#include "ops/frames.h"
 
 typedef struct {
   uint8_t *data;

@@ -1,4 +1,4 @@
-#include "format/types.h"
+#include "array/types.h"
 
 #include <stdio.h>
 

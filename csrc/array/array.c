@@ -1,4 +1,4 @@
-#include "ops/array.h"
+#include "array/array.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,4 +1,4 @@
-#include "io/document.h"
+#include "array/document.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "format/metadata.h"
+#include "array/metadata.h"
 
 #define LITTLE_ENDIAN_BYTES "{\"name\": \"bytes\", \"configuration\": {\"endian\": \"little\"}}"
 

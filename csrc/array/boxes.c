@@ -1,5 +1,5 @@
 /* Reading and writing an open array, while others may resize, append to or replace it. */
-#include "ops/array.h"
+#include "array/array.h"
 
 shard_options array_options(const shard_options *given) {
   shard_options options = given ? *given : (shard_options){0};

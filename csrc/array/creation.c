@@ -2,8 +2,8 @@
 #include <dirent.h>
 #include <errno.h>
 
+#include "array/array.h"
 #include "io/lock.h"
-#include "ops/array.h"
 
 static bool is_in_the_way(const char *name) {
   if (!strcmp(name, "zarr.json" LOCK_SUFFIX) || !strcmp(name, "zarr.json" TEMPORARY_SUFFIX))

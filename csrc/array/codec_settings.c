@@ -1,5 +1,5 @@
 /* The settings of libshard's codecs, with the defaults that real files rely on. */
-#include "format/metadata.h"
+#include "array/metadata.h"
 
 const char *const BLOSC_COMPRESSOR_NAMES[] = {"blosclz", "lz4", "lz4hc", "zlib", "zstd"};
 const char *const BLOSC_SHUFFLE_NAMES[] = {"noshuffle", "shuffle", "bitshuffle"};

@@ -2,7 +2,7 @@
 #ifndef SHARD_TYPES_H
 #define SHARD_TYPES_H
 
-#include "format/json.h"
+#include "array/json.h"
 
 typedef struct {
   size_t size;

@@ -4,8 +4,8 @@
 
 #include <stdatomic.h>
 
+#include "array/metadata.h"
 #include "extension.h"
-#include "format/metadata.h"
 
 /* Shared, and immutable except for what its contexts remember. */
 typedef struct {

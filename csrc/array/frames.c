@@ -1,4 +1,4 @@
-#include "ops/frames.h"
+#include "array/frames.h"
 
 #include <errno.h>
 
