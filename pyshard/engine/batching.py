@@ -124,7 +124,7 @@ class Batches(dict[Hashable, Batch]):
         return Batches, ()
 
 
-class BatchBlock(contextlib.ContextDecorator, Generic[T]):
+class BatchBlock(Generic[T]):
     """A `with` block. A batch is opened by the last step of entering it, and closed by the first
     step of leaving, so that Ctrl-C cannot leave one open to swallow later writes."""
 
@@ -136,11 +136,8 @@ class BatchBlock(contextlib.ContextDecorator, Generic[T]):
         memory_limit: int,
         commit: Callable[[list[View]], None],
     ) -> None:
-        self._arguments = result, engine, batches, memory_limit, commit
-        self._result, self._engine, self._batches, self._limit, self._commit = self._arguments
-
-    def _recreate_cm(self) -> BatchBlock[T]:  # as a decorator, each call gets its own
-        return BatchBlock(*self._arguments)
+        self._result, self._engine, self._batches = result, engine, batches
+        self._limit, self._commit = memory_limit, commit
 
     def __enter__(self) -> T:
         engine, outer = self._engine, self._batches.current()
