@@ -36,8 +36,9 @@ shard_status shard_read_cached(const shard_layout *layout, const shard_object *o
  * in place of its guard. Zero it, and keep it alive as long as the options. */
 typedef struct shard_context {
   /* The array's metadata, and the bytes that it must hold; otherwise calls give SHARD_STALE. Writes
-   * check it under each lock, and reads unless they meet only shards that it was checked for. The
-   * file is read again only when its times have changed. */
+   * check it under each lock. A read needs it to be one and the same file before and after, unless
+   * it meets only shards that were checked under that file; after SHARD_STALE, another try may
+   * succeed. The file is read again only when its times have changed. */
   const char *document_path;
   const void *document;
   size_t document_size;
@@ -57,10 +58,27 @@ typedef struct shard_context {
   uint64_t array_number;
   const int64_t *array_shape;
 
-  uint64_t confirmed; /* libshard's own: the version of the file that last held the bytes, or 0 */
+  /* The rest is libshard's own. */
+  const shard_lock *held;  /* a write gives SHARD_STALE once this lock's file has been deleted */
+  struct read_guard *read; /* set in the copy that one read makes for itself */
+  uint64_t confirmed;      /* the version of the file that last held the bytes, or 0 */
 } shard_context;
 
 void shard_context_attach(shard_context *context, shard_options *options);
+
+/* ---- Views of fields ------------------------------------------------------------------------- */
+
+/* A view that moves only some bytes of each item. A write through it keeps the other bytes as it
+ * finds them under the object's lock, so it never covers a chunk. */
+typedef struct shard_fields {
+  void *data;                /* as in shard_view; it holds whole items */
+  const shard_range *ranges; /* within an item */
+  size_t range_count;
+  shard_axis axes[];
+} shard_fields;
+
+/* shard_view cannot grow, so this makes it stand for `fields`, which must outlive it. */
+void shard_fields_attach(const shard_fields *fields, shard_view *view);
 
 /* ---- Items of variable length ---------------------------------------------------------------- */
 

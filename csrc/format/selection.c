@@ -3,6 +3,19 @@
 /* Coordinates stay below this, so that sums of two cannot overflow. */
 #define MAX_COORD ((int64_t)1 << 62)
 
+/* No caller's buffer has this address, so it can say that a view's axes are in a shard_fields. */
+static char is_of_fields;
+
+void shard_fields_attach(const shard_fields *fields, shard_view *view) {
+  view->data = &is_of_fields;
+  view->axes = fields->axes;
+}
+
+const shard_fields *fields_of(const shard_view *view) {
+  if (view->data != &is_of_fields) return NULL;
+  return (const shard_fields *)((const char *)view->axes - offsetof(shard_fields, axes));
+}
+
 static bool axis_is_valid(const shard_axis *axis, const shard_view *view) {
   if (view->points) return axis->count == view->axes[0].count && (axis->coords || !axis->count);
   if (axis->coords) {
@@ -140,7 +153,7 @@ static bool axis_covers(const shard_axis *axis, int64_t start, int64_t length) {
 bool box_is_covered(const box *self, const int64_t *bounds) {
   for (size_t i = 0; i < self->part_count; i++) {
     const shard_view *view = self->parts[i].view;
-    bool covers = !view->points;
+    bool covers = !view->points && !fields_of(view);
     for (int d = 0; covers && d < self->layout->ndim; d++) {
       int64_t length = self->layout->shape[d];
       if (bounds) length = MIN(length, bounds[d] - self->origin[d]);
@@ -157,19 +170,29 @@ bool box_is_inside(const box *self, const int64_t *bounds) {
   return true;
 }
 
+static bool starts_with_fill(const shard_view *view, const shard_layout *layout) {
+  const shard_fields *fields = fields_of(view);
+  if (!fields) return !memcmp(view->data, layout->fill, layout->item_size);
+  for (const shard_range *each = fields->ranges; each < fields->ranges + fields->range_count;
+       each++)
+    if (memcmp((uint8_t *)fields->data + each->offset, layout->fill + each->offset, each->size))
+      return false;
+  return true;
+}
+
 bool box_writes_only_fill(const box *self) {
   for (size_t i = 0; i < self->part_count; i++) {
     const shard_view *view = self->parts[i].view;
     for (int d = 0; d < self->layout->ndim; d++)
       if (view->axes[d].stride != 0) return false;
-    if (memcmp(view->data, self->layout->fill, self->layout->item_size)) return false;
+    if (!starts_with_fill(view, self->layout)) return false;
   }
   return !self->layout->store_fill;
 }
 
 uint8_t *box_contiguous_data(const box *self) {
   const shard_view *view = self->parts[0].view;
-  if (self->part_count != 1 || view->points) return NULL;
+  if (self->part_count != 1 || view->points || fields_of(view)) return NULL;
   uint8_t *data = view->data;
   for (int d = 0; d < self->layout->ndim; d++) {
     span inside = clip(view, self, d);
@@ -261,27 +284,28 @@ static void walk_listed(const transfer *self, int depth, uint8_t *in_view, int64
   }
 }
 
-static void transfer_points(const part *self, const box *in, chunk_memory chunk, direction way) {
+static void transfer_points(const part *self, const box *in, uint8_t *in_view, chunk_memory chunk,
+                            size_t item, direction way) {
   for (size_t i = 0; i < self->point_count; i++) {
     int64_t point = part_point(self, i, in);
     if (point < 0) continue;
-    move_item((uint8_t *)self->view->data + offset_in_view(&self->view->axes[0], point),
+    move_item(in_view + offset_in_view(&self->view->axes[0], point),
               chunk_address(chunk, chunk.constant ? 0 : offset_of_point(in, self->view, point)),
-              in->layout->item_size, way);
+              item, way);
   }
 }
 
-void part_transfer(const part *self, const box *in, chunk_memory chunk, direction way,
-                   copy_queue *queue) {
+/* Moves `item` bytes from the start of each item. */
+static void transfer_bytes(const part *self, const box *in, uint8_t *in_view, chunk_memory chunk,
+                           size_t item, direction way, copy_queue *queue) {
   if (self->view->points) {
-    transfer_points(self, in, chunk, way);
+    transfer_points(self, in, in_view, chunk, item, way);
     return;
   }
   transfer move;
   move.in = in, move.view = self->view, move.chunk = chunk, move.way = way, move.listed_count = 0;
   copy_dim dims[SHARD_MAX_DIMS];
   int ndim = 0;
-  uint8_t *in_view = self->view->data;
   int64_t in_chunk = 0;
   for (int d = 0; d < in->layout->ndim; d++) {
     const shard_axis *axis = &self->view->axes[d];
@@ -298,7 +322,6 @@ void part_transfer(const part *self, const box *in, chunk_memory chunk, directio
                                   : (copy_dim){inside.count, stride, axis->stride};
   }
 
-  size_t item = in->layout->item_size;
   if (move.listed_count) {
     copy_prepare(&move.regular, dims, ndim, item);
     walk_listed(&move, 0, in_view, in_chunk);
@@ -311,6 +334,18 @@ void part_transfer(const part *self, const box *in, chunk_memory chunk, directio
   } else {
     copy_prepare(&move.regular, dims, ndim, item);
     copy_run(&move.regular, dst, src);
+  }
+}
+
+void part_transfer(const part *self, const box *in, chunk_memory chunk, direction way,
+                   copy_queue *queue) {
+  const shard_fields *fields = fields_of(self->view);
+  if (!fields) transfer_bytes(self, in, self->view->data, chunk, in->layout->item_size, way, queue);
+  for (size_t i = 0; fields && i < fields->range_count; i++) {
+    shard_range range = fields->ranges[i];
+    chunk_memory shifted = {chunk.data + range.offset, chunk.start, chunk.constant};
+    transfer_bytes(self, in, (uint8_t *)fields->data + range.offset, shifted, range.size, way,
+                   NULL);
   }
 }
 

@@ -3,7 +3,11 @@
 #define SHARD_SELECTION_H
 
 #include "base/copy.h"
+#include "extension.h"
 #include "format/layout.h"
+
+/* NULL for a view of whole items. Otherwise the view's `data` is not its buffer. */
+const shard_fields *fields_of(const shard_view *view);
 
 /* A view, or some of its points. */
 typedef struct {
@@ -60,7 +64,8 @@ span axis_clip(const shard_axis *axis, int64_t start, int64_t length);
 /* The number in its view of a part's point `i`, or -1 if it lies outside the box. */
 int64_t part_point(const part *self, size_t i, const box *in);
 
-/* Whether one part selects every item of the box that lies within `bounds` (which may be NULL). */
+/* Whether one part has all of every item of the box that lies within `bounds` (which may be NULL).
+ */
 bool box_is_covered(const box *self, const int64_t *bounds);
 /* Whether all of the box lies within `bounds`. */
 bool box_is_inside(const box *self, const int64_t *bounds);

@@ -196,10 +196,30 @@ static void *take(shard_split *self, size_t size) {
   return start;
 }
 
+/* Makes `part` a copy of a view, and returns its axes for changing. `*data` leads to its buffer. */
+static shard_axis *copy_view(shard_split *self, const shard_view *whole, shard_view *part,
+                             void ***data) {
+  size_t size = dims_of(self) * sizeof(shard_axis);
+  const shard_fields *fields = fields_of(whole);
+  *part = *whole;
+  if (fields) {
+    shard_fields *own = memcpy(take(self, sizeof *own + size), fields, sizeof *own + size);
+    shard_fields_attach(own, part);
+    *data = &own->data;
+    return own->axes;
+  }
+  shard_axis *axes = memcpy(take(self, size), whole->axes, size);
+  part->axes = axes;
+  *data = &part->data;
+  return axes;
+}
+
 static shard_view points_in_object(shard_split *self, const touch *touches, size_t count) {
   const shard_view *whole = &self->views[touches->view];
   if (count == (size_t)whole->axes[0].count) return *whole;
-  shard_axis *axes = take(self, dims_of(self) * sizeof *axes);
+  shard_view part;
+  void **data;
+  shard_axis *axes = copy_view(self, whole, &part, &data);
   int64_t *positions = take(self, count * sizeof *positions);
   const int64_t *given = whole->axes[0].positions;
   for (size_t i = 0; i < count; i++)
@@ -209,24 +229,24 @@ static shard_view points_in_object(shard_split *self, const touch *touches, size
     for (size_t i = 0; i < count; i++) coords[i] = whole->axes[d].coords[touches[i].point];
     axes[d] = (shard_axis){0, (int64_t)count, whole->axes[0].stride, 0, coords, positions};
   }
-  return (shard_view){whole->data, axes, true};
+  return part;
 }
 
 /* Lists of coordinates are cut down, since each object's are checked again from end to end. */
 static shard_view view_in_object(shard_split *self, const shard_view *whole,
                                  const int64_t *origin) {
-  size_t size = dims_of(self) * sizeof(shard_axis);
   shard_view part = *whole;
+  void **data = NULL;
   shard_axis *axes = NULL;
   for (size_t d = 0; d < dims_of(self); d++) {
     if (!whole->axes[d].coords) continue;
-    if (!axes) part.axes = axes = memcpy(take(self, size), whole->axes, size);
+    if (!axes) axes = copy_view(self, whole, &part, &data);
     span inside = axis_clip(&axes[d], origin[d], self->grid->layout->shape[d]);
     axes[d].coords += inside.first, axes[d].count = inside.count;
     if (axes[d].positions)
       axes[d].positions += inside.first;
     else
-      part.data = (uint8_t *)part.data + inside.first * axes[d].stride;
+      *data = (uint8_t *)*data + inside.first * axes[d].stride;
   }
   return part;
 }
@@ -262,7 +282,8 @@ static size_t object_size(const shard_split *self, size_t number) {
   size_t count, ndim = dims_of(self);
   const touch *touches = touches_of(self, number, &count);
   return sizeof(shard_object) + path_size(self) + (count + 1) * (ndim + 1) * sizeof(int64_t) +
-         count_views(touches, count) * (sizeof(shard_view) + ndim * sizeof(shard_axis));
+         count_views(touches, count) *
+             (sizeof(shard_view) + sizeof(shard_fields) + ndim * sizeof(shard_axis));
 }
 
 static shard_object make_object(shard_split *self, size_t number) {

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyshard._native._shard import ffi
+from pyshard._native._shard import ffi, lib
 
 _AXES, _VIEW = ffi.typeof("shard_axis[]"), ffi.typeof("shard_view *")
 
@@ -21,7 +21,10 @@ class Listed(NamedTuple):
 
 
 class View:
-    """A shard_view. `dims` gives each axis's dimension in `buffer`, or None if it has none."""
+    """A shard_view. `dims` gives each axis's dimension in `buffer`, or None if it has none.
+
+    Where the buffer's type leaves out fields, as that of `records[["x"]]` does, so does the view.
+    """
 
     __slots__ = ("_alive", "axes", "buffer", "c", "dims", "points")
 
@@ -35,24 +38,36 @@ class View:
         self.buffer, self.axes, self.dims, self.points = buffer, axes, dims, points
         offset = 0
         strides = buffer.strides
-        fields: list[tuple[Any, ...]] = []
+        described: list[tuple[Any, ...]] = []
         for axis, dim in zip(axes, dims):  # noqa: B905
             stride = 0 if dim is None else strides[dim]
             if type(axis) is not range:
                 coords, positions = (ffi.from_buffer("int64_t[]", part) for part in axis)
-                fields.append((0, len(coords), stride, 0, coords, positions))
+                described.append((0, len(coords), stride, 0, coords, positions))
             elif axis.step == 1:
-                fields.append((axis.start, len(axis), stride))
+                described.append((axis.start, len(axis), stride))
             elif (count := len(axis)) <= 1:
-                fields.append((axis.start if count else 0, count, stride))
+                described.append((axis.start if count else 0, count, stride))
             elif axis.step > 0:
-                fields.append((axis.start, count, stride, axis.step))
+                described.append((axis.start, count, stride, axis.step))
             else:
                 offset += (count - 1) * stride
-                fields.append((axis[-1], count, -stride, -axis.step))
-        self._alive = ffi.new(_AXES, fields)
-        start = pointer_to(buffer)
-        self.c = ffi.new(_VIEW, (start + offset if offset else start, self._alive, points))
+                described.append((axis[-1], count, -stride, -axis.step))
+        start = pointer_to(buffer) + offset if offset else pointer_to(buffer)
+        if buffer.dtype.names and (ranges := _field_ranges(buffer.dtype)):
+            stored = ffi.new("shard_range[]", ranges)
+            chosen = ffi.new("shard_fields *", (start, stored, len(ranges), described))
+            self._alive, self.c = (chosen, stored), ffi.new(_VIEW, {"points": points})
+            lib.shard_fields_attach(chosen, self.c)
+        else:
+            self._alive = ffi.new(_AXES, described)
+            self.c = ffi.new(_VIEW, (start, self._alive, points))
+
+
+def _field_ranges(dtype: Any) -> list[tuple[int, int]]:
+    """The offset and size of each field, or nothing if they make up the whole item."""
+    ranges = [(dtype.fields[name][1], dtype[name].itemsize) for name in dtype.names]
+    return ranges if sum(size for _, size in ranges) < dtype.itemsize else []
 
 
 def view_array(views: Sequence[View]) -> Any:

@@ -1,12 +1,11 @@
 """Keys that name fields of a structured type, as in a["x"], a["x", 2:5] and a[["x", "y"]]."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyshard.stores import Location
-
-FIELD_LOCK = ".pyshard-fields"
+from pyshard.format import selections
+from pyshard.format.boxes import Shape
 
 
 def _is_name(part: Any) -> bool:
@@ -26,6 +25,8 @@ def split(key: Any) -> tuple[Any, Any]:
 
 
 def _checked(names: Any, dtype: np.dtype) -> Any:
+    if not len(names):
+        raise IndexError("no field is named")
     for name in [names] if isinstance(names, str) else names:
         if name not in (dtype.names or ()):
             raise IndexError(f"the data type {dtype} has no field {name!r}")
@@ -40,17 +41,19 @@ def read(indexer: Any, key: Any, names: Any, dtype: np.dtype) -> Any:
     return chosen.astype([(name, dtype[name]) for name in names])  # without the others' room
 
 
-def write(indexer: Any, key: Any, names: Any, value: Any, dtype: np.dtype, store: Location) -> None:
-    """Records are stored whole, so the other fields are read first. Where the store has locks,
-    writers of fields take turns."""
-    names = _checked(names, dtype)
+class FieldValues(NamedTuple):
+    """What is assigned to some fields. libshard merges it with the others as it updates a shard."""
 
-    def update() -> None:
-        records = np.array(indexer[key])
-        records[names] = value
-        indexer[key] = records
+    names: Any
+    value: Any
 
-    if lock := store.lock(FIELD_LOCK):
-        lock.run(update)
-    else:
-        update()
+    def as_records(self, fill: np.ndarray, shape: Shape) -> np.ndarray:
+        """Cast and broadcast. The result has the item size of `fill`, and only the named fields."""
+        dtype = fill.dtype
+        names = _checked(self.names, dtype)
+        given = dtype[names] if isinstance(names, str) else np.dtype([(n, dtype[n]) for n in names])
+        values = selections.fit_value(self.value, given.base, shape + given.shape)
+        distinct = values[(*(slice(None if s else 1) for s in values.strides[: len(shape)]), ...)]
+        records = np.zeros(distinct.shape[: len(shape)], dtype)
+        records[names] = distinct
+        return np.broadcast_to(records[[names] if isinstance(names, str) else names], shape)
