@@ -1,5 +1,7 @@
 #include "io/guard.h"
 
+#include <unistd.h>
+
 #include "io/lock.h"
 #include "io/network.h"
 
@@ -11,28 +13,53 @@ static uint64_t fingerprint(const struct stat *file) {
   return hash | 1;
 }
 
-/* Sets `*version` if the file's times will show its next change. */
-static shard_status compare_once(const char *path, bytes expected, uint64_t *version,
-                                 shard_error *error) {
-  CALL(uncounted, NULL);
-  SOURCE(file, &uncounted);
-  SCRATCH(spare);
-  TRY(in_context(source_open_file(&file, path, error), error, "metadata"));
-  if (file.present && file.size == expected.size) {
-    bool is_settled = !may_change_unseen(&file.stat);
-    bytes found;
-    TRY(source_read(&file, (shard_range){0, file.size}, &spare, &found, error));
-    *version = is_settled ? fingerprint(&file.stat) : 0;
-    if (!found.size || memcmp(found.data, expected.data, found.size) == 0) return SHARD_OK;
-  }
+/* Whether every later state of this file, and every later file with its inode, has other times.
+ * Times in whole seconds are trusted only once they are old. */
+static bool is_settled(const source *file) {
+  return file->version.is_known || (file->stat.st_ctim.tv_nsec && !may_change_unseen(&file->stat));
+}
+
+static shard_status changed(shard_error *error) {
   return fail(error, SHARD_STALE, "the array's metadata has changed");
 }
 
-static shard_status compare(const char *path, bytes expected, uint64_t *version,
+/* A file that held the expected bytes. */
+typedef struct {
+  uint64_t version;
+  bool is_settled;
+  int fd;
+} sighting;
+
+static void sighting_end(sighting *self) {
+  if (self->fd >= 0) close(self->fd);
+}
+#define SIGHTING(name) sighting name SCOPED(sighting_end) = {.fd = -1}
+
+/* The file is opened, since a network file system may answer stat() from its cache. It is read
+ * unless it has the `known` version. */
+static shard_status compare_once(const char *path, bytes expected, uint64_t known, sighting *seen,
+                                 shard_error *error) {
+  call uncounted = {0};
+  SOURCE(file, &uncounted);
+  TRY(in_context(source_open_file(&file, path, error), error, "metadata"));
+  if (!file.present || file.size != expected.size) return changed(error);
+  seen->version = fingerprint(&file.stat);
+  seen->is_settled = seen->version == known || is_settled(&file); /* judged before the read */
+  if (seen->version != known && file.size) {
+    SCRATCH(spare);
+    bytes found;
+    TRY(source_read(&file, (shard_range){0, file.size}, &spare, &found, error));
+    if (memcmp(found.data, expected.data, found.size)) return changed(error);
+  }
+  seen->fd = file.fd, file.fd = -1;
+  return SHARD_OK;
+}
+
+static shard_status compare(const char *path, bytes expected, uint64_t known, sighting *seen,
                             shard_error *error) {
   shard_status status;
   int tries = 0;
-  do status = compare_once(path, expected, version, error);
+  do status = compare_once(path, expected, known, seen, error);
   while (network_wants_retry(status, error, path, &tries));
   return status;
 }
@@ -41,56 +68,90 @@ static uint64_t confirmed_version(const shard_context *context) {
   return __atomic_load_n(&context->confirmed, __ATOMIC_RELAXED);
 }
 
-/* The file is opened, since a network file system may answer stat() from its cache. */
-static bool is_confirmed(const shard_context *context) {
-  call uncounted = {0};
-  SOURCE(file, &uncounted);
-  return confirmed_version(context) && !source_open_file(&file, context->document_path, NULL) &&
-         file.present && fingerprint(&file.stat) == confirmed_version(context);
+/* Compares the bytes, and remembers the version that has them. */
+static shard_status check_document(shard_context *context, sighting *seen, shard_error *error) {
+  uint64_t known = confirmed_version(context);
+  bytes expected = {context->document, context->document_size};
+  shard_status status = compare(context->document_path, expected, known, seen, error);
+  uint64_t now = status == SHARD_OK && seen->is_settled ? seen->version : 0;
+  if (now != known) __atomic_store_n(&context->confirmed, now, __ATOMIC_RELAXED);
+  return status;
 }
 
-static shard_status check_document(shard_context *context, shard_error *error) {
-  if (!context->document_path || is_confirmed(context)) return SHARD_OK;
-  uint64_t version = 0;
-  bytes expected = {context->document, context->document_size};
-  TRY(compare(context->document_path, expected, &version, error));
-  __atomic_store_n(&context->confirmed, version, __ATOMIC_RELAXED);
-  return SHARD_OK;
+bool lock_stands(const shard_lock *lock) {
+  struct stat named;
+  network_refresh(lock->lock_path);
+  return !lstat(lock->lock_path, &named) && named.st_dev == lock->device &&
+         named.st_ino == lock->inode;
 }
 
 shard_status guard_write(const call *in, shard_error *error) {
   const shard_options *options = &in->options;
   shard_context *context = context_of(in);
+  SIGHTING(seen);
   if (!context) {
-    uint64_t unused;
     bytes expected = {options->guard, options->guard_size};
-    return options->guard_path ? compare(options->guard_path, expected, &unused, error) : SHARD_OK;
+    return options->guard_path ? compare(options->guard_path, expected, 0, &seen, error) : SHARD_OK;
   }
+  if (context->held && !lock_stands(context->held))
+    return fail(error, SHARD_STALE, "the array was deleted, moved or replaced");
   /* An append publishes its shape before it gives up its claim, so in this order one is seen. */
   if (options->array_shape && context->claim_path && !path_is_missing(context->claim_path))
     return fail(error, SHARD_STALE, "an append has claimed rows beyond the array's shape");
-  if (context->document_path) network_look_up(context->document_path);
-  return check_document(context, error);
+  if (!context->document_path) return SHARD_OK;
+  network_look_up(context->document_path);
+  return check_document(context, &seen, error);
+}
+
+void guard_release(read_guard *self) {
+  if (self->fd >= 0) close(self->fd);
+}
+
+shard_status guard_begin(read_guard *self, call *in, shard_error *error) {
+  shard_context *shared = context_of(in);
+  if (!shared || !shared->document_path || shared->read) return SHARD_OK;
+  if (!(self->version = confirmed_version(shared))) {
+    SIGHTING(seen);
+    TRY(check_document(shared, &seen, error));
+    self->version = seen.version;
+    if (!seen.is_settled) self->fd = seen.fd, seen.fd = -1;
+  }
+  self->shared = shared;
+  memcpy(&self->context, shared, offsetof(shard_context, confirmed)); /* which others may change */
+  self->context.confirmed = 0;
+  self->context.read = self;
+  shard_context_attach(&self->context, &in->options);
+  return SHARD_OK;
+}
+
+static const read_guard *guard_of(const call *in) {
+  const shard_context *context = context_of(in);
+  return context ? context->read : NULL;
+}
+
+static shard_status check_same_version(const read_guard *self, shard_error *error) {
+  SIGHTING(seen);
+  TRY(check_document(self->shared, &seen, error));
+  return seen.version == self->version ? SHARD_OK : changed(error);
 }
 
 shard_status guard_object(const source *object, shard_error *error) {
-  shard_context *context = context_of(object->call);
-  if (!context || !context->document_path) return SHARD_OK;
-  if (!object->index) { /* nothing to note the answer in, so the whole read shares one check */
+  const read_guard *guard = guard_of(object->call);
+  if (!guard) return SHARD_OK;
+  if (!object->index || guard->fd >= 0) { /* no answer can be noted, so all share one check */
     object->call->met_unchecked = true;
     return SHARD_OK;
   }
-  uint64_t version = confirmed_version(context);
-  if (version && object->index->checked_under == version) return SHARD_OK;
-  TRY(check_document(context, error));
-  object->index->checked_under = confirmed_version(context);
+  if (object->index->checked_under == guard->version) return SHARD_OK;
+  TRY(check_same_version(guard, error));
+  object->index->checked_under = guard->version;
   return SHARD_OK;
 }
 
 shard_status guard_read(const call *in, shard_status status, shard_error *error) {
-  shard_context *context = context_of(in);
+  const read_guard *guard = guard_of(in);
   /* Another array's shards look corrupt. */
-  if (context && (status == SHARD_OK ? in->met_unchecked : status == SHARD_CORRUPT))
-    TRY(check_document(context, error));
+  if (guard && (status == SHARD_OK ? in->met_unchecked : status == SHARD_CORRUPT))
+    TRY(check_same_version(guard, error));
   return status;
 }

@@ -1,8 +1,8 @@
 /* Reading and writing an array's files, at no cost to the caller for each of them. */
 #include <stdio.h>
 
-#include "base/pool.h"
 #include "format/split.h"
+#include "io/guard.h"
 
 static shard_status name_key(shard_status status, const shard_split *split,
                              shard_grid_error *error) {
@@ -22,13 +22,15 @@ shard_status shard_grid_read(const shard_grid *grid, const shard_view *views, si
                              size_t pending_count, const shard_options *options,
                              shard_grid_error *error) {
   CALL(self, options);
+  READ_GUARD(guard);
+  TRY(guard_begin(&guard, &self, &error->cause));
   shard_split split SCOPED(split_end);
   TRY(split_begin(&split, grid, views, count, pending_count, &error->cause));
   for (;;) {
     TRY(next_batch(&split, &self, &error->cause));
     if (!split.count) return SHARD_OK;
     shard_status status =
-        shard_read(grid->layout, split.objects, split.count, options, &error->cause);
+        shard_read(grid->layout, split.objects, split.count, &self.options, &error->cause);
     TRY(name_key(status, &split, error));
   }
 }
