@@ -450,7 +450,7 @@ typedef enum shard_mode { SHARD_READ_ONLY = 0, SHARD_READ_WRITE = 1 } shard_mode
  * - SHARD_IO with ENOENT if there is neither, and SHARD_INVALID for a group;
  * - SHARD_CORRUPT for malformed metadata, or for the output of a job that has not finished;
  * - SHARD_UNSUPPORTED for strings of variable length, structured types, codecs other than those of
- *   shard_codec_id, and extensions. */
+ *   shard_codec_id, extensions, and unknown settings of a codec, a grid or a key encoding. */
 shard_status shard_array_open(const char *path, shard_mode mode, shard_array **array,
                               shard_error *error);
 
@@ -472,7 +472,10 @@ typedef struct shard_array_spec {
 
 /* Creates an array and opens it for writing. Missing folders are made, but do not become groups.
  * Nothing is ever replaced: a folder with a Zarr node or any visible file in it gives SHARD_IO with
- * EEXIST. Of several processes that create one array at once, exactly one succeeds. */
+ * EEXIST. Of several processes that create one array at once, exactly one succeeds. If a job
+ * is writing this place or a group above it, this gives EBUSY after a second. Groups above that
+ * have consolidated metadata get an entry for the array; if one is read-only, nothing is created.
+ */
 shard_status shard_array_create(const char *path, const shard_array_spec *spec,
                                 const shard_options *options, shard_array **array,
                                 shard_error *error);
@@ -509,6 +512,7 @@ shard_status shard_array_attributes(shard_array *array, char **text, shard_error
 
 /* Reads the box of `count` items from `start` (NULL is zeros) into `data`, in C order. The box must
  * lie within the shape, which is refreshed if it does not, and `size` must be exactly its bytes.
+ * If the array is replaced meanwhile, this gives the old values, the new ones or SHARD_STALE.
  * Otherwise as shard_read. */
 shard_status shard_array_read(shard_array *array, const int64_t *start, const int64_t *count,
                               void *data, size_t size, const shard_options *options,
@@ -526,8 +530,10 @@ shard_status shard_array_write(shard_array *array, const int64_t *start, const i
  * the fewest frames in a row that fill whole chunks.
  *
  * The stream has buffers for two layers. While you fill one, a background thread stores the other
- * and then publishes the new shape. So readers never see a frame that is not stored, and if the
- * process is killed, the array is valid and holds the layers that were published.
+ * and syncs it, and then publishes the new shape, also in the consolidated metadata of the groups
+ * above. So readers never see a frame that is not stored, and after a kill or a power cut the array
+ * is valid and holds the layers that its shape shows. If a program that takes no locks resizes,
+ * moves or replaces the array, the stream fails with SHARD_STALE.
  *
  * One thread at a time may use a stream, and only in the process that opened it. */
 
@@ -536,9 +542,10 @@ typedef struct shard_stream shard_stream;
 #define SHARD_AT_END -1
 
 /* Starts at index `start` of the first axis, which is at most its length, or SHARD_AT_END. Waits
- * for an append or resize that is under way. If the array has an open stream, in any process, this
- * gives SHARD_IO with EBUSY. The array and options->stats must outlive the stream, and
- * options->cancelled is polled only during this call. */
+ * for an append or resize that is under way. If the array has an open stream, in any process, or a
+ * job is writing it or a group above it, this gives SHARD_IO with EBUSY after a second. The array
+ * and options->stats must outlive the stream, and options->cancelled is polled only during this
+ * call. */
 shard_status shard_stream_open(shard_array *array, int64_t start, const shard_options *options,
                                shard_stream **stream, shard_error *error);
 
@@ -548,8 +555,8 @@ shard_status shard_stream_write(shard_stream *stream, const void *frames, size_t
                                 shard_error *error);
 
 /* Returns when every frame so far is stored and visible. Frames that are still missing within the
- * last index of the first axis read as the fill value. Chunks that a flush stores in part are
- * encoded again later. */
+ * last index of the first axis keep their values, or read as the fill value if that index is new.
+ * Chunks that a flush stores in part are encoded again later. */
 shard_status shard_stream_flush(shard_stream *stream, shard_error *error);
 
 /* Flushes, and frees the stream even if that fails. NULL is allowed. */

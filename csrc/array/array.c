@@ -5,6 +5,8 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include "io/lock.h"
+
 #define SHARED_CACHE_BYTES (256 * MIB)
 
 /* Guards every array's `latest`, and the shared cache. There is only one, so that a fork can hold
@@ -98,6 +100,27 @@ static shard_status find_separator(shard_array *self, shard_error *error) {
   if (!has_folders || !has_dots) return SHARD_OK;
   return fail(error, SHARD_CORRUPT,
               "it has no 'dimension_separator', and only some of its keys are nested");
+}
+
+shard_status array_check_keys(const shard_array *self, const shard_view *views, size_t count,
+                              shard_error *error) {
+  if (!storage_of(self)->keys_are_unannounced) return SHARD_OK;
+  shard_grid other = self->grid;
+  other.separator = other.separator == '/' ? '.' : '/';
+  shard_split *split SCOPED(free_split) = NULL;
+  TRY(shard_split_create(&other, views, count, 0, &split, error));
+  for (const shard_object *objects;;) {
+    TRY(shard_split_next(split, &objects, &count, error));
+    if (!count) return SHARD_OK;
+    for (size_t i = 0; i < count; i++) {
+      if (path_is_missing(objects[i].path)) continue;
+      fail(error, SHARD_CORRUPT,
+           "the array has no 'dimension_separator', and was opened with '%c' in its keys: add that "
+           "field to .zarray, or open it again",
+           self->grid.separator);
+      return in_file(SHARD_CORRUPT, error, objects[i].path);
+    }
+  }
 }
 
 shard_status array_adopt(shard_array *self, document *first, shard_error *error) {
@@ -244,6 +267,23 @@ shard_status shard_array_attributes(shard_array *array, char **text, shard_error
   shard_status status = copy_attributes(found, text, error);
   free((void *)found.data);
   return in_file(status, error, path);
+}
+
+shard_status array_lock(shard_array *self, const char *path, double seconds,
+                        const shard_options *options, shard_lock **lock, shard_error *error) {
+  for (;;) {
+    DOCUMENT(seen);
+    TRY(array_reload(self, &seen, error));
+    shard_context context = document_context(seen);
+    shard_options guarded = *options;
+    shard_context_attach(&context, &guarded);
+    shard_error cause;
+    shard_status status = seconds < 0 ? shard_lock_acquire(path, &guarded, lock, &cause)
+                                      : shard_lock_try(path, seconds, &guarded, lock, &cause);
+    if (status == SHARD_STALE) continue;
+    if (status != SHARD_OK && error) *error = cause;
+    return in_file(status, error, path);
+  }
 }
 
 shard_status array_check_writable(const shard_array *self, shard_error *error) {

@@ -21,12 +21,23 @@ shard_status array_begin(const char *path, shard_mode mode, shard_array **array,
                          shard_error *error);
 shard_status array_adopt(shard_array *self, document *first, shard_error *error);
 static inline void array_release(shard_array **self) { shard_array_close(*self); }
+static inline void free_split(shard_split **split) { shard_split_free(*split); }
 
 /* A new reference to the document that was last seen. */
 document *array_latest(const shard_array *self);
 
 /* Replaces `*seen` by the document that is stored now. SHARD_STALE if that is another array's. */
 shard_status array_reload(shard_array *self, document **seen, shard_error *error);
+
+/* Takes a lock while the array exists, so that a deleted one's folder is not made again. With a
+ * negative `seconds` it waits, and otherwise it may leave `*lock` NULL. */
+shard_status array_lock(shard_array *self, const char *path, double seconds,
+                        const shard_options *options, shard_lock **lock, shard_error *error);
+
+/* For a v2 array that does not say how its keys are spelled: fails if an object that the views
+ * touch is stored under the other spelling, which a read would miss and a write would hide. */
+shard_status array_check_keys(const shard_array *self, const shard_view *views, size_t count,
+                              shard_error *error);
 
 shard_status array_check_writable(const shard_array *self, shard_error *error);
 

@@ -1,13 +1,24 @@
 /* The settings of libshard's codecs, with the defaults that real files rely on. */
+#include <stdio.h>
+
 #include "array/metadata.h"
 
 const char *const BLOSC_COMPRESSOR_NAMES[] = {"blosclz", "lz4", "lz4hc", "zlib", "zstd"};
 const char *const BLOSC_SHUFFLE_NAMES[] = {"noshuffle", "shuffle", "bitshuffle"};
 static const char *const GDAL_SHUFFLE_NAMES[] = {"NONE", "BYTE", "BIT"};
 
-static int position_in(const char *const *names, int count, json *value) {
-  while (count-- && !json_is(value, names[count])) continue;
-  return count;
+static int compressor_named(json *name) {
+  int number = SHARD_BLOSC_ZSTD;
+  while (number >= 0 && !json_is(name, BLOSC_COMPRESSOR_NAMES[number])) number--;
+  return number;
+}
+
+static int shuffle_named(json *name) {
+  int number = SHARD_SHUFFLE_BIT;
+  while (number >= 0 && !json_is_in_any_case(name, BLOSC_SHUFFLE_NAMES[number]) &&
+         !json_is_in_any_case(name, GDAL_SHUFFLE_NAMES[number]))
+    number--;
+  return number;
 }
 
 static shard_status parse_level(json *settings, const char *name, int64_t level, int64_t low,
@@ -20,14 +31,11 @@ static shard_status parse_level(json *settings, const char *name, int64_t level,
 static shard_status parse_blosc(json *settings, size_t item_size, shard_codec *codec,
                                 shard_error *error) {
   json *name = json_member(settings, "cname");
-  int compressor =
-      name ? position_in(BLOSC_COMPRESSOR_NAMES, SHARD_BLOSC_ZSTD + 1, name) : SHARD_BLOSC_LZ4;
+  int compressor = name ? compressor_named(name) : SHARD_BLOSC_LZ4;
   if (compressor < 0)
     return fail(error, SHARD_UNSUPPORTED, "Blosc's compressor '%.100s' is not supported",
                 json_text(name));
-  int64_t shuffle =
-      position_in(BLOSC_SHUFFLE_NAMES, SHARD_SHUFFLE_BIT + 1, json_member(settings, "shuffle"));
-  if (shuffle < 0) shuffle = position_in(GDAL_SHUFFLE_NAMES, 3, json_member(settings, "shuffle"));
+  int64_t shuffle = shuffle_named(json_member(settings, "shuffle"));
   if (shuffle < 0) {
     shuffle = SHARD_SHUFFLE_BYTE;
     TRY(json_bounded(settings, "shuffle", -1, SHARD_SHUFFLE_BIT, &shuffle, error));
@@ -51,13 +59,23 @@ static shard_status parse_zstd(json *settings, shard_codec *codec, shard_error *
   return parse_level(settings, "level", 0, -131072, 22, codec, error);
 }
 
-shard_status codec_parse(const char *name, json *settings, size_t item_size, shard_codec *codec,
-                         shard_error *error) {
-  static const char *const NAMES[] = {
-      [SHARD_CODEC_CRC32C] = "crc32c", [SHARD_CODEC_ZSTD] = "zstd", [SHARD_CODEC_GZIP] = "gzip",
-      [SHARD_CODEC_ZLIB] = "zlib",     [SHARD_CODEC_LZ4] = "lz4",   [SHARD_CODEC_BLOSC] = "blosc"};
-  for (int id = SHARD_CODEC_CRC32C; id <= SHARD_CODEC_BLOSC; id++)
-    if (!strcmp(name, NAMES[id])) codec->id = (shard_codec_id)id;
+shard_status codec_parse(const char *name, json *settings, const char *name_key, size_t item_size,
+                         shard_codec *codec, shard_error *error) {
+  static const struct {
+    const char *name, *settings;
+  } CODECS[] = {[SHARD_CODEC_CRC32C] = {"crc32c", "location"},
+                [SHARD_CODEC_ZSTD] = {"zstd", "level checksum"},
+                [SHARD_CODEC_GZIP] = {"gzip", "level"},
+                [SHARD_CODEC_ZLIB] = {"zlib", "level"},
+                [SHARD_CODEC_LZ4] = {"lz4", "acceleration"},
+                [SHARD_CODEC_BLOSC] = {"blosc", "cname clevel shuffle typesize blocksize"}};
+  for (int id = SHARD_CODEC_CRC32C; id <= SHARD_CODEC_BLOSC; id++) {
+    if (strcmp(name, CODECS[id].name)) continue;
+    char known[128];
+    snprintf(known, sizeof known, "%s %s", name_key, CODECS[id].settings);
+    TRY(json_check_settings(settings, name, known, error));
+    codec->id = (shard_codec_id)id;
+  }
   json *location = json_member(settings, "location");
   switch (codec->id) {
     case SHARD_CODEC_ZSTD: return parse_zstd(settings, codec, error);

@@ -2,7 +2,8 @@
 #include <dirent.h>
 #include <errno.h>
 
-#include "array/array.h"
+#include "array/claim.h"
+#include "array/consolidated.h"
 #include "io/lock.h"
 
 static bool is_in_the_way(const char *name) {
@@ -29,13 +30,27 @@ static shard_status check_vacant(const char *folder, shard_error *error) {
   return status;
 }
 
-static shard_status publish_first(const shard_array *self, const shard_options *options,
-                                  shard_error *error) {
-  TRY(check_vacant(self->folder, error)); /* so as not to put even a lock among others' files */
+static shard_status store_document(const shard_array *self, const shard_options *options,
+                                   shard_error *error) {
   shard_lock *lock SCOPED(lock_release) = NULL;
   TRY(shard_lock_acquire(self->first->path, options, &lock, error));
   TRY(check_vacant(self->folder, error));
   return shard_lock_replace(lock, self->first->text.data, self->first->text.size, options, error);
+}
+
+static shard_status publish_first(shard_array *self, const shard_options *options,
+                                  shard_error *error) {
+  /* Refusals come first, so as not to put even a lock among others' files. */
+  TRY(in_file(check_vacant(self->folder, error), error, self->folder));
+  holder *holders SCOPED(holders_release) = NULL;
+  TRY(holders_find(self, true, &holders, error));
+  claim held SCOPED(claim_release) = {0};
+  shard_status status = claim_for_creation(&held, self, options, error);
+  if (status != SHARD_OK) TRY(in_file(check_vacant(self->folder, error), error, self->folder));
+  TRY(status);
+  TRY(in_file(store_document(self, options, error), error, self->folder));
+  TRY(holders_find(self, true, &holders, error)); /* a group may have been consolidated since */
+  return holders_renew(holders, self, options, error);
 }
 
 /* The document goes through the same parser as any other, which checks most of the spec. */
@@ -59,7 +74,7 @@ shard_status shard_array_create(const char *path, const shard_array_spec *spec,
   if (status != SHARD_OK && error) error->status = status;
   TRY(status);
   shard_options own = array_options(options);
-  TRY(in_file(publish_first(made, &own, error), error, made->folder));
+  TRY(publish_first(made, &own, error));
   *array = made, made = NULL;
   return SHARD_OK;
 }

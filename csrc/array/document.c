@@ -12,6 +12,15 @@ char *join_path(const char *folder, const char *name) {
   return asprintf(&path, "%s/%s", folder, name) < 0 ? NULL : path;
 }
 
+char *real_path_of(const char *path) {
+  char *found = realpath(path, NULL);
+  if (found || errno != ENOENT || !strcmp(path, "/")) return found;
+  char *parent AUTO_FREE = parent_of(path);
+  char *real_parent AUTO_FREE = parent ? real_path_of(parent) : NULL;
+  if (!real_parent) return NULL;
+  return join_path(real_parent[1] ? real_parent : "", strrchr(path, '/') + 1);
+}
+
 shard_status in_file(shard_status status, shard_error *error, const char *path) {
   enum { LONGEST = 200 };
   size_t cut = MAX(strlen(path), LONGEST) - LONGEST;
@@ -57,6 +66,11 @@ void document_release(document **self) {
   free(old);
 }
 
+shard_context document_context(const document *self) {
+  return (shard_context){
+      .document_path = self->path, .document = self->text.data, .document_size = self->text.size};
+}
+
 static const char *name_of(int version) { return version == 3 ? "zarr.json" : ".zarray"; }
 
 shard_status document_create(const char *folder, int version, bytes text, document **result,
@@ -70,10 +84,8 @@ shard_status document_create(const char *folder, int version, bytes text, docume
   if (!made->path || !made->claim_path || !made->text.data) return fail_memory(error);
   memcpy((void *)made->text.data, text.data, text.size);
   TRY(in_file(metadata_parse(text, version, &made->metadata, error), error, made->path));
-  made->ordinary = made->claimant = (shard_context){
-      .document_path = made->path, .document = made->text.data, .document_size = text.size};
+  made->ordinary = document_context(made);
   made->ordinary.claim_path = made->claim_path;
-  made->claimant.prefer_appending = true;
   *result = made, made = NULL;
   return SHARD_OK;
 }

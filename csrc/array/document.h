@@ -7,22 +7,25 @@
 #include "array/metadata.h"
 #include "extension.h"
 
-/* Shared, and immutable except for what its contexts remember. */
+/* Shared, and immutable except for what its context remembers. */
 typedef struct {
   atomic_int references;
   char *path, *claim_path;
   bytes text;
   metadata *metadata;
   shard_context ordinary; /* for reads and writes, which must keep the rows that others claim */
-  shard_context claimant; /* for the holder of that claim */
 } document;
 
-/* Held by whoever changes the shape, and in addition by a stream. */
+/* claim.h says who holds these. */
+#define JOB_LOCK ".pyshard-job"
 #define ROWS_LOCK ".pyshard-rows"
-#define STREAM_LOCK ".pyshard-stream"
 
 /* To be freed. NULL if there is no memory. */
 char *join_path(const char *folder, const char *name);
+
+/* An absolute path without links, to be freed. Its end need not exist. NULL, with errno, on
+ * failure. */
+char *real_path_of(const char *path);
 
 /* Names a file in the message of a failure. Of a long path, the end says most. */
 shard_status in_file(shard_status status, shard_error *error, const char *path);
@@ -34,6 +37,9 @@ shard_status read_metadata_file(const char *path, bytes *text, shard_error *erro
 shard_status document_create(const char *folder, int version, bytes text, document **result,
                              shard_error *error);
 shard_status document_load(const char *folder, document **result, shard_error *error);
+
+/* A context that checks only the document. */
+shard_context document_context(const document *self);
 
 void document_release(document **self);
 #define DOCUMENT(name) document *name SCOPED(document_release) = NULL

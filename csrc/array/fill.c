@@ -42,7 +42,7 @@ static bool parse_number(bytes text, bool may_be_quoted, number *made) {
   if (json_parse(text, &value, NULL)) return false;
   switch (json_kind_of(value)) {
     case JSON_INTEGER: return from_digits(text, !may_be_quoted, made);
-    case JSON_BOOLEAN:
+    case JSON_BOOLEAN: return *made = from_real(json_real(value)), may_be_quoted;
     case JSON_REAL: return *made = from_real(json_real(value)), true;
     case JSON_STRING: return may_be_quoted && parse_number(json_bytes(value), false, made);
     default: return false;
@@ -98,13 +98,22 @@ static bool parse_complex(bytes text, json *value, size_t half, uint8_t *item) {
          parse_float(json_next_text(&text), half, item + half);
 }
 
+/* Tools that know only numbers give one for a string too. It counts as Python would print it. */
+static bytes as_string(bytes text, json *value) {
+  json_kind kind = json_kind_of(value);
+  if (kind == JSON_STRING) return json_bytes(value);
+  if (kind == JSON_BOOLEAN) return text_of(json_integer(value) ? "True" : "False");
+  if (kind == JSON_INTEGER) return json_integer(value) ? text : text_of("0");
+  if (kind != JSON_REAL) return (bytes){0};
+  double real = json_real(value);
+  if (!isfinite(real)) return text_of(isnan(real) ? "nan" : real < 0 ? "-inf" : "inf");
+  bool is_whole = text.size > 2 && text.size < 18 && !memcmp(text.data + text.size - 2, ".0", 2);
+  return is_whole ? text : (bytes){0};
+}
+
 /* As in NumPy, what is too long is cut. */
-static bool parse_utf32(json *value, size_t size, uint8_t *item) {
-  if (json_kind_of(value) != JSON_STRING &&
-      !(json_kind_of(value) == JSON_INTEGER && !json_integer(value)))
-    return false;
-  bytes text =
-      json_kind_of(value) == JSON_STRING ? json_bytes(value) : (bytes){(const uint8_t *)"0", 1};
+static bool parse_utf32(bytes text, size_t size, uint8_t *item) {
+  if (!text.data) return false;
   for (size_t at = 0, made = 0; at < text.size && made < size; made += 4) {
     uint32_t point = text.data[at++];
     size_t more = point < 0x80 ? 0 : point < 0xE0 ? 1 : point < 0xF0 ? 2 : 3;
@@ -154,7 +163,10 @@ static bool parse_item(bytes text, json *value, const data_type *type, uint8_t *
   switch (type->kind) {
     case 'f': return parse_float(text, type->size, item);
     case 'c': return parse_complex(text, value, type->size / 2, item);
-    case 'U': return parse_utf32(value, type->size, item);
+    case 'b':
+      if (json_is_in_any_case(value, "true")) return *item = 1, true;
+      return json_is_in_any_case(value, "false") || parse_integer(text, 'b', 1, item);
+    case 'U': return parse_utf32(as_string(text, value), type->size, item);
     case 'S':
     case 'V': return parse_bytes(value, type->size, item);
     case 'M':

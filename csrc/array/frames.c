@@ -1,37 +1,13 @@
 #include "array/frames.h"
 
-#include <errno.h>
-
+#include "io/guard.h"
 #include "io/lock.h"
 
-/* Other writers hold STREAM_LOCK for an instant, to see whether a stream is open. */
-#define STREAM_LOCK_SECONDS 0.25
+#define SEARCH_INTERVAL_NS 1000000000 /* a group may be consolidated during the stream */
 
-/* Takes a lock while `*seen` is the stored document, so that a deleted array's folder is not made
- * again. With a negative `seconds` it waits. */
-static shard_status lock_beside(const frame_store *self, const char *path, double seconds,
-                                document **seen, shard_lock **lock, shard_error *error) {
-  for (;;) {
-    TRY(array_reload(self->array, seen, error));
-    shard_options options = self->options;
-    shard_context_attach(&(*seen)->claimant, &options);
-    shard_error cause;
-    shard_status status = seconds < 0 ? shard_lock_acquire(path, &options, lock, &cause)
-                                      : shard_lock_try(path, seconds, &options, lock, &cause);
-    if (status == SHARD_STALE) continue;
-    if (status != SHARD_OK && error) *error = cause;
-    return in_file(status, error, path);
-  }
-}
-
-static shard_status take_locks(frame_store *self, document **seen, shard_error *error) {
-  char *stream AUTO_FREE = join_path(self->array->folder, STREAM_LOCK);
-  char *rows AUTO_FREE = join_path(self->array->folder, ROWS_LOCK);
-  if (!stream || !rows) return fail_memory(error);
-  TRY(lock_beside(self, stream, STREAM_LOCK_SECONDS, seen, &self->stream_lock, error));
-  if (self->stream_lock) return lock_beside(self, rows, -1, seen, &self->rows_lock, error);
-  fail_os(error, EBUSY, "start a stream, since another is open on this array");
-  return in_file(SHARD_IO, error, self->array->folder);
+static shard_status find_holders(frame_store *self, shard_error *error) {
+  self->next_search = monotonic_ns() + SEARCH_INTERVAL_NS;
+  return holders_find(self->array, false, &self->holders, error);
 }
 
 static int64_t frames_per_index(const frame_store *self, int dim) {
@@ -67,11 +43,13 @@ shard_status frames_claim(frame_store *self, shard_array *array, int64_t start,
   self->array = array, self->ndim = shard_array_ndim(array);
   if (!self->ndim) return fail(error, SHARD_INVALID, "a stream needs an array with dimensions");
   self->options = array_options(options);
+  TRY(claim_for_stream(&self->claim, array, &self->options, error));
+  TRY(find_holders(self, error));
   DOCUMENT(seen);
-  TRY(take_locks(self, &seen, error));
+  TRY(array_reload(array, &seen, error));
   self->options.cancelled = NULL;
   memcpy(self->shape, seen->metadata->shape, sizeof self->shape);
-  self->seen_rows = self->shape[0];
+  self->shown_rows = self->old_rows = self->shape[0];
   if (start == SHARD_AT_END) start = self->shape[0];
   if (start < 0 || start > self->shape[0])
     return fail(error, SHARD_INVALID,
@@ -85,8 +63,8 @@ shard_status frames_claim(frame_store *self, shard_array *array, int64_t start,
 }
 
 void frames_release(frame_store *self) {
-  shard_lock_release(self->rows_lock);
-  shard_lock_release(self->stream_lock);
+  holders_release(&self->holders);
+  claim_release(&self->claim);
 }
 
 int64_t frames_layer_end(const frame_store *self, int64_t frame) {
@@ -127,13 +105,12 @@ static void add_boxes(const frame_store *self, const uint8_t *data, int64_t firs
   }
 }
 
-/* Only a library that takes no locks can have resized the array. If it has lost rows, it may also
- * be a new one of the same kind. */
-static shard_status follow_shape(frame_store *self, const document *seen, shard_error *error) {
+/* Only a program that takes no claim can have resized or replaced the array. Deleting or moving the
+ * array takes the lock's file along, which tells also of a new one with the same document. */
+static shard_status check_same_array(const frame_store *self, const document *seen,
+                                     shard_error *error) {
   const int64_t *stored = seen->metadata->shape;
-  self->shape[0] = MAX(self->shape[0], stored[0]);
-  self->seen_rows = MAX(self->seen_rows, stored[0]);
-  if (stored[0] == self->seen_rows &&
+  if (lock_stands(self->claim.rows) && stored[0] == self->shown_rows &&
       !memcmp(stored + 1, self->shape + 1, (size_t)(self->ndim - 1) * sizeof *stored))
     return SHARD_OK;
   fail(error, SHARD_STALE, "the array was resized or replaced during the stream");
@@ -144,27 +121,38 @@ static shard_status prepare_frames(void *user, document *seen, bool met_claim,
                                    shard_options *options, shard_error *error) {
   (void)met_claim;
   frame_store *self = user;
+  self->context = document_context(seen);
+  self->context.prefer_appending = true;
+  self->context.held = self->claim.rows;
   options->array_shape = self->shape;
-  shard_context_attach(&seen->claimant, options);
-  return follow_shape(self, seen, error);
+  shard_context_attach(&self->context, options);
+  return check_same_array(self, seen, error);
 }
 
-static shard_status publish_rows(frame_store *self, int64_t rows, shard_error *error) {
-  DOCUMENT(seen);
-  seen = array_latest(self->array);
-  if (rows <= seen->metadata->shape[0]) return SHARD_OK;
+static shard_status store_shape(frame_store *self, int64_t rows, shard_error *error) {
   shard_lock *lock SCOPED(lock_release) = NULL;
-  TRY(lock_beside(self, self->array->first->path, -1, &seen, &lock, error));
-  TRY(follow_shape(self, seen, error));
+  TRY(array_lock(self->array, self->array->first->path, -1, &self->options, &lock, error));
+  DOCUMENT(seen);
+  TRY(array_reload(self->array, &seen, error));
+  TRY(check_same_array(self, seen, error));
   int64_t shape[SHARD_MAX_DIMS];
   memcpy(shape, seen->metadata->shape, sizeof shape);
-  shape[0] = MAX(shape[0], rows);
+  shape[0] = rows;
   SCRATCH(text);
-  TRY(metadata_reshape(seen->text, self->ndim, shape, &text, error));
+  TRY(metadata_reshape(seen->text, seen->metadata, shape, &text, error));
   TRY(in_file(shard_lock_replace(lock, text.data, text.size, &self->options, error), error,
               seen->path));
-  self->seen_rows = shape[0];
+  self->shown_rows = rows;
   return array_reload(self->array, &seen, error);
+}
+
+static shard_status publish_rows(frame_store *self, int64_t rows, bool is_flush,
+                                 shard_error *error) {
+  bool grows = rows > self->shown_rows;
+  if (!grows && !is_flush) return SHARD_OK;
+  if (grows) TRY(store_shape(self, rows, error));
+  if (is_flush || monotonic_ns() > self->next_search) TRY(find_holders(self, error));
+  return holders_renew(self->holders, self->array, &self->options, error);
 }
 
 shard_status frames_store(frame_store *self, const uint8_t *data, int64_t first, int64_t end,
@@ -174,14 +162,16 @@ shard_status frames_store(frame_store *self, const uint8_t *data, int64_t first,
   made->count = 0;
   add_boxes(self, data, first, end, made);
   int64_t begun_rows = (int64_t)divide_up((uint64_t)end, (uint64_t)self->row_frames);
-  /* The rest of the row may hold what a killed writer left. */
-  if (is_flush && self->padded_end < end) {
+  bool is_new = begun_rows > self->old_rows;
+  /* The rest of a new row may hold what a killed writer left. */
+  if (is_new && is_flush && self->padded_end < end) {
     self->padded_end = begun_rows * self->row_frames;
     add_boxes(self, NULL, end, self->padded_end, made);
   }
   self->shape[0] = MAX(self->shape[0], begun_rows);
+  shard_options options = self->options;
+  options.durable |= is_new; /* after a power cut, the shape must not show rows that were lost */
   if (made->count)
-    TRY(array_store(self->array, made->views, made->count, self->options, prepare_frames, self,
-                    error));
-  return publish_rows(self, is_flush ? begun_rows : end / self->row_frames, error);
+    TRY(array_store(self->array, made->views, made->count, options, prepare_frames, self, error));
+  return publish_rows(self, is_flush ? begun_rows : end / self->row_frames, is_flush, error);
 }

@@ -1,5 +1,8 @@
 #include "array/json.h"
 
+#include <stdio.h>
+#include <strings.h>
+
 enum { PARSE_STRICTLY = 1, CHECK_UTF8 = 0x10, WANTS_MORE = 1, OBJECT_WEIGHT = 8 };
 
 static bool is_one_of(uint8_t letter, const char *set) { return letter && strchr(set, letter); }
@@ -10,7 +13,7 @@ static bytes skip(bytes text, size_t count) {
   return (bytes){text.data + count, text.size - count};
 }
 
-static bytes trim(bytes text) {
+bytes json_trim(bytes text) {
   if (text.size >= 3 && !memcmp(text.data, "\xEF\xBB\xBF", 3)) text = skip(text, 3);
   while (text.size && is_space(text.data[0])) text = skip(text, 1);
   while (text.size && is_space(text.data[text.size - 1])) text.size--;
@@ -55,7 +58,8 @@ static shard_status parse(bytes text, int flags, json **value, shard_error *erro
   TRY(library_require(SHARD_LIBRARY_JSON, error));
   if (text.size > SHARD_MAX_METADATA_BYTES)
     return fail(error, SHARD_LIMIT, "JSON exceeds the limit of %d bytes", SHARD_MAX_METADATA_BYTES);
-  if (!(text = trim(text)).size) return fail(error, SHARD_CORRUPT, "malformed JSON: it is empty");
+  if (!(text = json_trim(text)).size)
+    return fail(error, SHARD_CORRUPT, "malformed JSON: it is empty");
   TRY(check_outline(text, error));
   void *parser SCOPED(free_parser) = json_c.json_tokener_new_ex(SHARD_MAX_METADATA_DEPTH + 1);
   if (!parser) return fail_memory(error);
@@ -137,6 +141,11 @@ bool json_is(json *value, const char *string) {
          !strcmp(json_text(value), string);
 }
 
+bool json_is_in_any_case(json *value, const char *string) {
+  return json_kind_of(value) == JSON_STRING && json_bytes(value).size == strlen(string) &&
+         !strcasecmp(json_text(value), string);
+}
+
 shard_status json_require(json *object, const char *name, json_kind kind, json **value,
                           shard_error *error) {
   if (!(*value = json_member(object, name)))
@@ -168,6 +177,24 @@ shard_status json_either(json *object, const char *name, const char *first, cons
               json_text(found));
 }
 
+static bool has_word(const char *words, bytes word) {
+  for (size_t length; *words; words += length + (words[length] == ' '))
+    if ((length = strcspn(words, " ")) == word.size && !memcmp(words, word.data, length))
+      return true;
+  return false;
+}
+
+shard_status json_check_settings(json *settings, const char *owner, const char *known,
+                                 shard_error *error) {
+  if (json_kind_of(settings) != JSON_OBJECT) return SHARD_OK;
+  for (bytes rest = text_of(json_text(settings)), key; (key = json_next_text(&rest)).size;
+       json_next_text(&rest))
+    if (!has_word(known, (bytes){key.data + 1, key.size - 2}))
+      return fail(error, SHARD_UNSUPPORTED, "'%.100s' has the unknown setting %.*s", owner,
+                  (int)MIN(key.size, 100), key.data);
+  return SHARD_OK;
+}
+
 shard_status json_named(json *value, const char *what, const char **name, json **configuration,
                         shard_error *error) {
   json *spelled = json_kind_of(value) == JSON_STRING ? value : json_member(value, "name");
@@ -181,7 +208,7 @@ shard_status json_named(json *value, const char *what, const char **name, json *
 }
 
 bytes json_next_text(bytes *rest) {
-  bytes text = trim(*rest); /* it starts with a bracket, a comma or a colon */
+  bytes text = json_trim(*rest); /* it starts with a bracket, a comma or a colon */
   if (text.size < 2) return (bytes){0};
   size_t at = 1;
   for (size_t depth = 0; at < text.size - 1; at++) {
@@ -192,7 +219,7 @@ bytes json_next_text(bytes *rest) {
   }
   at = MIN(at, text.size - 1);
   *rest = skip(text, at);
-  return trim((bytes){text.data + 1, at - 1});
+  return json_trim((bytes){text.data + 1, at - 1});
 }
 
 shard_status json_member_text(bytes object, const char *name, bytes *value, shard_error *error) {
@@ -200,8 +227,29 @@ shard_status json_member_text(bytes object, const char *name, bytes *value, shar
   for (bytes key; (key = json_next_text(&object)).size;) {
     bytes text = json_next_text(&object);
     JSON(parsed);
-    TRY(json_parse(key, &parsed, error));
-    if (json_is(parsed, name)) *value = text; /* the last one counts, as in every parser */
+    if (memchr(key.data, '\\', key.size)) TRY(json_parse(key, &parsed, error));
+    if (parsed ? json_is(parsed, name)
+               : key.size == strlen(name) + 2 && !memcmp(key.data + 1, name, key.size - 2))
+      *value = text; /* the last one counts, as in every parser */
   }
+  return SHARD_OK;
+}
+
+shard_status json_quote(const char *string, buffer *text, shard_error *error) {
+  TRY(shard_output_append(text, "\"", 1, error));
+  for (const uint8_t *at = (const uint8_t *)string; *at; at++) {
+    char piece[8];
+    snprintf(piece, sizeof piece, *at < ' ' || *at == '"' || *at == '\\' ? "\\u%04x" : "%c", *at);
+    TRY(shard_output_append(text, piece, strlen(piece), error));
+  }
+  return shard_output_append(text, "\"", 1, error);
+}
+
+shard_status json_splice(buffer *text, bytes place, bytes replacement, shard_error *error) {
+  size_t start = (size_t)(place.data - text->data), end = start + place.size;
+  TRY(buffer_reserve(text, replacement.size, error));
+  memmove(text->data + start + replacement.size, text->data + end, text->size - end);
+  memcpy(text->data + start, replacement.data, replacement.size);
+  text->size = text->size - place.size + replacement.size;
   return SHARD_OK;
 }

@@ -4,12 +4,16 @@
 
 /* Some tools write lengths as text, or as 3.0. -1 for anything else. */
 static int64_t length_of(json *value) {
-  json_kind kind = json_kind_of(value);
   const char *text = json_text(value);
-  if (kind == JSON_INTEGER) return json_integer(value);
-  if (kind == JSON_STRING && *text && !text[strspn(text, "0123456789")])
-    return strtoll(text, NULL, 10);
-  double real = kind == JSON_REAL ? json_real(value) : -1;
+  JSON(unquoted);
+  if (json_kind_of(value) == JSON_STRING) {
+    if (*text && !text[strspn(text, "0123456789")]) return strtoll(text, NULL, 10);
+    if (text[strspn(text, "0123456789.eE+-")] || json_parse(text_of(text), &unquoted, NULL))
+      return -1;
+    value = unquoted;
+  }
+  if (json_kind_of(value) == JSON_INTEGER) return json_integer(value);
+  double real = json_kind_of(value) == JSON_REAL ? json_real(value) : -1;
   return real >= 0 && real < 0x1p53 && real == (double)(int64_t)real ? (int64_t)real : -1;
 }
 
@@ -36,38 +40,76 @@ static shard_status parse_shape(json *holder, const char *name, int lowest, int 
               *ndim);
 }
 
+/* Some tools give an empty axis a chunk length of 0. It stands for the smallest possible, which
+ * settle_chunks chooses once the codecs are known. */
+static shard_status parse_chunks(metadata *self, json *holder, const char *name,
+                                 shard_error *error) {
+  storage *stored = &self->storage;
+  int64_t *lengths = stored->levels->shape;
+  TRY(parse_shape(holder, name, 0, &stored->ndim, lengths, error));
+  for (int d = 0; d < stored->ndim; d++)
+    if (!lengths[d] && self->shape[d])
+      return parse_shape(holder, name, 1, &stored->ndim, lengths, error);
+  return SHARD_OK;
+}
+
+static void settle_chunks(metadata *self) {
+  encoding *levels = self->storage.levels;
+  for (int d = 0; d < self->storage.ndim; d++) {
+    if (levels->shape[d]) continue;
+    levels->shape[d] = self->storage.level_count > 1 ? levels[1].shape[d] : 1;
+    self->has_empty_chunks = true;
+  }
+}
+
 static void set_plain_order(int *order, int ndim, bool is_fortran) {
   for (int d = 0; d < ndim; d++) order[d] = is_fortran ? ndim - 1 - d : d;
 }
 
 static shard_status add_codec(const storage *self, encoding *level, const char *name,
-                              json *settings, shard_error *error) {
+                              json *settings, const char *name_key, shard_error *error) {
   if (level->codec_count == SHARD_MAX_CODECS)
     return fail(error, SHARD_LIMIT, "the codecs exceed the limit of %d", SHARD_MAX_CODECS);
   if (self->version == 3 && !strncmp(name, NUMCODECS, strlen(NUMCODECS))) name += strlen(NUMCODECS);
-  return codec_parse(name, settings, self->type.size, &level->codecs[level->codec_count++], error);
+  return codec_parse(name, settings, name_key, self->type.size,
+                     &level->codecs[level->codec_count++], error);
 }
 
 /* ---- Version 2 ------------------------------------------------------------------------------- */
 
-static shard_status add_v2_codec(storage *self, json *spelling, shard_error *error) {
-  json *id = json_kind_of(spelling) == JSON_STRING ? spelling : json_member(spelling, "id");
-  if (json_is(id, "raw") || json_is(id, "none")) return SHARD_OK;
-  if (id != spelling || !id)
-    TRY(in_context(json_require(spelling, "id", JSON_STRING, &id, error), error, "a codec"));
-  return add_codec(self, self->levels, json_text(id), spelling, error);
+static bool means_no_codec(json *spelling, json *id) {
+  const char *text = json_text(spelling);
+  if (json_kind_of(spelling) != JSON_STRING && !text[strspn(text, "[]{} ")]) return true;
+  return json_is_in_any_case(id, "raw") || json_is_in_any_case(id, "none") ||
+         json_is_in_any_case(id, "null") || json_is(id, "");
 }
 
-static shard_status parse_v2(storage *self, json *root, shard_error *error) {
+/* A codec may be a bare name, and may have N5's "type" in place of its "id". */
+static shard_status add_v2_codec(storage *self, json *spelling, shard_error *error) {
+  const char *key = json_member(spelling, "type") && !json_member(spelling, "id") ? "type" : "id";
+  json *id = json_kind_of(spelling) == JSON_STRING ? spelling : json_member(spelling, key);
+  if (!spelling || means_no_codec(spelling, id)) return SHARD_OK;
+  if (id != spelling)
+    TRY(in_context(json_require(spelling, key, JSON_STRING, &id, error), error, "a codec"));
+  const char *name = json_is(id, "zstandard") ? "zstd" : json_text(id);
+  return add_codec(self, self->levels, name, spelling, key, error);
+}
+
+static shard_status parse_v2(metadata *whole, json *root, shard_error *error) {
+  storage *self = &whole->storage;
   TRY(type_from_v2(json_member(root, "dtype"), &self->type, &self->big_endian, error));
-  TRY(parse_shape(root, "chunks", 1, &self->ndim, self->levels->shape, error));
-  json *filters = json_member(root, "filters"), *compressor = json_member(root, "compressor");
-  if (filters) TRY(json_require(root, "filters", JSON_LIST, &filters, error));
+  TRY(parse_chunks(whole, root, "chunks", error));
+  json *filters = json_member(root, "filters"), *order = json_member(root, "order");
+  if (json_kind_of(filters) == JSON_OBJECT)
+    TRY(add_v2_codec(self, filters, error));
+  else if (filters)
+    TRY(json_require(root, "filters", JSON_LIST, &filters, error));
   for (size_t i = 0; i < json_length(filters); i++)
     TRY(add_v2_codec(self, json_item(filters, i), error));
-  if (compressor) TRY(add_v2_codec(self, compressor, error));
-  bool is_fortran = false;
-  TRY(json_either(root, "order", "C", "F", &is_fortran, error));
+  TRY(add_v2_codec(self, json_member(root, "compressor"), error));
+  bool is_fortran = json_is(order, "f");
+  if (!is_fortran && !json_is(order, "c"))
+    TRY(json_either(root, "order", "C", "F", &is_fortran, error));
   set_plain_order(self->levels->order, self->ndim, is_fortran);
   self->keys_are_unannounced = self->ndim > 1 && !json_member(root, "dimension_separator");
   self->fill_is_null = !json_member(root, "fill_value");
@@ -77,6 +119,7 @@ static shard_status parse_v2(storage *self, json *root, shard_error *error) {
 /* ---- Version 3 ------------------------------------------------------------------------------- */
 
 static shard_status transpose(encoding *level, int ndim, json *settings, shard_error *error) {
+  TRY(json_check_settings(settings, "transpose", "order", error));
   json *spelling = json_member(settings, "order");
   int order[SHARD_MAX_DIMS], before[SHARD_MAX_DIMS];
   set_plain_order(order, ndim, json_is(spelling, "F"));
@@ -98,6 +141,11 @@ static shard_status transpose(encoding *level, int ndim, json *settings, shard_e
   return SHARD_OK;
 }
 
+static shard_status parse_bytes(json *settings, bool *big_endian, shard_error *error) {
+  TRY(json_check_settings(settings, "bytes", "endian", error));
+  return json_either(settings, "endian", "little", "big", big_endian, error);
+}
+
 static shard_status parse_index(encoding *shard, json *settings, shard_error *error) {
   json *list, *configurations[2] = {0};
   const char *names[2] = {"", "crc32c"};
@@ -109,7 +157,8 @@ static shard_status parse_index(encoding *shard, json *settings, shard_error *er
                 json_text(list));
   shard->index_without_checksum = json_length(list) == 1;
   TRY(json_either(settings, "index_location", "end", "start", &shard->index_at_start, error));
-  return json_either(configurations[0], "endian", "little", "big", &shard->index_big_endian, error);
+  TRY(codec_parse("crc32c", configurations[1], "id", 1, &(shard_codec){0}, error));
+  return parse_bytes(configurations[0], &shard->index_big_endian, error);
 }
 
 static shard_status parse_codecs(storage *self, encoding *level, json *holder, shard_error *error);
@@ -118,6 +167,8 @@ static shard_status parse_shard(storage *self, encoding *shard, json *settings,
                                 shard_error *error) {
   if (self->level_count > SHARD_MAX_NESTING)
     return fail(error, SHARD_LIMIT, "shards nest deeper than the limit of %d", SHARD_MAX_NESTING);
+  TRY(json_check_settings(settings, "sharding_indexed",
+                          "chunk_shape codecs index_codecs index_location", error));
   encoding *inner = &self->levels[self->level_count++];
   int64_t transposed[SHARD_MAX_DIMS];
   TRY(parse_shape(settings, "chunk_shape", 1, &self->ndim, transposed, error));
@@ -143,10 +194,10 @@ static shard_status parse_codecs(storage *self, encoding *level, json *holder, s
       TRY(parse_shard(self, level, settings, error));
       has_bytes = true;
     } else if (!has_bytes && (!strcmp(name, "bytes") || !strcmp(name, "endian"))) {
-      TRY(json_either(settings, "endian", "little", "big", &self->big_endian, error));
+      TRY(parse_bytes(settings, &self->big_endian, error));
       has_bytes = true;
     } else {
-      TRY(add_codec(self, level, name, settings, error));
+      TRY(add_codec(self, level, name, settings, "id", error));
       if (!has_bytes)
         return fail(error, SHARD_CORRUPT, "the codec '%s' must come after the codec 'bytes'", name);
     }
@@ -163,10 +214,12 @@ static shard_status parse_keys(storage *self, json *root, shard_error *error) {
   self->keys_have_prefix = self->keys_have_slashes = !strcmp(name, "default");
   if (!self->keys_have_prefix && strcmp(name, "v2"))
     return fail(error, SHARD_UNSUPPORTED, "unknown chunk key encoding '%.100s'", name);
+  TRY(json_check_settings(settings, "chunk_key_encoding", "separator", error));
   return json_either(settings, "separator", ".", "/", &self->keys_have_slashes, error);
 }
 
-static shard_status parse_v3(storage *self, json *root, shard_error *error) {
+static shard_status parse_v3(metadata *whole, json *root, shard_error *error) {
+  storage *self = &whole->storage;
   json *transformers = json_member(root, "storage_transformers"), *settings;
   if (transformers)
     TRY(json_require(root, "storage_transformers", JSON_LIST, &transformers, error));
@@ -179,7 +232,8 @@ static shard_status parse_v3(storage *self, json *root, shard_error *error) {
   if (strcmp(grid, "regular"))
     return fail(error, SHARD_UNSUPPORTED,
                 "the chunk grid '%.100s' is not supported, only 'regular' is", grid);
-  TRY(parse_shape(settings, "chunk_shape", 1, &self->ndim, self->levels->shape, error));
+  TRY(json_check_settings(settings, "chunk_grid", "chunk_shape", error));
+  TRY(parse_chunks(whole, settings, "chunk_shape", error));
   set_plain_order(self->levels->order, self->ndim, false);
   TRY(parse_keys(self, root, error));
   return parse_codecs(self, self->levels, root, error);
@@ -248,7 +302,8 @@ shard_status metadata_parse(bytes text, int version, metadata **result, shard_er
   storage *stored = &made->storage;
   stored->version = version, stored->ndim = -1, stored->level_count = 1;
   TRY(parse_shape(root, "shape", 0, &stored->ndim, made->shape, error));
-  TRY((version == 2 ? parse_v2 : parse_v3)(stored, root, error));
+  TRY((version == 2 ? parse_v2 : parse_v3)(made, root, error));
+  settle_chunks(made);
 
   bytes fill;
   TRY(json_member_text(text, "fill_value", &fill, error));

@@ -33,7 +33,8 @@ typedef struct {
 typedef struct {
   storage storage;
   int64_t shape[SHARD_MAX_DIMS];
-  uint8_t fill[];
+  bool has_empty_chunks; /* it gave an empty axis a chunk length of 0, which a resize must mend */
+  _Alignas(int64_t) uint8_t fill[];
 } metadata;
 
 /* `version` is 2 for a .zarray and 3 for a zarr.json. The result is to be freed. */
@@ -44,9 +45,10 @@ bool metadata_stores_alike(const metadata *a, const metadata *b);
 
 shard_status metadata_layout(const metadata *self, shard_layout **layout, shard_error *error);
 
-/* A bytes-to-bytes codec by its name in v2. `codec` starts as zeros. */
-shard_status codec_parse(const char *name, json *settings, size_t item_size, shard_codec *codec,
-                         shard_error *error);
+/* A bytes-to-bytes codec by its name in v2. The settings may hold that name too, under `name_key`.
+ * `codec` starts as zeros. */
+shard_status codec_parse(const char *name, json *settings, const char *name_key, size_t item_size,
+                         shard_codec *codec, shard_error *error);
 
 extern const char *const BLOSC_COMPRESSOR_NAMES[SHARD_BLOSC_ZSTD + 1];
 extern const char *const BLOSC_SHUFFLE_NAMES[SHARD_SHUFFLE_BIT + 1];
@@ -54,8 +56,8 @@ extern const char *const BLOSC_SHUFFLE_NAMES[SHARD_SHUFFLE_BIT + 1];
 /* The zarr.json of a new array, which metadata_parse has yet to check. */
 shard_status metadata_spell(const shard_array_spec *spec, buffer *text, shard_error *error);
 
-/* A document that metadata_parse has accepted, with another shape and every other byte as it is. */
-shard_status metadata_reshape(bytes old, int ndim, const int64_t *shape, buffer *text,
+/* A document that metadata_parse has accepted, with another shape and all else as it is. */
+shard_status metadata_reshape(bytes old, const metadata *parsed, const int64_t *shape, buffer *text,
                               shard_error *error);
 
 #endif

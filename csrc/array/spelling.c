@@ -35,10 +35,7 @@ static void put_shape(writer *out, int ndim, const int64_t *shape) {
 
 static void put_string(writer *out, const char *string) {
   if (!string) return put(out, "null");
-  put(out, "\"");
-  for (const uint8_t *at = (const uint8_t *)string; *at; at++)
-    put(out, *at < ' ' || *at == '"' || *at == '\\' ? "\\u%04x" : "%c", *at);
-  put(out, "\"");
+  if (!out->status) out->status = json_quote(string, out->text, NULL);
 }
 
 static double from_half(uint64_t bits) {
@@ -154,7 +151,7 @@ static shard_status check_spec(const shard_array_spec *spec, data_type *type, sh
                 "the data type must be a name such as \"uint16\", not \"%.100s\"",
                 spec->data_type ? spec->data_type : "");
   if (!spec->attributes) return SHARD_OK;
-  bytes attributes = {(const uint8_t *)spec->attributes, strlen(spec->attributes)};
+  bytes attributes = text_of(spec->attributes);
   TRY(in_context(json_check_strictly(attributes, error), error, "the attributes"));
   if (spec->attributes[strspn(spec->attributes, " \t\r\n")] == '{') return SHARD_OK;
   return fail(error, SHARD_INVALID, "the attributes must be a JSON object");
@@ -190,14 +187,25 @@ shard_status metadata_spell(const shard_array_spec *spec, buffer *text, shard_er
   return json_check_strictly(buffer_bytes(text), error); /* the names may not be UTF-8 */
 }
 
-shard_status metadata_reshape(bytes old, int ndim, const int64_t *shape, buffer *text,
+/* `names` lead from the root to the member, and end with NULL. */
+static shard_status replace_lengths(buffer *text, const char *const *names, int ndim,
+                                    const int64_t *lengths, shard_error *error) {
+  bytes place = buffer_bytes(text);
+  for (; *names; names++) TRY(json_member_text(place, *names, &place, error));
+  SCRATCH(list);
+  writer *out = &(writer){&list, SHARD_OK};
+  put_shape(out, ndim, lengths);
+  return out->status ? fail_memory(error) : json_splice(text, place, buffer_bytes(&list), error);
+}
+
+shard_status metadata_reshape(bytes old, const metadata *parsed, const int64_t *shape, buffer *text,
                               shard_error *error) {
-  bytes place;
-  TRY(json_member_text(old, "shape", &place, error));
-  size_t start = (size_t)(place.data - old.data), end = start + place.size;
-  writer *out = &(writer){text, SHARD_OK};
-  put_bytes(out, old.data, start);
-  put_shape(out, ndim, shape);
-  put_bytes(out, old.data + end, old.size - end);
-  return out->status ? fail_memory(error) : SHARD_OK;
+  static const char *const SHAPE[] = {"shape", NULL}, *const V2_CHUNKS[] = {"chunks", NULL};
+  static const char *const V3_CHUNKS[] = {"chunk_grid", "configuration", "chunk_shape", NULL};
+  const storage *stored = &parsed->storage;
+  TRY(shard_output_append(text, old.data, old.size, error));
+  TRY(replace_lengths(text, SHAPE, stored->ndim, shape, error));
+  if (!parsed->has_empty_chunks) return SHARD_OK;
+  return replace_lengths(text, stored->version == 3 ? V3_CHUNKS : V2_CHUNKS, stored->ndim,
+                         stored->levels->shape, error);
 }

@@ -101,7 +101,12 @@ shard_status type_from_v3(json *spelling, data_type *type, shard_error *error) {
   const char *name;
   json *configuration, *unit;
   TRY(json_named(spelling, "'data_type'", &name, &configuration, error));
+  if (!strcmp(name, "complex_float32")) name = "complex64";
+  if (!strcmp(name, "complex_float64")) name = "complex128";
   if (type_of_number(name, type)) return SHARD_OK;
+  const char *digits = name + 1;
+  int64_t bits = *name == 'r' && *digits != '0' ? take_number(&digits) : -1;
+  if (bits > 0 && !*digits && bits % 8 == 0) return make_string('V', bits / 8, type, error);
   char kind = !strcmp(name, "numpy.datetime64")        ? 'M'
               : !strcmp(name, "numpy.timedelta64")     ? 'm'
               : !strcmp(name, "fixed_length_utf32")    ? 'U'

@@ -9,7 +9,7 @@ static void change_shape(bytes text, const metadata *parsed) {
   for (int d = 0; d < parsed->storage.ndim; d++) shape[d] = parsed->shape[d] / 2 + 1;
   SCRATCH(changed);
   metadata *again AUTO_FREE = NULL;
-  REQUIRE(!metadata_reshape(text, parsed->storage.ndim, shape, &changed, NULL));
+  REQUIRE(!metadata_reshape(text, parsed, shape, &changed, NULL));
   REQUIRE(!metadata_parse(buffer_bytes(&changed), parsed->storage.version, &again, NULL));
   REQUIRE(metadata_stores_alike(parsed, again) && !memcmp(again->shape, shape, sizeof shape));
 }

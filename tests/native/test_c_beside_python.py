@@ -18,7 +18,7 @@ def test_each_refuses_to_change_the_shape_during_the_others_stream(path):
         twin.attrs["note"] = "kept"
     with twin.stream() as stream:
         stream.write([3, 4])
-        with pytest.raises(CError, match="another is open"):
+        with pytest.raises(CError, match="a stream is open"):
             CStream(CArray.open(path))
     array = CArray.open(path)
     assert (array.read().tolist(), array.attrs) == ([[1, 2], [3, 4]], {"note": "kept"})

@@ -9,10 +9,9 @@ import random
 import numpy as np
 import pytest
 import zarr
-from c_arrays import CArray, CError, lib
+from c_arrays import CArray, CError, CStream, lib
 
 import pyshard
-from pyshard.format import quirks
 
 BEYOND_C = {
     "vlen-utf8",
@@ -80,7 +79,7 @@ FILLS = r"""
     2051 9223372036854775807 9223372036854775808 -9223372036854775808 -9223372036854775809
     18446744073709551615 18446744073709551616 9007199254740993 NaN -Infinity "NaN" "Infinity"
     "-Infinity" "NaT" "0" "-12" "0x7fc00001" "0x01" "0x" "" "YWJj" "YQ==" "YWJjZGVm" "\u00e9\u0000z"
-    "\ud83d\ude00" [1,2] [1e20,"NaN"] [100000000000000000000,-1] "-0" [1] [1,2,3] [300] {}
+    "\ud83d\ude00" [1,2] [1e20,"NaN"] [100000000000000000000,-1] "true" "False" "-0" [1] [1,2,3] [300] {}
 """
 TYPES = "|b1 |i1 |u1 >i2 <i8 >u8 <f2 >f4 <f8 <c8 >c16 >M8[10us] <m8 |S4 |V3 >U3"
 
@@ -98,8 +97,8 @@ def test_fill_values_agree(path, dtype):
             found = CArray.open(path).read().tobytes()
         except CError as error:
             assert "fill_value" in str(error)
-            # Python also takes any number as the text of a string.
-            assert expected is None or ("U" in dtype and fill[0] != '"'), fill
+            # Python also takes a number with a fraction or an exponent as the text of a string.
+            assert expected is None or ("U" in dtype and set(fill) & set(".e")), fill
         else:
             assert found == expected, fill
 
@@ -129,6 +128,7 @@ ODD += [
     ">i4",
     "<f2",
 ]
+ODD += ["c", "f", "3.0", "2e0", "Raw", "zstandard", {"type": "zlib"}, {"id": "NULL"}, [None], [0]]
 
 
 @pytest.mark.parametrize(
@@ -167,11 +167,8 @@ def test_changed_documents_get_the_same_answer(path, options):
             except (CError, pyshard.PyshardError) as error:
                 answers.append(None)
                 is_beyond_c |= getattr(error, "status", None) == lib.SHARD_UNSUPPORTED
-        if answers[1] and not answers[0]:
-            # Python also knows more extensions, and mends more of what other tools get wrong.
-            mended = quirks.normalised(document, original["zarr_format"])
-            if is_beyond_c or any(mended[key] != document.get(key) for key in mended):
-                continue
+        if answers[1] and is_beyond_c:  # Python knows more codecs and extensions
+            continue
         # C has no use for these, so it does not check them.
         if not {"dimension_names", "attributes"} & {
             k for k in original if original[k] != document.get(k)
@@ -179,6 +176,111 @@ def test_changed_documents_get_the_same_answer(path, options):
             assert repr(answers[0]) == repr(answers[1]), document
             agreed += answers[0] is not None
     assert agreed > 30
+
+
+V2_SPELLINGS = [
+    {"order": "c", "compressor": {}, "filters": {}},
+    {"order": "f", "compressor": [], "filters": [None, {}, "none"]},
+    {"compressor": {"id": "zstandard", "level": "3"}},
+    {"compressor": {"type": "gzip"}, "filters": {"id": "RAW"}},
+    {"compressor": "", "filters": {"id": "zlib"}},
+    {"compressor": {"id": "blosc", "shuffle": "Bit", "clevel": "1"}},
+    {"compressor": {"id": "blosc", "shuffle": "NOSHUFFLE"}},
+    {"shape": ["0", "3.0"], "chunks": [0, 3.0], "zarr_format": "2", "dtype": "uint16"},
+    {"shape": 0, "chunks": "0", "fill_value": ["7"]},
+    {"dtype": "bool", "fill_value": "TRUE"},
+    {"dtype": "<U3", "fill_value": float("nan")},
+]
+BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
+
+
+def named(name, **settings):
+    return {"name": name, "configuration": settings}
+
+
+def sharding(**changes):
+    settings = {"chunk_shape": [2, 3], "codecs": [BYTES], "index_codecs": [BYTES, "crc32c"]}
+    return named("sharding_indexed", **settings | changes)
+
+
+V3_SPELLINGS = [
+    {"chunk_grid": named("regular", chunk_shape=[0, "3"]), "dimension_names": ["y", "x"]},
+    {
+        "chunk_grid": named("regular", chunk_shape=[0, 3]),
+        "codecs": [sharding(chunk_shape=["2", 3.0])],
+    },
+    {"codecs": ["bytes", named("numcodecs.zlib", id="zlib", level="1")], "fill_value": ["7"]},
+    {"data_type": "complex_float32", "fill_value": [1, 2]},
+    {"data_type": "r16", "fill_value": [1, 2]},
+]
+
+
+def write_document(path, zarr_format, changes):
+    document = {"zarr_format": zarr_format, "shape": [0, 3], "fill_value": 0}
+    if zarr_format == 2:
+        document |= {"chunks": [2, 3], "dtype": "<u2"}
+    else:
+        document |= {"node_type": "array", "data_type": "uint16", "codecs": [BYTES]}
+        document |= {"chunk_grid": named("regular", chunk_shape=[2, 3]), "chunk_key_encoding": "v2"}
+    path.mkdir()
+    (path / (".zarray" if zarr_format == 2 else "zarr.json")).write_text(
+        json.dumps(document | changes)
+    )
+
+
+@pytest.mark.parametrize(
+    ("zarr_format", "changes"), [*((2, c) for c in V2_SPELLINGS), *((3, c) for c in V3_SPELLINGS)]
+)
+def test_c_streams_into_each_spelling_that_python_reads(path, zarr_format, changes):
+    write_document(path, zarr_format, changes)
+    array = CArray.open(path)
+    assert described(array) == described(pyshard.open_array(path))
+    values = np.arange(15).astype("u2").astype(array.dtype).reshape(-1, *array.shape[1:])
+    with CStream(array) as stream:
+        stream.write(values)
+    assert pyshard.open_array(path)[...].tolist() == values.tolist()
+    assert CArray.open(path).read().tolist() == values.tolist()
+
+
+UNKNOWN_IN_V3 = [
+    {"chunk_key_encoding": named("default", odd=1)},
+    {"chunk_grid": named("regular", chunk_shape=[2, 3], odd=None)},
+    {"codecs": [named("bytes", odd=1)]},
+    {"codecs": [named("transpose", order=[0, 1], odd=1), BYTES]},
+    {"codecs": [sharding(odd=1)]},
+    {"codecs": [sharding(codecs=[BYTES, named("zstd", odd=1)])]},
+    {"codecs": [sharding(index_codecs=[named("bytes", odd=1)])]},
+    {"codecs": [sharding(index_codecs=[BYTES, named("crc32c", odd=1)])]},
+    *({"codecs": [BYTES, named(name, odd=1)]} for name in ("gzip", "blosc", "numcodecs.lz4")),
+]
+
+
+@pytest.mark.parametrize(
+    ("zarr_format", "changes"),
+    [(2, {"compressor": {"id": "zlib", "odd": 1}}), *((3, each) for each in UNKNOWN_IN_V3)],
+)
+def test_an_unknown_setting_is_refused(path, zarr_format, changes):
+    write_document(path, zarr_format, changes)
+    with pytest.raises(CError, match='unknown setting "odd"') as caught:
+        CArray.open(path)
+    assert caught.value.status == lib.SHARD_UNSUPPORTED
+
+
+@pytest.mark.parametrize(("first", "later"), [("0.0", "1/0"), ("0/0", "1.0"), (None, "1/0")])
+def test_keys_of_the_other_spelling_that_appear_later_are_refused(path, first, later):
+    write_document(path, 2, {"shape": [4, 3]})
+
+    def store(key):
+        (path / key).parent.mkdir(exist_ok=True)
+        (path / key).write_bytes(b"\1" * 12)
+
+    if first:
+        store(first)
+    array = CArray.open(path)
+    store(later)
+    for attempt in (array.read, lambda: array.write((2, 0), [[5]])):
+        with pytest.raises(CError, match=f"{later}: .*dimension_separator"):
+            attempt()
 
 
 @pytest.mark.parametrize(
