@@ -59,7 +59,7 @@ static shard_status parse_zstd(json *settings, shard_codec *codec, shard_error *
   return parse_level(settings, "level", 0, -131072, 22, codec, error);
 }
 
-shard_status codec_parse(const char *name, json *settings, const char *name_key, size_t item_size,
+shard_status codec_parse(const char *name, json *settings, const char *spare, size_t item_size,
                          shard_codec *codec, shard_error *error) {
   static const struct {
     const char *name, *settings;
@@ -72,7 +72,7 @@ shard_status codec_parse(const char *name, json *settings, const char *name_key,
   for (int id = SHARD_CODEC_CRC32C; id <= SHARD_CODEC_BLOSC; id++) {
     if (strcmp(name, CODECS[id].name)) continue;
     char known[128];
-    snprintf(known, sizeof known, "%s %s", name_key, CODECS[id].settings);
+    snprintf(known, sizeof known, "%s %s", spare, CODECS[id].settings);
     TRY(json_check_settings(settings, name, known, error));
     codec->id = (shard_codec_id)id;
   }

@@ -184,14 +184,23 @@ static bool has_word(const char *words, bytes word) {
   return false;
 }
 
+bool json_may_be_ignored(json *value) {
+  json *needed = json_member(value, "must_understand");
+  return json_kind_of(needed) == JSON_BOOLEAN && !json_integer(needed);
+}
+
 shard_status json_check_settings(json *settings, const char *owner, const char *known,
                                  shard_error *error) {
   if (json_kind_of(settings) != JSON_OBJECT) return SHARD_OK;
   for (bytes rest = text_of(json_text(settings)), key; (key = json_next_text(&rest)).size;
-       json_next_text(&rest))
-    if (!has_word(known, (bytes){key.data + 1, key.size - 2}))
-      return fail(error, SHARD_UNSUPPORTED, "'%.100s' has the unknown setting %.*s", owner,
+       json_next_text(&rest)) {
+    if (has_word(known, (bytes){key.data + 1, key.size - 2})) continue;
+    JSON(name);
+    TRY(json_parse(key, &name, error));
+    if (!json_may_be_ignored(json_member(settings, json_text(name))))
+      return fail(error, SHARD_UNSUPPORTED, "%.100s has the unknown setting %.*s", owner,
                   (int)MIN(key.size, 100), key.data);
+  }
   return SHARD_OK;
 }
 
@@ -202,6 +211,7 @@ shard_status json_named(json *value, const char *what, const char **name, json *
   if (json_kind_of(spelled) != JSON_STRING)
     return fail(error, SHARD_CORRUPT, "%s must be a name or an object with a name, not %.100s",
                 what, json_text(value));
+  TRY(json_check_settings(value, what, "name configuration must_understand", error));
   *configuration = json_member(value, "configuration");
   if (!*configuration) return SHARD_OK;
   return json_require(value, "configuration", JSON_OBJECT, configuration, error);

@@ -45,6 +45,8 @@ shard_status json_bounded(json *object, const char *name, int64_t low, int64_t h
 /* Which of two strings the member is. Leaves `*is_second` alone if it is absent. */
 shard_status json_either(json *object, const char *name, const char *first, const char *second,
                          bool *is_second, shard_error *error);
+/* Whether an unknown member says so itself. */
+bool json_may_be_ignored(json *value);
 /* A setting that we do not know could change what the bytes mean. `known` has names with spaces
  * between them. */
 shard_status json_check_settings(json *settings, const char *owner, const char *known,

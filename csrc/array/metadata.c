@@ -1,6 +1,7 @@
 #include "array/metadata.h"
 
 #define NUMCODECS "numcodecs."
+#define N5_SETTINGS "nthreads numThreads nbWorkers useZlib"
 
 /* Some tools write lengths as text, or as 3.0. -1 for anything else. */
 static int64_t length_of(json *value) {
@@ -67,12 +68,12 @@ static void set_plain_order(int *order, int ndim, bool is_fortran) {
 }
 
 static shard_status add_codec(const storage *self, encoding *level, const char *name,
-                              json *settings, const char *name_key, shard_error *error) {
+                              json *settings, const char *spare, shard_error *error) {
   if (level->codec_count == SHARD_MAX_CODECS)
     return fail(error, SHARD_LIMIT, "the codecs exceed the limit of %d", SHARD_MAX_CODECS);
   if (self->version == 3 && !strncmp(name, NUMCODECS, strlen(NUMCODECS))) name += strlen(NUMCODECS);
-  return codec_parse(name, settings, name_key, self->type.size,
-                     &level->codecs[level->codec_count++], error);
+  return codec_parse(name, settings, spare, self->type.size, &level->codecs[level->codec_count++],
+                     error);
 }
 
 /* ---- Version 2 ------------------------------------------------------------------------------- */
@@ -92,7 +93,10 @@ static shard_status add_v2_codec(storage *self, json *spelling, shard_error *err
   if (id != spelling)
     TRY(in_context(json_require(spelling, key, JSON_STRING, &id, error), error, "a codec"));
   const char *name = json_is(id, "zstandard") ? "zstd" : json_text(id);
-  return add_codec(self, self->levels, name, spelling, key, error);
+  /* N5's settings for its encoders are of no use to a reader. */
+  bool has_type = json_is(json_member(spelling, "type"), json_text(id));
+  const char *spare = has_type ? "type id " N5_SETTINGS : "id " N5_SETTINGS;
+  return add_codec(self, self->levels, name, spelling, spare, error);
 }
 
 static shard_status parse_v2(metadata *whole, json *root, shard_error *error) {
@@ -264,8 +268,7 @@ static shard_status check_members(bytes text, json *root, int version, shard_err
     if (has_nul(key) || (!is_free_text && has_nul(value)))
       return fail(error, SHARD_CORRUPT, "'%.100s' has a NUL character in it", json_text(name));
     if (version == 2 || is_v3_member(name)) continue;
-    json *needed = json_member(json_member(root, json_text(name)), "must_understand");
-    if (json_kind_of(needed) != JSON_BOOLEAN || json_integer(needed))
+    if (!json_may_be_ignored(json_member(root, json_text(name))))
       return fail(error, SHARD_UNSUPPORTED, "unknown extension '%.100s'", json_text(name));
   }
   return SHARD_OK;

@@ -45,9 +45,9 @@ bool metadata_stores_alike(const metadata *a, const metadata *b);
 
 shard_status metadata_layout(const metadata *self, shard_layout **layout, shard_error *error);
 
-/* A bytes-to-bytes codec by its name in v2. The settings may hold that name too, under `name_key`.
- * `codec` starts as zeros. */
-shard_status codec_parse(const char *name, json *settings, const char *name_key, size_t item_size,
+/* A bytes-to-bytes codec by its name in v2. `spare` names what else the settings may hold, as for
+ * json_check_settings. `codec` starts as zeros. */
+shard_status codec_parse(const char *name, json *settings, const char *spare, size_t item_size,
                          shard_codec *codec, shard_error *error);
 
 extern const char *const BLOSC_COMPRESSOR_NAMES[SHARD_BLOSC_ZSTD + 1];

@@ -103,10 +103,13 @@ shard_status type_from_v3(json *spelling, data_type *type, shard_error *error) {
   TRY(json_named(spelling, "'data_type'", &name, &configuration, error));
   if (!strcmp(name, "complex_float32")) name = "complex64";
   if (!strcmp(name, "complex_float64")) name = "complex128";
-  if (type_of_number(name, type)) return SHARD_OK;
+  if (type_of_number(name, type)) return json_check_settings(configuration, name, "", error);
   const char *digits = name + 1;
   int64_t bits = *name == 'r' && *digits != '0' ? take_number(&digits) : -1;
-  if (bits > 0 && !*digits && bits % 8 == 0) return make_string('V', bits / 8, type, error);
+  if (bits > 0 && !*digits && bits % 8 == 0) {
+    TRY(json_check_settings(configuration, name, "", error));
+    return make_string('V', bits / 8, type, error);
+  }
   char kind = !strcmp(name, "numpy.datetime64")        ? 'M'
               : !strcmp(name, "numpy.timedelta64")     ? 'm'
               : !strcmp(name, "fixed_length_utf32")    ? 'U'
@@ -116,11 +119,13 @@ shard_status type_from_v3(json *spelling, data_type *type, shard_error *error) {
   if (!kind) return unsupported(spelling, error);
   if (kind == 'M' || kind == 'm') {
     int64_t scale = 1;
+    TRY(json_check_settings(configuration, name, "unit scale_factor", error));
     TRY(json_require(configuration, "unit", JSON_STRING, &unit, error));
     TRY(json_bounded(configuration, "scale_factor", 1, INT32_MAX, &scale, error));
     return make_time(kind, scale, json_text(unit), type) ? SHARD_OK : unsupported(spelling, error);
   }
   int64_t size = 0;
+  TRY(json_check_settings(configuration, name, "length_bytes", error));
   TRY(json_bounded(configuration, "length_bytes", 1, (int64_t)1 << 62, &size, error));
   if (kind == 'U' && size % 4)
     return fail(error, SHARD_CORRUPT, "'length_bytes' of UTF-32 must be a multiple of 4");

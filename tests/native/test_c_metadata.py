@@ -79,7 +79,8 @@ FILLS = r"""
     2051 9223372036854775807 9223372036854775808 -9223372036854775808 -9223372036854775809
     18446744073709551615 18446744073709551616 9007199254740993 NaN -Infinity "NaN" "Infinity"
     "-Infinity" "NaT" "0" "-12" "0x7fc00001" "0x01" "0x" "" "YWJj" "YQ==" "YWJjZGVm" "\u00e9\u0000z"
-    "\ud83d\ude00" [1,2] [1e20,"NaN"] [100000000000000000000,-1] "true" "False" "-0" [1] [1,2,3] [300] {}
+    "\ud83d\ude00" [1,2] [1e20,"NaN"] [100000000000000000000,-1] "-0" [1] [1,2,3] [300] {}
+    "true" "False"
 """
 TYPES = "|b1 |i1 |u1 >i2 <i8 >u8 <f2 >f4 <f8 <c8 >c16 >M8[10us] <m8 |S4 |V3 >U3"
 
@@ -183,6 +184,7 @@ V2_SPELLINGS = [
     {"order": "f", "compressor": [], "filters": [None, {}, "none"]},
     {"compressor": {"id": "zstandard", "level": "3"}},
     {"compressor": {"type": "gzip"}, "filters": {"id": "RAW"}},
+    {"compressor": {"id": "blosc", "type": "blosc", "nthreads": 1}},
     {"compressor": "", "filters": {"id": "zlib"}},
     {"compressor": {"id": "blosc", "shuffle": "Bit", "clevel": "1"}},
     {"compressor": {"id": "blosc", "shuffle": "NOSHUFFLE"}},
@@ -211,6 +213,7 @@ V3_SPELLINGS = [
     },
     {"codecs": ["bytes", named("numcodecs.zlib", id="zlib", level="1")], "fill_value": ["7"]},
     {"data_type": "complex_float32", "fill_value": [1, 2]},
+    {"chunk_key_encoding": named("default", note={"must_understand": False})},
     {"data_type": "r16", "fill_value": [1, 2]},
 ]
 
@@ -246,6 +249,8 @@ UNKNOWN_IN_V3 = [
     {"chunk_key_encoding": named("default", odd=1)},
     {"chunk_grid": named("regular", chunk_shape=[2, 3], odd=None)},
     {"codecs": [named("bytes", odd=1)]},
+    {"codecs": [BYTES | {"odd": 1}]},
+    {"data_type": named("uint16", odd=1)},
     {"codecs": [named("transpose", order=[0, 1], odd=1), BYTES]},
     {"codecs": [sharding(odd=1)]},
     {"codecs": [sharding(codecs=[BYTES, named("zstd", odd=1)])]},
