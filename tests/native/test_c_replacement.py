@@ -8,6 +8,7 @@ import shutil
 
 import numpy as np
 import pytest
+import tensorstore
 import writers
 import zarr
 from c_arrays import CArray, CError, CStream, lib
@@ -133,7 +134,16 @@ def test_a_long_read_ends_while_the_document_keeps_changing(path, action, shards
             assert np.array_equal(array.read(None, data.shape), data)
 
 
-@pytest.mark.parametrize("remove", [shutil.rmtree, lambda path: path.rename(path.parent / "old")])
+def delete_with_tensorstore(path):
+    tensorstore.KvStore.open(f"file://{path}/").result().delete_range(
+        tensorstore.KvStore.KeyRange()
+    ).result()
+
+
+@pytest.mark.parametrize(
+    "remove",
+    [shutil.rmtree, delete_with_tensorstore, lambda path: path.rename(path.parent / "old")],
+)
 def test_a_stream_leaves_a_like_array_in_its_place_alone(path, remove):
     old = CArray.create(path, (4,), (2,), (8,))
     with pytest.raises(CError, match="replaced"), CStream(old, 0) as stream:
