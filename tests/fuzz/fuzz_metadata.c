@@ -1,7 +1,7 @@
 /* A zarr.json or .zarray. What is accepted must survive a change of shape, and serve a write and a
  * read. The folder `metadata` has documents to start from. */
+#include "array/metadata.h"
 #include "format/layout.h"
-#include "format/metadata.h"
 #include "fuzz.h"
 
 static void change_shape(bytes text, const metadata *parsed) {
@@ -9,7 +9,7 @@ static void change_shape(bytes text, const metadata *parsed) {
   for (int d = 0; d < parsed->storage.ndim; d++) shape[d] = parsed->shape[d] / 2 + 1;
   SCRATCH(changed);
   metadata *again AUTO_FREE = NULL;
-  REQUIRE(!metadata_reshape(text, parsed->storage.ndim, shape, &changed, NULL));
+  REQUIRE(!metadata_reshape(text, parsed, shape, &changed, NULL));
   REQUIRE(!metadata_parse(buffer_bytes(&changed), parsed->storage.version, &again, NULL));
   REQUIRE(metadata_stores_alike(parsed, again) && !memcmp(again->shape, shape, sizeof shape));
 }
