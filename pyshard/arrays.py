@@ -185,7 +185,10 @@ class Array(ArraySpellings):
 
     def _write(self, selection: Selection, value: Any) -> None:
         self._engine.settings.check_writable(self.store)
-        value = selections.fit_value(value, self.dtype, selection.shape)
+        if type(value) is fields.FieldValues:
+            value = value.as_records(self._engine.metadata.fill, selection.shape)
+        else:
+            value = selections.fit_value(value, self.dtype, selection.shape)
         self._changes += 1
         if value.size and (batch := self._batch()) is not None:
             batch.add(selection, value)

@@ -30,7 +30,7 @@ shard_status library_require(shard_library library, shard_error *error);
   X(double, json_object_get_double, json *)
 #define LIBRARY_FIELD(result, name, ...) result (*name)(__VA_ARGS__);
 
-/* json-c, for format/json.c. */
+/* json-c, for array/json.c. */
 typedef struct json_object json;
 extern struct json_functions {
   JSON_FUNCTIONS(LIBRARY_FIELD)

@@ -140,6 +140,8 @@ shard_status shard_read_versions(const shard_layout *layout, const shard_object 
                                  const shard_options *options, shard_error *error) {
   TRY(objects_check(layout, objects, count, error));
   CALL(self, options);
+  READ_GUARD(guard);
+  TRY(guard_begin(&guard, &self, error));
   size_t per_task = MAX(MIN(64 * KIB / layout->raw_size, 8), 1), tasks = divide_up(count, per_task);
   read_job job = {&self, layout, objects, versions, count, per_task, tasks, 0, 0};
   return guard_read(&self, parallel_for(&self, tasks, read_objects, &job, error), error);

@@ -3,6 +3,7 @@
  * whole chunks, so that each is decoded straight to its place. */
 #include "base/pool.h"
 #include "format/selection.h"
+#include "io/guard.h"
 #include "reduce/reduce.h"
 
 #define MIN_PORTION (16 * KIB) /* a smaller one costs more to set up than to copy */
@@ -133,6 +134,8 @@ shard_status shard_read_downsampled(const shard_layout *layout, const shard_obje
   if (!items) return SHARD_OK;
 
   CALL(in, options);
+  READ_GUARD(guard);
+  TRY(guard_begin(&guard, &in, error));
   pieces self = {layout,
                  objects,
                  count,

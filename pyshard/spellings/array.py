@@ -120,12 +120,7 @@ class ArraySpellings(NodeSpellings):
         return named_fields.read(indexer, key, fields, self._engine.dtype)
 
     def _set(self, indexer: Any, key: Any, value: Any, fields: Any) -> None:
-        if fields is None:
-            indexer[key] = value
-            return
-        self._engine.settings.check_writable(self.store)
-        self._engine.refresh()  # so that the lock does not bring back a deleted array's folder
-        named_fields.write(indexer, key, fields, value, self._engine.dtype, self.store)
+        indexer[key] = value if fields is None else named_fields.FieldValues(fields, value)
 
     def get_basic_selection(self, selection: Any = ..., *, fields: Any = None) -> Any:
         return self._get(self, selection, fields)
