@@ -20,7 +20,7 @@ from pyshard.format.documents import Document
 from pyshard.hierarchy import consolidated
 from pyshard.ome import pixel_store
 from pyshard.ome.spec.notes import may_be_unfinished
-from pyshard.stores import Location
+from pyshard.stores import Location, Version
 from pyshard.stores.location import join
 from pyshard.stores.threads import process_lock
 
@@ -50,6 +50,7 @@ class DocumentCache:
         self.attributes_key = "zarr.json" if zarr_format == 3 else ".zattrs"
         self.array_key = "zarr.json" if zarr_format == 3 else ".zarray"
         self.origin = self  # the cache that the user's objects read through
+        self.versions: dict[str, Version] = {}  # which save a level's first read a request
         self._raw: dict[str, bytes | None] = {}
         self._distinct: dict[bytes, bytes] = {}  # most of a plate's documents are the same
         self._root: Node | None = None  # it alone may be long enough to be worth keeping parsed
@@ -92,7 +93,10 @@ class DocumentCache:
         return raw
 
     def _fetch(self, key: str) -> bytes | None:
-        return nodes.read_bytes(self.store, key)
+        blob = self.store.get(key, limit=documents.MAX_DOCUMENT_BYTES)
+        if blob and key.endswith(self.array_key):
+            self.origin.versions[key] = blob.version
+        return blob and bytes(blob.data)
 
     def _keep(self, key: str, raw: bytes | None, changes: int) -> bytes | None:
         with _lock:
@@ -175,11 +179,12 @@ class DocumentCache:
                 array.refresh()
             return array
         chunks_at = self.pixels and self.pixels.child(path)
-        engine = open_engine(self.parse_array(path, raw), self.settings, chunks_at=chunks_at)
+        key = join(path, self.array_key)
+        node = self.parse_array(path, raw)._replace(version=self.versions.pop(key, None))
+        engine = open_engine(node, self.settings, chunks_at=chunks_at)
         if chunks_at:
             pixel_store.check(engine.node, chunks_at)
         with _lock:
-            key = join(path, self.array_key)
             self._raw[key] = raw
             self._index(key)
             return self._arrays.setdefault(path, Array(engine))

@@ -13,8 +13,8 @@ from ome_files import files_in, read_attributes, write_group, write_plate
 import pyshard
 from pyshard import ome
 from pyshard.cli import main
-from pyshard.engine import nodes
 from pyshard.engine.copying.reduction import ReducedSource
+from pyshard.ome.cache import DocumentCache
 from pyshard.stores import Location
 
 VERSIONS = pytest.mark.parametrize("version", ["0.4", "0.5"])
@@ -166,18 +166,18 @@ def test_a_field_that_is_being_replaced_is_described_as_unfinished(path, version
 
 @VERSIONS
 def test_the_pyramids_of_a_consolidated_plate_take_linear_time(tmp_path, version, monkeypatch):
-    read_bytes, counts = nodes.read_bytes, []
+    fetch, counts = DocumentCache._fetch, []
 
-    def counted(store, key):
+    def counted(cache, key):
         counts[-1] += "/" not in store.prefix + key and store.folder.endswith("plate")
-        return read_bytes(store, key)
+        return fetch(cache, key)
 
     for columns in (1, 4):
         write_plate(path := tmp_path / f"{columns}plate", 1, columns, version=version)
         pyshard.consolidate_metadata(path)
         counts.append(0)
         with monkeypatch.context() as patch:
-            patch.setattr(nodes, "read_bytes", counted)
+            patch.setattr(DocumentCache, "_fetch", counted)
             assert main(["pyramid", str(path), "--levels=3"]) == 0
         assert {len(row.shapes) for row in ome.open(path).describe(verify=False)} == {3}
     assert counts[1] <= counts[0] + 2
