@@ -8,8 +8,8 @@ from typing import Any
 from pyshard.engine.copying.budget import DEFAULT_MEMORY
 from pyshard.importing.tiff.finding import tiff_files
 from pyshard.jobs.conversion import archiving, converting
-from pyshard.jobs.conversion.converting import Manner
-from pyshard.jobs.conversion.storage_choice import Wishes
+from pyshard.jobs.conversion.converting import JobOptions
+from pyshard.jobs.conversion.storage_choice import LayoutOptions
 from pyshard.jobs.endpoints import Endpoint, StoreOptions
 
 
@@ -45,20 +45,20 @@ def convert(
     A TIFF file, or a folder of them, becomes OME-Zarr with a pyramid, as `ome.open` returns it.
     A target whose name ends with ".ozx" becomes OME-Zarr in a single file.
     """
-    wishes = Wishes.checked(chunks, shards, chunks_per_shard, compressors)
+    layout = LayoutOptions.checked(chunks, shards, chunks_per_shard, compressors)
     options = StoreOptions(storage_options, threads, durable, write_strategy, cache, single_writer)
-    manner = Manner(verify, dry_run, memory, resume, overwrite, progress, client)
+    job_options = JobOptions(verify, dry_run, memory, resume, overwrite, progress, client)
     paths = tiff_files(source)
     old = None if paths else Endpoint(source, "r", options)
 
     def convert_into(target: Any) -> Any:
         new = Endpoint(target, "r+", options)
         if old:
-            return converting.convert(old, new, wishes, manner)
+            return converting.convert(old, new, layout, job_options)
         from pyshard.importing.tiff import images  # it loads all of OME-Zarr
 
-        return images.convert(paths, new, wishes, manner)
+        return images.convert(paths, new, layout, job_options)
 
     if archiving.is_archive(target):
-        return archiving.convert(old, target, options, wishes, manner, convert_into)
+        return archiving.convert(old, target, options, layout, job_options, convert_into)
     return convert_into(target)

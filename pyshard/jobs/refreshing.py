@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyshard.engine.copying.budget import Share
+from pyshard.engine.copying.budget import TaskBudget
 from pyshard.engine.copying.sources import item_bytes, same_items
 from pyshard.engine.copying.tasks import Task, Tick, Work
 from pyshard.engine.copying.transfer import Transfer
@@ -44,7 +44,7 @@ class _Patching(NamedTuple):
         size = sum(task.size for task in tasks)
         return transfer.work(changed[0])._replace(tasks=tasks, task_count=len(tasks), size=size)
 
-    def run(self, parts: list[Box], share: Share, tick: Tick) -> None:
+    def run(self, parts: list[Box], share: TaskBudget, tick: Tick) -> None:
         own = copy.copy(self.transfer)
         own.prepare(share)
         copies = own.source.copies + (not self.is_locked)

@@ -10,7 +10,7 @@ _THREAD_BYTES = 4 << 20  # a compressor's state, and runs of small chunks
 _CHUNKS_PER_THREAD = 5  # being read, decoded, encoded, and parked until it is their turn
 
 
-class Share(NamedTuple):
+class TaskBudget(NamedTuple):
     """What one running task may use."""
 
     buffer_bytes: int
@@ -25,7 +25,7 @@ def tile_room(memory: int) -> int:
 
 def divide(
     memory: int, threads: int | None, tasks: int, chunk_bytes: int, tile_bytes: int, is_remote: bool
-) -> tuple[int, Share]:
+) -> tuple[int, TaskBudget]:
     """How many tasks run at once, and the share of each.
 
     A third of the memory goes to the tasks' buffers and a third to libshard's threads. The rest is
@@ -38,5 +38,5 @@ def divide(
     at_once = max(wanted, 8) if is_remote and not threads else wanted
     workers = max(min(at_once, affordable, tasks, tile_room(memory) // max(tile_bytes, 1)), 1)
     if threads is None and affordable >= wanted:
-        return workers, Share(third // workers, None, {})  # libshard adds only idle processors
-    return workers, Share(third // workers, max(min(wanted, affordable) // workers, 1), {})
+        return workers, TaskBudget(third // workers, None, {})  # libshard adds only idle processors
+    return workers, TaskBudget(third // workers, max(min(wanted, affordable) // workers, 1), {})

@@ -8,7 +8,7 @@ import numpy as np
 
 from pyshard._native import ABSENT, Packer, merge_ranges
 from pyshard.engine.base import Engine
-from pyshard.engine.copying.budget import Share
+from pyshard.engine.copying.budget import TaskBudget
 from pyshard.engine.copying.occupancy import Index, chunks_per_shard, read_index, shard_parts
 from pyshard.engine.copying.sources import StoredSource, item_bytes
 from pyshard.engine.copying.tasks import Tick
@@ -36,7 +36,7 @@ class Packing(Transfer):
     def tile_bytes(self) -> int:
         return 0  # it keeps to whatever share it gets
 
-    def prepare(self, share: Share) -> None:
+    def prepare(self, share: TaskBudget) -> None:
         super().prepare(share)
         self._indexes: dict[Shape, Index | None] = {}
         self._raw_bytes = math.prod(self._old.metadata.chunks) * item_bytes(self._old)

@@ -12,7 +12,7 @@ from pyshard import _native
 from pyshard._native import ObjectViews, usable_cpus
 from pyshard.engine.base import Engine
 from pyshard.engine.copying import kernels
-from pyshard.engine.copying.budget import Share
+from pyshard.engine.copying.budget import TaskBudget
 from pyshard.engine.copying.sources import Buffer, StoredSource, item_bytes, same_items
 from pyshard.errors import StaleMetadataError
 from pyshard.format import boxes
@@ -29,7 +29,7 @@ REMOTE_BLOCK_BYTES = 64 << 20  # enough for many requests at once
 class ReducedSource(StoredSource):
     """Boxes are those of the result, which is to be stored as `target`."""
 
-    share: Share
+    share: TaskBudget
     block: Buffer
     copies = 2  # the tile, and blocks of the stored array
 
@@ -82,7 +82,7 @@ class ReducedSource(StoredSource):
     def chunk_bytes(self) -> int:
         return max(super().chunk_bytes, self.block_bytes // 2)
 
-    def for_task(self, share: Share) -> Self:
+    def for_task(self, share: TaskBudget) -> Self:
         own = super().for_task(share)
         own.share, own.block = share, Buffer(self.engine.dtype)
         return own

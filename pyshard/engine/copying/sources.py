@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from pyshard.engine.base import Engine
-from pyshard.engine.copying.budget import Share
+from pyshard.engine.copying.budget import TaskBudget
 from pyshard.engine.copying.occupancy import Occupancy
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
@@ -65,7 +65,7 @@ class Source(abc.ABC):
     def read(self, parts: list[tuple[Box, np.ndarray]]) -> None:
         """Fills each buffer from its box. A buffer's type may be another than the source's."""
 
-    def for_task(self, share: Share) -> Self:
+    def for_task(self, share: TaskBudget) -> Self:
         """One that may keep what a single task needs."""
         return self
 
@@ -95,7 +95,7 @@ class StoredSource(Source):
         self.occupancy = Occupancy(engine)
         self.skips_empty = True  # where it has nothing, the target needs nothing
 
-    def for_task(self, share: Share) -> Self:
+    def for_task(self, share: TaskBudget) -> Self:
         own = copy.copy(self)
         own.engine = on_threads(self.engine, share.threads)
         own.occupancy = Occupancy(own.engine)

@@ -6,15 +6,15 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from pyshard.engine.copying.budget import Share
+from pyshard.engine.copying.budget import TaskBudget
 
 Tick = Callable[[int], None]  # counts bytes that are done, and raises if the job has stopped
 
 
 class Task(NamedTuple):
-    """`run` takes the argument, a Share and a Tick. It can be pickled, and repeated."""
+    """`run` takes the argument, a TaskBudget and a Tick. It can be pickled, and repeated."""
 
-    run: Callable[[Any, Share, Tick], None]
+    run: Callable[[Any, TaskBudget, Tick], None]
     argument: Any
     size: int
 

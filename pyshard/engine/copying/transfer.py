@@ -12,7 +12,7 @@ import numpy as np
 from pyshard._native import ObjectViews, View, usable_cpus
 from pyshard.engine.base import Engine, NewShard
 from pyshard.engine.copying import tiling
-from pyshard.engine.copying.budget import Share, tile_room
+from pyshard.engine.copying.budget import TaskBudget, tile_room
 from pyshard.engine.copying.occupancy import read_index
 from pyshard.engine.copying.sources import (
     Buffer,
@@ -40,7 +40,7 @@ class Transfer:
     """`memory` is that of the whole job. The bytes that are stored do not depend on it."""
 
     # Of one task
-    share: Share
+    share: TaskBudget
     spill: Spill | None
     buffer: Buffer
 
@@ -115,12 +115,12 @@ class Transfer:
     def _boxes(self, units: list[Shape], within: Box) -> Iterator[Box]:
         return (boxes.overlap(boxes.cell_box(each, self.unit), within) for each in units)
 
-    def run(self, box: Box, share: Share, tick: Tick) -> None:
+    def run(self, box: Box, share: TaskBudget, tick: Tick) -> None:
         own = copy.copy(self)
         own.prepare(share)
         own.fill(box, tick)
 
-    def prepare(self, share: Share) -> None:
+    def prepare(self, share: TaskBudget) -> None:
         """Sets up what one task has for itself."""
         self.share, self.spill = share, None
         self.source = self.source.for_task(share)

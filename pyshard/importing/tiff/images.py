@@ -19,8 +19,8 @@ from pyshard.hierarchy.transaction import Place
 from pyshard.importing.tiff import calibration, pages, stacks
 from pyshard.importing.tiff.calibration import Calibration
 from pyshard.importing.tiff.stacks import Stack
-from pyshard.jobs.conversion.converting import Manner
-from pyshard.jobs.conversion.storage_choice import KEEP, Wishes, chosen_shapes
+from pyshard.jobs.conversion.converting import JobOptions
+from pyshard.jobs.conversion.storage_choice import KEEP, LayoutOptions, chosen_shapes
 from pyshard.jobs.endpoints import Endpoint
 from pyshard.ome.collection import Collection
 from pyshard.ome.image import Image
@@ -80,27 +80,29 @@ def _opened(paths: list[str]) -> Iterator[list[_Series]]:
 
 
 def _image(
-    cache: DocumentCache, path: str, series: _Series, wishes: Wishes, manner: Manner
+    cache: DocumentCache, path: str, series: _Series, layout: LayoutOptions, job_options: JobOptions
 ) -> Change:
-    run = RunOptions(manner.overwrite, manner.memory, manner.progress, manner.client)
-    compressors = "auto" if wishes.compressors == KEEP else wishes.compressors
+    run = RunOptions(
+        job_options.overwrite, job_options.memory, job_options.progress, job_options.client
+    )
+    compressors = "auto" if layout.compressors == KEEP else layout.compressors
 
     def prepare(chunks: Any, shards: Any) -> Change:
         arrays, pixels = ArrayOptions(chunks, shards, compressors, None), Pixels.of(series.stack)
         return images.prepare(cache, path, VERSION, pixels, None, series.options(), arrays, run)
 
     axes = tuple(series.stack.axes)
-    for option, lengths in wishes.given(dict).items():
+    for option, lengths in layout.given(dict).items():
         if unknown := lengths.keys() - set(axes):
             raise ValueError(f"{option} names {sorted(unknown)}, but the axes are {list(axes)}")
     usual = open_engine(prepare("auto", "auto").tree["0"].node, cache.settings)
-    wishes = wishes._replace(chunks=None) if wishes.chunks == "auto" else wishes
-    change = prepare(*chosen_shapes(usual, wishes.for_member(usual, True).by_axis(usual, axes)))
+    layout = layout._replace(chunks=None) if layout.chunks == "auto" else layout
+    change = prepare(*chosen_shapes(usual, layout.for_member(usual, True).by_axis(usual, axes)))
 
     def fill(site: Site) -> None:
         if change.fill:
             change.fill(site)
-        if manner.verify:
+        if job_options.verify:
             runner = run._replace(client=None).runner(cache)  # the file is open only here
             stored = site.engine("0", change.tree["0"].node)
             comparison = Comparison(SlicedSource(series.stack), stored, runner.task_memory)
@@ -138,20 +140,22 @@ def _plan(change: Change, cache: DocumentCache) -> Iterator[str]:
             )
 
 
-def convert(paths: list[str], target: Endpoint, wishes: Wishes, manner: Manner) -> Any:
-    if manner.resume and not manner.overwrite:
+def convert(
+    paths: list[str], target: Endpoint, layout: LayoutOptions, job_options: JobOptions
+) -> Any:
+    if job_options.resume and not job_options.overwrite:
         raise ValueError("an import of TIFF cannot be resumed; begin it again with overwrite")
     cache = DocumentCache(target.store, target.settings, 3)
     with _opened(paths) as found:
         if len(found) == 1:
-            change = _image(cache, "", found[0], wishes, manner)
+            change = _image(cache, "", found[0], layout, job_options)
         else:
             members = {
-                str(number): _image(cache, str(number), series, wishes, manner)
+                str(number): _image(cache, str(number), series, layout, job_options)
                 for number, series in enumerate(found)
             }
-            change = _collection(cache, members, manner.overwrite)
-        if manner.dry_run:
+            change = _collection(cache, members, job_options.overwrite)
+        if job_options.dry_run:
             Place(target.store, target.settings).check(change)
             return "\n".join(_plan(change, cache))
         cache.put("", change)

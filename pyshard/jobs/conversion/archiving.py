@@ -30,9 +30,9 @@ from pyshard.groups import Group
 from pyshard.hierarchy import finding
 from pyshard.jobs import endpoints
 from pyshard.jobs.conversion import other_files
-from pyshard.jobs.conversion.converting import Manner
+from pyshard.jobs.conversion.converting import JobOptions
 from pyshard.jobs.conversion.source_tree import SourceTree
-from pyshard.jobs.conversion.storage_choice import Wishes
+from pyshard.jobs.conversion.storage_choice import LayoutOptions
 from pyshard.jobs.endpoints import Endpoint, StoreOptions
 from pyshard.stores import Location, local, resolve
 from pyshard.stores.location import join
@@ -124,11 +124,14 @@ def _check(path: str, contents: _Contents) -> None:
                     raise CorruptDataError(f"{key}: in the archive, it differs from the source")
 
 
-def _write(path: str, contents: _Contents, manner: Manner) -> None:
+def _write(path: str, contents: _Contents, job_options: JobOptions) -> None:
     comment, now = contents.comment, max(time.localtime()[:6], (1980, 1, 1, 0, 0, 0))
     total = sum(contents.sizes.values()) + sum(map(len, contents.documents.values()))
     with local.named_errors(path), open(path, "w+b") as file:
-        with zipfile.ZipFile(file, "w") as archive, Progress("zip", total, manner.progress) as bar:
+        with (
+            zipfile.ZipFile(file, "w") as archive,
+            Progress("zip", total, job_options.progress) as bar,
+        ):
             archive.comment = comment
             for key, size, parts in contents.entries():
                 info = zipfile.ZipInfo(key, now)
@@ -139,7 +142,7 @@ def _write(path: str, contents: _Contents, manner: Manner) -> None:
         _end_as_zip64(file, len(contents.documents) + len(contents.sizes), comment)
         file.flush()
         os.fsync(file.fileno())
-    if manner.verify:
+    if job_options.verify:
         _check(path, contents)
 
 
@@ -148,12 +151,12 @@ def _check_vacant(holder: Location, name: str, overwrite: bool) -> None:
         raise ExistsError(f"{holder}/{name}: it exists; pass overwrite=True to replace it")
 
 
-def _publish(holder: Location, name: str, contents: _Contents, manner: Manner) -> None:
+def _publish(holder: Location, name: str, contents: _Contents, job_options: JobOptions) -> None:
     """The file gets its name only when it is whole."""
     if holder.folder is None or (lock := holder.lock(name)) is None:
         with local.staging_path() as path:
-            _write(path, contents, manner)
-            _check_vacant(holder, name, manner.overwrite)
+            _write(path, contents, job_options)
+            _check_vacant(holder, name, job_options.overwrite)
             with open(path, "rb") as file:
                 parts = iter(lambda: file.read(other_files.PART_BYTES), b"")
                 holder.backend.replace_by_parts(holder.prefix + name, parts, False)
@@ -162,9 +165,9 @@ def _publish(holder: Location, name: str, contents: _Contents, manner: Manner) -
     temporary = final + local.TEMPORARY_SUFFIX  # after a kill, the lock's next holder removes it
 
     def locked() -> None:
-        _check_vacant(holder, name, manner.overwrite)
+        _check_vacant(holder, name, job_options.overwrite)
         try:
-            _write(temporary, contents, manner)
+            _write(temporary, contents, job_options)
             with local.named_errors(final):
                 os.replace(temporary, final)
         finally:
@@ -189,8 +192,8 @@ def convert(
     source: Endpoint | None,
     target: Any,
     options: StoreOptions,
-    wishes: Wishes,
-    manner: Manner,
+    layout: LayoutOptions,
+    job_options: JobOptions,
     convert_into: Callable[[str], Any],
 ) -> Group | str:
     """Sharded Zarr v3 is copied as it is. Anything else goes through a temporary folder, which
@@ -199,9 +202,11 @@ def convert(
     holder, contents = Endpoint(folder or slash or ".", "r+", options).store, None
     if source:
         endpoints.check_apart(source.store, holder.child(name))
-    _check_vacant(holder, name, manner.overwrite)
+    _check_vacant(holder, name, job_options.overwrite)
     if source:
-        contents = _contents_as_they_are(source, wishes == Wishes.checked(None, "auto", None, ...))
+        contents = _contents_as_they_are(
+            source, layout == LayoutOptions.checked(None, "auto", None, ...)
+        )
     with contextlib.ExitStack() as stack:
         if contents is None:
             # Beside the target, since the temporary folder is often small, or is memory itself.
@@ -209,12 +214,12 @@ def convert(
             with local.named_errors(beside or "the temporary folder"):
                 staging = tempfile.TemporaryDirectory(prefix=finding.STAGING_PREFIX, dir=beside)
             plan = convert_into(staged := f"{stack.enter_context(staging)}/{name[:-4]}.zarr")
-            if manner.dry_run:
+            if job_options.dry_run:
                 return f"{plan}\nand then into {holder}/{name}"
             contents, _ = _contents(finding.load(resolve(staged)), Settings())
-        if manner.dry_run:
+        if job_options.dry_run:
             count = len(contents.sizes) + len(contents.documents)
             size = format_bytes(sum(contents.sizes.values()))
             return f"{contents.root.store} -> {holder}/{name}\ncopy {count} files, {size}"
-        _publish(holder, name, contents, manner)
+        _publish(holder, name, contents, job_options)
     return api.open_group(target, storage_options=options.storage_options, cache=options.cache)

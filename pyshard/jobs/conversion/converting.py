@@ -7,7 +7,7 @@ import warnings
 from typing import Any, NamedTuple
 
 from pyshard.engine import nodes
-from pyshard.engine.copying.budget import Share
+from pyshard.engine.copying.budget import TaskBudget
 from pyshard.engine.copying.comparison import Comparison
 from pyshard.engine.copying.tasks import Task, Tick, Work, joined
 from pyshard.engine.executor import run_reads
@@ -19,13 +19,13 @@ from pyshard.hierarchy.transaction import Place
 from pyshard.jobs import endpoints
 from pyshard.jobs.conversion import other_files
 from pyshard.jobs.conversion.plan import ConversionPlan
-from pyshard.jobs.conversion.storage_choice import Wishes
+from pyshard.jobs.conversion.storage_choice import LayoutOptions
 from pyshard.jobs.endpoints import Endpoint
 from pyshard.jobs.runner import Runner
 from pyshard.stores import Location
 
 
-class Manner(NamedTuple):
+class JobOptions(NamedTuple):
     """The user's options that do not shape the result."""
 
     verify: bool
@@ -42,10 +42,10 @@ class _OtherFiles(NamedTuple):
     target: Location
     durable: bool = False
 
-    def copy(self, file: tuple[str, int], share: Share, tick: Tick) -> None:
+    def copy(self, file: tuple[str, int], share: TaskBudget, tick: Tick) -> None:
         other_files.copy(self.source, self.target, *file, self.durable)
 
-    def check(self, file: tuple[str, int], share: Share, tick: Tick) -> None:
+    def check(self, file: tuple[str, int], share: TaskBudget, tick: Tick) -> None:
         if not other_files.is_copy(self.source, self.target, *file):
             raise CorruptDataError(f"{self.target}/{file[0]}: it differs from the source")
 
@@ -90,15 +90,15 @@ def _confirm_finished(plan: ConversionPlan, runner: Runner) -> None:
         raise ExistsError(f"{plan.target}: it is not this conversion's result: {error}") from None
 
 
-def convert(old: Endpoint, new: Endpoint, wishes: Wishes, manner: Manner) -> Any:
-    verify, dry_run, memory, resume, overwrite, progress, client = manner
+def convert(old: Endpoint, new: Endpoint, layout: LayoutOptions, job_options: JobOptions) -> Any:
+    verify, dry_run, memory, resume, overwrite, progress, client = job_options
     endpoints.check_apart(old.store, new.store)
     threads = new.settings.threads or old.settings.threads
     runner = Runner(old.store, new.store, memory, threads, progress, client)
     root, place = old.node(), Place(new.store, new.settings)
     if not resume:  # before a listing that may take long
         place.check(Change({"": Draft(root)}, overwrite=overwrite, needs_empty_folder=True))
-    plan = ConversionPlan(root, old.settings, new.store, new.settings, wishes, runner.task_memory)
+    plan = ConversionPlan(root, old.settings, new.store, new.settings, layout, runner.task_memory)
 
     def fill(site: Site) -> None:
         _write(plan, site, runner)

@@ -27,7 +27,7 @@ from pyshard.hierarchy.drafts import Draft
 from pyshard.jobs import endpoints
 from pyshard.jobs.conversion import conventions, storage_choice
 from pyshard.jobs.conversion.source_tree import SourceTree
-from pyshard.jobs.conversion.storage_choice import Wishes
+from pyshard.jobs.conversion.storage_choice import LayoutOptions
 from pyshard.stores import Location
 
 _V2_FIELDS = {"zarr_format", "shape", "chunks", "dtype", "compressor", "filters", "fill_value"}
@@ -49,7 +49,7 @@ class ConversionPlan:
         reading: Settings,
         target: Location,
         settings: Settings,
-        wishes: Wishes,
+        layout: LayoutOptions,
         memory: int,
     ) -> None:
         self._memory = memory
@@ -90,13 +90,13 @@ class ConversionPlan:
             for path, array in sources.items()
         }
         if not tree.problems:
-            for option, lengths in wishes.given(dict).items():
+            for option, lengths in layout.given(dict).items():
                 named_shapes.check_known(lengths, option, itertools.chain(*names.values()))
             if groups:
-                _check_some_fit(wishes, sources, levels)
+                _check_some_fit(layout, sources, levels)
 
         def plan_array(path: str) -> None:
-            own = wishes.for_member(sources[path], path in levels) if path else wishes
+            own = layout.for_member(sources[path], path in levels) if path else layout
             own = own.by_axis(sources[path], names[path])
             with tree.collecting():
                 self._add_array(path, sources[path], own, upgrade.axis_names.get(path))
@@ -129,9 +129,11 @@ class ConversionPlan:
         )
         return self.drafts[path].node
 
-    def _add_array(self, path: str, source: Engine, wishes: Wishes, axes: list[str] | None) -> None:
+    def _add_array(
+        self, path: str, source: Engine, layout: LayoutOptions, axes: list[str] | None
+    ) -> None:
         try:
-            document, why_decoded, notes = storage_choice.choose(source, wishes)
+            document, why_decoded, notes = storage_choice.choose(source, layout)
         except ValueError as error:
             raise ValueError(f"{source.store}: {error}") from None
         attributes = self._tree.members[path].attributes
@@ -195,9 +197,9 @@ class ConversionPlan:
         return "\n".join(lines)
 
 
-def _check_some_fit(wishes: Wishes, sources: dict[str, Engine], levels: set[str]) -> None:
+def _check_some_fit(layout: LayoutOptions, sources: dict[str, Engine], levels: set[str]) -> None:
     counts = {len(array.metadata.shape) for array in sources.values()}
-    for name, shape in wishes.given(tuple).items():
+    for name, shape in layout.given(tuple).items():
         if levels & sources.keys() and len(shape) <= max(counts):
             continue
         if sources and len(shape) not in counts:

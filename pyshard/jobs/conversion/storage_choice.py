@@ -47,7 +47,7 @@ def _shape_option(value: Any, what: str, words: tuple[str, ...] = ()) -> Any:
     return shape if hasattr(value, "__iter__") else shape[0]
 
 
-class Wishes(NamedTuple):
+class LayoutOptions(NamedTuple):
     """The user's options, for every array."""
 
     chunks: Any
@@ -57,7 +57,9 @@ class Wishes(NamedTuple):
     compressors: Any
 
     @classmethod
-    def checked(cls, chunks: Any, shards: Any, chunks_per_shard: Any, compressors: Any) -> Wishes:
+    def checked(
+        cls, chunks: Any, shards: Any, chunks_per_shard: Any, compressors: Any
+    ) -> LayoutOptions:
         shard_bytes = None
         if chunks_per_shard is not None and not (isinstance(shards, str) and shards == "auto"):
             raise ValueError("give shards or chunks_per_shard, not both")
@@ -79,7 +81,7 @@ class Wishes(NamedTuple):
             if isinstance(value := getattr(self, name), kind)
         }
 
-    def for_member(self, array: Engine, is_level: bool) -> Wishes:
+    def for_member(self, array: Engine, is_level: bool) -> LayoutOptions:
         """A hierarchy's arrays differ, so a shape is fitted to each, or left out.
 
         Images and their labels have their last axes in common. Tables and coordinates do not.
@@ -95,7 +97,7 @@ class Wishes(NamedTuple):
             fitted = fitted._replace(shards=tuple(map(_rounded_up, shards, chunks)))
         return fitted
 
-    def by_axis(self, array: Engine, names: Names) -> Wishes:
+    def by_axis(self, array: Engine, names: Names) -> LayoutOptions:
         """With lengths by name made shapes. An option that names none of the axes is left out."""
         shape, chunks, fitted = array.metadata.shape, array.metadata.chunks, self
         for option, lengths in self.given(dict).items():  # chunks come first
@@ -127,18 +129,18 @@ def _rounded_up(shard: int, chunk: int) -> int:
     return shard if shard == WHOLE else -(-shard // chunk) * chunk
 
 
-def chosen_shapes(source: Engine, wishes: Wishes) -> tuple[Shape, Shape | None]:
+def chosen_shapes(source: Engine, layout: LayoutOptions) -> tuple[Shape, Shape | None]:
     shape, item_size = source.metadata.shape, source.metadata.dtype.itemsize
-    wanted = source.metadata.chunks if wishes.chunks is None else wishes.chunks
-    chunks, shards = shapes.choose(shape, item_size, wanted, wishes.shards)
-    if shards and wishes.shard_bytes:
-        most = min(wishes.shard_bytes // (math.prod(chunks) * item_size), MOST_CHUNKS)
+    wanted = source.metadata.chunks if layout.chunks is None else layout.chunks
+    chunks, shards = shapes.choose(shape, item_size, wanted, layout.shards)
+    if shards and layout.shard_bytes:
+        most = min(layout.shard_bytes // (math.prod(chunks) * item_size), MOST_CHUNKS)
         shards = shapes.grow(chunks, shape, most)
-    elif shards and wishes.chunks_per_shard is not None:
+    elif shards and layout.chunks_per_shard is not None:
         needed = boxes.divided_up(shape, chunks)
-        counts = shapes.as_shape(wishes.chunks_per_shard, "chunks_per_shard", WHOLE, len(shape))
+        counts = shapes.as_shape(layout.chunks_per_shard, "chunks_per_shard", WHOLE, len(shape))
         counts = tuple(max(n, 1) if c == WHOLE else c for c, n in zip(counts, needed, strict=True))
-        if isinstance(wishes.chunks_per_shard, int):
+        if isinstance(layout.chunks_per_shard, int):
             counts = tuple(min(a, b or a) for a, b in zip(counts, needed, strict=True))
         shards = tuple(map(operator.mul, counts, chunks))
     return chunks, shards
@@ -158,13 +160,13 @@ def _all_codecs(encoding: Encoding) -> list[Codec]:
     return (_all_codecs(encoding.inner) if encoding.inner else []) + own
 
 
-def _compressors(source: Engine, wish: Any, chunk_items: int) -> tuple[list[Codec], list[str]]:
+def _compressors(source: Engine, wanted: Any, chunk_items: int) -> tuple[list[Codec], list[str]]:
     """The new chain, and notes on what it lacks without the user's having asked."""
     metadata = source.metadata
     old = _all_codecs(metadata.encoding)
     dropped = [codec for codec in old if codec.name not in _PORTABLE]
     instead = ""
-    if isinstance(wish, str) and wish == KEEP:
+    if isinstance(wanted, str) and wanted == KEEP:
         chain = list(_innermost(metadata.encoding).codecs)
         chain = [codec for codec in chain if codec.name in _PORTABLE]
         if all(codec.name == "crc32c" for codec in chain):
@@ -175,7 +177,7 @@ def _compressors(source: Engine, wish: Any, chunk_items: int) -> tuple[list[Code
                 instead = f"; it is compressed with {others[0].name} instead"
             chain = others + [codec for codec in chain if codec not in others]
     else:
-        chain = new_codecs.compressors(wish, metadata.dtype, 3, chunk_items)
+        chain = new_codecs.compressors(wanted, metadata.dtype, 3, chunk_items)
         # A v2 document's last codec is its compressor, even where it is run like a filter.
         replaced = old[-1:] if source.node.document.get("compressor") else []
         replaced += _innermost(metadata.encoding).codecs + metadata.encoding.codecs
@@ -222,12 +224,12 @@ class Choice(NamedTuple):
     notes: list[str]
 
 
-def choose(source: Engine, wishes: Wishes) -> Choice:
+def choose(source: Engine, layout: LayoutOptions) -> Choice:
     metadata = source.metadata
     if any(metadata.dtype[name].shape for name in metadata.dtype.names or ()):
         raise UnsupportedError(f"{source.node.where}: Zarr v3 has no fields with a shape")
-    chunks, shards = chosen_shapes(source, wishes)
-    chain, notes = _compressors(source, wishes.compressors, math.prod(chunks))
+    chunks, shards = chosen_shapes(source, layout)
+    chain, notes = _compressors(source, layout.compressors, math.prod(chunks))
     reason = _why_decoded(source, chunks, shards, chain)
     chunk, fill = _innermost(metadata.encoding), metadata.fill
     if not source.is_variable:
