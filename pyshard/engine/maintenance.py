@@ -1,20 +1,29 @@
 """Looking after an array's objects, one at a time: usage, verify, repair and compact."""
 
-import itertools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pyshard import _native
 from pyshard._native import ObjectViews, Outcome
-from pyshard.engine import ranged_reading, unannounced_keys
+from pyshard.engine import nodes, ranged_reading, unannounced_keys
 from pyshard.engine.base import Engine
+from pyshard.engine.nodes import Node
 from pyshard.engine.rectilinear import RectilinearEngine
-from pyshard.errors import CorruptDataError, StoreError
-from pyshard.format import portability
+from pyshard.errors import CorruptDataError, LimitError, StoreError, UnfinishedError
+from pyshard.format import boxes, portability
 from pyshard.format.documents import Document
-from pyshard.format.grid import Position
+from pyshard.format.grid import ChunkGrid, Position
+from pyshard.format.v3 import UNFINISHED
+from pyshard.stores import Location
+
+MAX_PROBES = 1 << 20  # chunks or shards of one array to look for in a store without a listing
+
+_UNFINISHED_REBUILD = (
+    f"it is unfinished (its attribute {UNFINISHED!r}): a downsample into it was interrupted, and "
+    "some of its values are missing or old. Run that downsample again"
+)
 
 
 class Usage(NamedTuple):
@@ -49,7 +58,28 @@ def positions(engine: Engine) -> Sequence[Position]:
     """The objects that may exist: those listed or, without a listing, the whole grid."""
     if engine.store.backend.can_list:
         return list(engine.stored_objects())
-    return list(itertools.product(*map(range, engine.grid.counts)))
+    return list(possible_positions(engine.store, engine.grid))
+
+
+def possible_positions(store: Location, grid: ChunkGrid) -> Iterator[Position]:
+    """The whole grid, for a store in which each object must be looked for."""
+    if grid.object_count > MAX_PROBES:
+        raise LimitError(
+            f"{store}: it cannot be listed, and its {grid.object_count} possible files exceed the "
+            f"limit of {MAX_PROBES} to look for"
+        )
+    return boxes.positions(boxes.whole(grid.counts)) if grid.object_count else iter(())
+
+
+def is_marked_unfinished(attributes: Mapping[str, Any]) -> bool:
+    """Earlier releases rebuilt an array in place, and marked it by an attribute meanwhile."""
+    mark = attributes.get(UNFINISHED)
+    return isinstance(mark, dict) and "job" in mark
+
+
+def check_finished(node: Node) -> None:
+    if is_marked_unfinished(nodes.read_attributes(node)):
+        raise UnfinishedError(f"{node.store}: {_UNFINISHED_REBUILD}")
 
 
 def _engine_at(engine: Engine, position: Position) -> Engine:
@@ -67,8 +97,11 @@ def _separators(engine: Engine) -> set[str]:
 
 
 def verify_document(engine: Engine) -> list[Fault]:
-    """Where other readers would see something else in the array than pyshard does."""
+    """Where other readers would see something else in the array than pyshard does, or would
+    take it for finished."""
     messages = portability.differences(engine.node.document, engine.metadata)
+    if is_marked_unfinished(nodes.read_attributes(engine.node)):
+        messages.append(_UNFINISHED_REBUILD)
     if "/" in (separators := _separators(engine)):
         found = "only some of its keys are nested" if "." in separators else "its keys are nested"
         messages.append(
@@ -81,6 +114,8 @@ def verify_document(engine: Engine) -> list[Fault]:
 def mended_document(engine: Engine) -> Document | None:
     """One without the faults of `verify_document`, or None if the chunks allow none."""
     document = engine.node.document
+    if is_marked_unfinished(nodes.read_attributes(engine.node)):
+        return None
     if portability.differences(document, engine.metadata):
         return portability.mended(document, engine.metadata)
     return document | {"dimension_separator": "/"} if _separators(engine) == {"/"} else None

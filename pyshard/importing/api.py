@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from pyshard.engine.copying.budget import DEFAULT_MEMORY
-from pyshard.importing.tiff.finding import tiff_files
+from pyshard.importing.tiff.finding import FileVersions, tiff_files
 from pyshard.jobs.conversion import archiving, converting
-from pyshard.jobs.conversion.converting import JobOptions
 from pyshard.jobs.conversion.storage_choice import LayoutOptions
 from pyshard.jobs.endpoints import Endpoint, StoreOptions
+from pyshard.jobs.job import JobOptions
 
 
 def convert(
@@ -40,7 +40,8 @@ def convert(
     Chunks and compressors stay as they are unless given, and chunks are then packed without being
     decoded. `shards` is a shape, or a decoded size such as "1GB". `verify` compares the result
     with the source. `dry_run` writes nothing, and returns the plan as text. `client` is a
-    `distributed.Client`. The other options are those of `open_array`.
+    `distributed.Client`. The other options are those of `open_array`. The job fails, and publishes
+    nothing, if the source changes meanwhile.
 
     A TIFF file, or a folder of them, becomes OME-Zarr with a pyramid, as `ome.open` returns it.
     A target whose name ends with ".ozx" becomes OME-Zarr in a single file.
@@ -57,7 +58,7 @@ def convert(
             return converting.convert(old, new, layout, job_options)
         from pyshard.importing.tiff import images  # it loads all of OME-Zarr
 
-        return images.convert(paths, new, layout, job_options)
+        return images.convert(FileVersions(source, paths), new, layout, job_options)
 
     if archiving.is_archive(target):
         return archiving.convert(old, target, options, layout, job_options, convert_into)

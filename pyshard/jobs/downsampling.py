@@ -7,27 +7,32 @@ from collections.abc import Mapping
 from typing import Any
 
 from pyshard.arrays import Array
-from pyshard.engine.base import Engine
+from pyshard.engine import maintenance, nodes
+from pyshard.engine.base import Engine, parse_metadata
 from pyshard.engine.copying import kernels
 from pyshard.engine.copying.budget import DEFAULT_MEMORY
 from pyshard.engine.copying.reduction import BLOCK_BYTES, ReducedSource
 from pyshard.engine.copying.transfer import Transfer
+from pyshard.engine.nodes import Node
 from pyshard.engine.opening import open_engine
-from pyshard.errors import ExistsError, LimitError, NotFoundError
-from pyshard.format import boxes, shapes
+from pyshard.errors import LimitError, MetadataError, NotFoundError, UnsupportedError
+from pyshard.format import boxes, documents, shapes
 from pyshard.format.boxes import Box, Shape
-from pyshard.format.documents import Document
 from pyshard.format.model import ArrayMetadata
 from pyshard.format.new_documents import document_like
 from pyshard.format.v3 import UNFINISHED
-from pyshard.hierarchy import drafts
-from pyshard.hierarchy.attributes import Attributes, update_attributes
-from pyshard.hierarchy.drafts import Change, Site
-from pyshard.hierarchy.transaction import Place, as_only_job
+from pyshard.hierarchy import drafts, finding
+from pyshard.hierarchy.attributes import Attributes
+from pyshard.hierarchy.drafts import Draft
+from pyshard.hierarchy.transaction import Place, staging_name
 from pyshard.jobs import endpoints
 from pyshard.jobs.endpoints import Endpoint, StoreOptions
+from pyshard.jobs.job import Copy, Job
 from pyshard.jobs.refreshing import refresh
 from pyshard.jobs.runner import Runner
+from pyshard.stores.resolve import from_path
+
+REBUILD = "rebuild"  # one name for all, so that any can finish what another has left
 
 
 def _changed_box(region: Any, shape: Shape, factors: Shape, method: str) -> Box:
@@ -99,22 +104,41 @@ def reduction(
     return Transfer(source, coarse, runner.task_memory)
 
 
-def _rebuild(transfer: Transfer, job: str, resume: bool, runner: Runner) -> None:
-    """An array that exists stays readable, so an attribute marks it as unfinished."""
-    target = transfer.target
-    attributes = Attributes(target.node, target.settings, target)
-    transfer.is_resumed = resume and attributes.get(UNFINISHED) == {"job": job, "began_empty": True}
-    transfer.is_fresh = transfer.is_resumed or next(target.stored_positions(), None) is None
-    attributes[UNFINISHED] = mark = {"job": job, "began_empty": transfer.is_fresh}
-    runner.run("downsample", transfer.needed_work())
+def _draft_like(coarse: Engine, node: Node) -> Draft:
+    """The array's document as it is. Keys keep the separator that open handles have found."""
+    if not coarse.metadata.keys_are_announced:
+        document = node.document | {"dimension_separator": coarse.grid.separator}
+        node = nodes.parse(node.store, node.key, documents.encode(document, node.where))
+    return Draft(node._replace(store=coarse.store))
 
-    def unmarked(old: Document) -> Document:
-        if old.get(UNFINISHED) != mark:  # only where the store has no locks
-            raise ExistsError(f"{target.store}: another job wrote it too; run one of them again")
-        return {key: value for key, value in old.items() if key != UNFINISHED}
 
-    update_attributes(target.store, target.node.zarr_format, "array", unmarked, target.settings)
-    target.refresh()
+def _rebuild(
+    coarse: Engine, node: Node, transfer: Transfer, recipe: str, resume: bool, runner: Runner
+) -> None:
+    """Stages all new shards, so that the array stays as it was until they are whole. `node` is its
+    document, which is in the staging folder if an earlier run was killed after that."""
+    if coarse.chunks_at:
+        raise UnsupportedError(f"{node.store}: its chunks are in another store; open it there")
+    tree = {"": _draft_like(coarse, node)}
+
+    def take_latest() -> None:
+        now = parse_metadata(latest := nodes.reload(node))
+        if now.shape != transfer.shape or not now.stores_like(coarse.metadata):
+            raise MetadataError(f"{node.where}: it was resized or replaced meanwhile")
+        tree[""] = _draft_like(coarse, latest)
+
+    copies = {"": Copy(transfer, transfer.source.snapshot())}
+    job = Job("downsample", runner, tree, copies, REBUILD, last_check=take_latest, recipe=recipe)
+    Place(coarse.store, coarse.settings).put(job.change(True, resume, keeps_attributes=True))
+    if maintenance.is_marked_unfinished(attributes := Attributes(tree[""].node, coarse.settings)):
+        del attributes[UNFINISHED]
+
+
+def _staged_document(place: Place) -> Node | None:
+    """That of a rebuild which was killed while it moved its files in."""
+    if place.mark is None or not place.has_staged(REBUILD):
+        return None
+    return finding.find(place.store.child(staging_name(REBUILD)), "array")
 
 
 def downsample(
@@ -141,6 +165,8 @@ def downsample(
     Both are arrays or stores. A target that does not exist, or a store given with `overwrite`, is
     created with the source's layout. `method` is "mean", "median", "mode", "min", "max" or
     "stride". `region`, slices of the source, refreshes only what an edit there has changed.
+    Without it, a target that exists keeps its layout and attributes, and its old values until all
+    new ones are stored. The job fails, and changes nothing, if the source changes meanwhile.
     `client` is a `distributed.Client`. The other options are those of `open_array`.
     """
     options = StoreOptions(storage_options, threads, durable, write_strategy, cache, single_writer)
@@ -158,37 +184,39 @@ def downsample(
     if changed is not None and overwrite:
         raise ValueError("region refreshes a target, so it cannot be combined with overwrite")
 
-    def job_id() -> str:
-        return endpoints.job_id(old.store, [fine.node.raw, f"{factors} {method}".encode()])
-
+    name = endpoints.job_id(old.store, [fine.node.raw, f"{factors} {method}".encode()])
     place = None if isinstance(target, Array) else Place(new.store, new.settings)
-    is_begun = place is not None and (
-        place.mark is not None or (resume and place.has_staged(job_id()))
-    )
-    if place and (overwrite or is_begun or not place.is_node):
+    staged = _staged_document(place) if place and resume and not overwrite else None
+    is_begun = place is not None and (place.mark is not None or (resume and place.has_staged(name)))
+    if place and not staged and (overwrite or is_begun or not place.is_node):
         if changed is not None:
             raise NotFoundError(f"{new.store}: no finished array to refresh; leave out region")
         draft = drafts.array(new.store, document_like(fine.node.document, fine.metadata, shape))
         transfer = reduction(fine, open_engine(draft.node, new.settings), factors, method, runner)
-
-        def fill(site: Site) -> None:
-            transfer.target, transfer.is_resumed = site.engine("", draft.node), site.is_resumed
-            runner.run("downsample", transfer.needed_work())
-
         if place.is_node and overwrite:
             endpoints.check_links(old.store, new.store)
-        place.put(
-            Change(
-                {"": draft}, fill, overwrite, job=job_id(), resume=resume, needs_empty_folder=True
-            )
-        )
+        copies = {"": Copy(transfer, transfer.source.snapshot())}
+        job = Job("downsample", runner, {"": draft}, copies, name)
+        place.put(job.change(overwrite, resume, needs_empty_folder=True))
         return Array(open_engine(draft.node, new.settings))
 
-    coarse = new.engine()
-    _check_fit(fine, coarse, factors, changed is not None)
-    transfer = reduction(fine, coarse, factors, method, runner)
-    if changed is None:
-        as_only_job(new.store, lambda: _rebuild(transfer, job_id(), resume, runner))
+    if staged and changed is None:
+        coarse = open_engine(staged._replace(store=new.store), new.settings)
     else:
-        refresh(transfer, [changed], runner)
-    return target if isinstance(target, Array) else Array(coarse)
+        coarse = new.engine()
+    _check_fit(fine, coarse, factors, changed is not None)
+    if changed is not None:
+        refresh(reduction(fine, coarse, factors, method, runner), [changed], runner)
+        return target if isinstance(target, Array) else Array(coarse)
+    if (
+        coarse.store.is_link and not coarse.chunks_at
+    ):  # a transaction does not replace what a link leads to
+        real = from_path(coarse.store.place)
+        coarse = open_engine(coarse.node._replace(store=real), new.settings)
+    endpoints.check_links(old.store, new.store)
+    transfer = reduction(fine, coarse, factors, method, runner)
+    _rebuild(coarse, staged or coarse.node, transfer, name, resume, runner)
+    if not isinstance(target, Array):
+        return Array(new.engine())
+    target.refresh()
+    return target

@@ -1,5 +1,6 @@
 """From what a user passes as a job's source and target to their stores and settings."""
 
+import functools
 import hashlib
 import os
 from collections.abc import Iterable, Mapping
@@ -67,9 +68,13 @@ def check_links(source: Location, target: Location) -> None:
     """Replacing the target must not take away what the source only links to."""
     if source.folder is None or target.folder is None:
         return
-    doomed = target.place
+    doomed, real_folder = target.place, functools.lru_cache(64)(os.path.realpath)
     for key in source.keys():  # noqa: SIM118
-        if os.path.realpath(f"{source.folder}/{key}").startswith(doomed):
+        path = f"{source.folder}/{key}"
+        real = (
+            os.path.realpath(path) if os.path.islink(path) else real_folder(os.path.dirname(path))
+        )
+        if f"{real}/".startswith(doomed):
             raise ValueError(f"{source}/{key} is a link into the target {target}")
 
 

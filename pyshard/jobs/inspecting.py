@@ -80,6 +80,8 @@ def of_member(path: str, node: Member) -> dict[str, Any]:
     if metadata.rectilinear:  # whose chunks and shards above are the largest
         row["rectilinear"] = True
     try:
-        return row | _usage(node)
+        row |= _usage(node)
+        maintenance.check_finished(engine_of(node).node)
+        return row
     except PyshardError as error:
         return row | {"error": str(error)}

@@ -8,23 +8,25 @@ them, and repeats that until they stay the same. Whoever stores last has then se
 from __future__ import annotations
 
 import copy
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from pyshard.engine.copying.budget import TaskBudget
-from pyshard.engine.copying.sources import item_bytes, same_items
+from pyshard.engine.copying.sources import WORTH_LISTING, item_bytes, listed_cells, same_items
 from pyshard.engine.copying.tasks import Task, Tick, Work
 from pyshard.engine.copying.transfer import Transfer
 from pyshard.errors import StoreError
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.selections import view_of
+from pyshard.hierarchy import claims
 from pyshard.jobs.runner import Runner
 
-REFRESH_LOCK = ".pyshard-refresh"
 MOST_ROUNDS = 32
+KEYS_PER_TASK = 16  # listing more than these would cost more than trying each task
 
 
 class _Patching(NamedTuple):
@@ -33,11 +35,11 @@ class _Patching(NamedTuple):
     transfer: Transfer
     is_locked: bool
 
-    def work(self, changed: Sequence[Box]) -> Work:
+    def work(self, changed: Sequence[Box], occupied: set[Shape] | None) -> Work:
         transfer, source = self.transfer, self.transfer.source
         units: dict[Shape, dict[Box, None]] = {}
         for box in changed:
-            for position in boxes.positions(boxes.cells_of(box, transfer.unit)):
+            for position in _among(boxes.cells_of(box, transfer.unit), occupied):
                 part = boxes.overlap(box, boxes.cell_box(position, transfer.unit))
                 units.setdefault(position, {})[part] = None
         tasks = [Task(self.run, list(p), sum(map(source.weight, p))) for p in units.values()]
@@ -50,7 +52,8 @@ class _Patching(NamedTuple):
         copies = own.source.copies + (not self.is_locked)
         room = max(share.buffer_bytes // copies // item_bytes(own.target), own.tiling.items)
         for batch in _batches(parts, own.tiling.tile, room):
-            self._store(own, batch)
+            needed = [b for b in batch if not (own.is_known_empty(b) and own.stays_empty(b))]
+            self._store(own, needed)
             tick(sum(map(own.source.weight, batch)))
 
     def _store(self, own: Transfer, batch: list[Box]) -> None:
@@ -62,7 +65,9 @@ class _Patching(NamedTuple):
 
         values = computed()
         for _ in range(MOST_ROUNDS):
-            own.target.write(list(map(view_of, values, batch)))
+            pairs = zip(values, batch, strict=True)
+            if views := [view_of(v, box) for v, box in pairs if not own.stays_empty(box, v)]:
+                own.target.write(views)
             if self.is_locked:
                 return
             stored, values = values, computed()
@@ -86,16 +91,38 @@ def _batches(parts: Iterable[Box], tile: Shape, room: int) -> Iterator[list[Box]
     yield batch
 
 
+def _among(cells: Box, occupied: set[Shape] | None) -> Iterable[Shape]:
+    if occupied is None:
+        return boxes.positions(cells)
+    if boxes.size_of(cells) <= len(occupied):
+        return filter(occupied.__contains__, boxes.positions(cells))
+    return sorted(each for each in occupied if all(map(range.__contains__, cells, each)))
+
+
+def _occupied_units(transfer: Transfer, changed: Sequence[Box]) -> set[Shape] | None:
+    """The tasks in which either array has anything stored, if listings tell that cheaply."""
+    count = sum(boxes.size_of(boxes.cells_of(box, transfer.unit)) for box in changed)
+    if count < WORTH_LISTING:
+        return None
+    most = min(count * KEYS_PER_TASK, sys.maxsize - 1)
+    if (read := transfer.source.stored_cells(transfer.unit, most)) is None:
+        return None
+    written = listed_cells(transfer.target, transfer.unit, most)
+    return None if written is None else read | written
+
+
 def refresh(transfer: Transfer, changed: Iterable[Box], runner: Runner) -> None:
     """`changed` are boxes of the target. What lies beyond it or beyond the source is left out."""
-    target, transfer.is_fresh = transfer.target, False
+    transfer.is_fresh = False
     both = boxes.overlap(boxes.whole(transfer.shape), boxes.whole(transfer.source.shape))
     wanted = [box for each in changed if boxes.size_of(box := boxes.overlap(each, both))]
-    if not wanted:
-        return
-    if (lock := target.store.lock(REFRESH_LOCK)) is None:
-        runner.run("downsample", _Patching(transfer, is_locked=False).work(wanted))
-        return
-    # A single box may cover whole shards, which a plain copy replaces without reading them.
-    work = transfer.work(wanted[0]) if len(wanted) == 1 else _Patching(transfer, True).work(wanted)
-    lock.run(lambda: runner.run("downsample", work))
+
+    def run(is_locked: bool) -> None:
+        occupied = _occupied_units(transfer, wanted)
+        if is_locked and len(wanted) == 1:  # it may cover whole shards, which need not be read
+            runner.run("downsample", transfer.work(wanted[0], occupied))
+        else:
+            runner.run("downsample", _Patching(transfer, is_locked).work(wanted, occupied))
+
+    if wanted:
+        claims.for_refresh(transfer.target, run)

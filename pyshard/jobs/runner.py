@@ -29,7 +29,7 @@ class Runner:
         self.memory = budget.parse_size(memory, "memory")
         self._threads, self._progress = threads, progress
         self._cluster = None if client is None else Cluster(client, source, target)
-        self._is_remote = any(each.backend.link.concurrency > 1 for each in (source, target))
+        self._requests_at_once = max(each.backend.link.concurrency for each in (source, target))
 
     @property
     def task_memory(self) -> int:
@@ -37,6 +37,7 @@ class Runner:
         return self.memory // (self._cluster.threads_per_worker if self._cluster else 1)
 
     def run(self, label: str, work: Work) -> None:
+        """Runs the tasks, and then the checks of their sources."""
         if 3 * work.chunk_bytes > max(self.memory, 64 << 20):
             warnings.warn(
                 f"a chunk of {format_bytes(work.chunk_bytes)} is handled whole, so this may take "
@@ -47,4 +48,8 @@ class Runner:
             if self._cluster:
                 self._cluster.run(work, self.memory, self._threads, bar)
             else:
-                run_here(work, self.memory, self._threads, self._is_remote, bar.advance)
+                run_here(work, self.memory, self._threads, self._requests_at_once > 1, bar.advance)
+        self.finish(work)
+
+    def finish(self, work: Work) -> None:
+        work.finish(self._requests_at_once)

@@ -66,7 +66,7 @@ def stalling(source):
 
     def hook(request):
         row = request.path.split("/")[2:3]
-        if row and int(row[0]) >= 8 and not release.is_set():
+        if request.method == "GET" and row and int(row[0]) >= 8 and not release.is_set():
             held.append(request)
             return "stall"
 

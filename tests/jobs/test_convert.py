@@ -13,6 +13,7 @@ from peers import assert_peers_read, assert_same, edit_json, open_tensorstore, r
 
 import pyshard
 from pyshard.cli import main
+from pyshard.jobs.runner import Runner
 
 
 def files_of(folder):
@@ -33,9 +34,12 @@ def v2_array(path, data, **options):
     return path
 
 
-def coded_chunks(source, target):
-    counters = [each.store.stats.counters for each in (source, target)]
-    return sum(each["chunks_decoded"] + each["chunks_encoded"] for each in counters)
+EDGE_CHUNKS = 6 * 3 + 6 * 6  # of `data`, which are decoded to see that they hide no values
+
+
+def assert_packed(source, target, earlier=0):
+    assert target.store.stats.chunks_encoded == target.store.stats.chunks_decoded == 0
+    assert source.store.stats.chunks_decoded - earlier <= EDGE_CHUNKS
 
 
 @pytest.mark.parametrize("memory", [1, "1GB"])
@@ -54,7 +58,7 @@ def test_v2_chunks_are_packed_as_they_are(tmp_path, data, dtype, options, memory
     source = pyshard.open(v2_array(tmp_path / "a", data, **options))
     before = files_of(tmp_path / "a")
     target = pyshard.convert(source, tmp_path / "b", shards=(8, 20, 12), memory=memory)
-    assert coded_chunks(source, target) == 0
+    assert_packed(source, target)
     assert (target.zarr_format, target.chunks, target.shards) == (3, (4, 5, 6), (8, 20, 12))
     assert_peers_read(tmp_path / "b", data)
     assert files_of(tmp_path / "a") == before
@@ -92,9 +96,9 @@ def test_resharding_gives_the_bytes_of_a_plain_write(tmp_path, data, kind, shard
     )
     with http_server.serve(tmp_path) as server:
         source = pyshard.open(f"{server.url}/a" if kind == "http" else store)
-        before = coded_chunks(source, source) // 2
+        before = source.store.stats.chunks_decoded
         target = pyshard.convert(source, tmp_path / "b", shards=shards, memory=memory)
-    assert coded_chunks(source, target) == before
+    assert_packed(source, target, before)
     pyshard.create_array(tmp_path / "c", data=data, shards=shards, **layout)
     assert json.loads((tmp_path / "b/zarr.json").read_text()) == json.loads(
         (tmp_path / "c/zarr.json").read_text()
@@ -283,17 +287,19 @@ def test_a_truncated_chunk_is_named_and_the_job_can_go_on(tmp_path, data, length
     assert_peers_read(tmp_path / "b", data)
 
 
-def test_verify_finds_a_difference(tmp_path, data):
-    source = v2_array(tmp_path / "a", data)
-    good = (source / "5.5.2").read_bytes()
-    (source / "5.5.2").write_bytes(b"")
+def test_verify_finds_a_difference(tmp_path, data, monkeypatch):
+    source, run = v2_array(tmp_path / "a", data), Runner.run
     options = {"shards": (8, 10, 12), "threads": 1}
-    with pytest.raises(pyshard.CorruptDataError):
-        pyshard.convert(source, tmp_path / "b", **options)
-    (source / "5.5.2").write_bytes(good)
-    pyshard.open(source, "r+")[13, 2, 3] += 1
+    pyshard.convert(source, tmp_path / "other", **options)[13, 2, 3] += 1
+
+    def damaging(runner, label, work):
+        if label == "verify":
+            shutil.copy(tmp_path / "other/c/1/0/0", tmp_path / "b/c/1/0/0")
+        run(runner, label, work)
+
+    monkeypatch.setattr(Runner, "run", damaging)
     with pytest.raises(pyshard.CorruptDataError, match=r"b/c/1/0/0: item \(13, 2, 3\) differs"):
-        pyshard.convert(source, tmp_path / "b", resume=True, verify=True, **options)
+        pyshard.convert(source, tmp_path / "b", verify=True, **options)
     with pytest.raises(pyshard.PyshardError, match="unfinished"):
         pyshard.open(tmp_path / "b")
 

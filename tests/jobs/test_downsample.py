@@ -1,7 +1,6 @@
 """pyshard.downsample, against tensorstore's."""
 
 import itertools
-import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -230,16 +229,14 @@ def test_a_failure_leaves_a_target_that_says_so(tmp_path, rng):
             pyshard.downsample(source, target, 2, threads=1)
     with pytest.raises(pyshard.PyshardError, match="unfinished"):
         pyshard.open(tmp_path / "new")
-    assert (
-        "pyshard_unfinished" in json.loads((tmp_path / "old/zarr.json").read_text())["attributes"]
-    )
+    assert not old[...].any() and not pyshard.open(tmp_path / "old").attrs
     shard.write_bytes(good)
     with pytest.raises(pyshard.ExistsError, match="unfinished"):
         pyshard.downsample(source, tmp_path / "new", 2)
     with pytest.raises(pyshard.ExistsError, match="other options"):
         pyshard.downsample(source, tmp_path / "new", 2, "max", resume=True)
     for name in ("new", "old"):
-        done = (tmp_path / name / "c/0/0").stat().st_mtime_ns
+        done = next((tmp_path / name).rglob("c/0/0")).stat().st_mtime_ns
         result = pyshard.downsample(source, tmp_path / name, 2, resume=True)
         assert_same(result[...], reference(data, (2, 2), "mean"))
         assert (tmp_path / name / "c/0/0").stat().st_mtime_ns == done

@@ -4,9 +4,10 @@ import numpy as np
 
 from pyshard.engine.base import Engine
 from pyshard.engine.copying.occupancy import Occupancy
-from pyshard.engine.copying.sources import Buffer, Source, same_items
-from pyshard.engine.copying.tasks import Tick
-from pyshard.engine.copying.transfer import Transfer
+from pyshard.engine.copying.schedule import Schedule
+from pyshard.engine.copying.snapshots import Snapshot
+from pyshard.engine.copying.sources import Buffer, Source, cells_holding, same_items
+from pyshard.engine.copying.tasks import Tick, Work
 from pyshard.errors import CorruptDataError
 from pyshard.format.boxes import Box
 from pyshard.format.selections import view_of
@@ -14,7 +15,7 @@ from pyshard.format.selections import view_of
 _COPIES = 3  # of a tile: the source's, the target's, and where they are the same
 
 
-class Comparison(Transfer):
+class Comparison(Schedule):
     def __init__(self, source: Source, target: Engine, memory: int) -> None:
         super().__init__(source, target, memory // _COPIES)
 
@@ -22,11 +23,17 @@ class Comparison(Transfer):
     def tile_bytes(self) -> int:
         return _COPIES * super().tile_bytes
 
-    def fill(self, box: Box, tick: Tick) -> None:
+    def needed_work(self, snapshot: Snapshot) -> Work:
+        """Wherever either side has anything stored. An object that was listed must be there."""
+        listed = self.source.by_cell(snapshot, self.unit)
+        stored = cells_holding(self.target, self.target.stored_positions(), self.unit)
+        return self.work(units=listed.keys() | stored, listed=listed)
+
+    def process(self, box: Box, tick: Tick) -> None:
         stored, buffer = Occupancy(self.target), Buffer(self.target.dtype)
         with self.reading(box, tick) as tiles:
             for tile in tiles:
-                if not (self.is_empty(tile) and stored.is_empty(tile)):
+                if not (self.source.is_empty(tile) and stored.is_empty(tile)):
                     found = buffer.shaped(tile)
                     self.target.read([view_of(found, tile)])
                     if not (same := same_items(self.values(tile), found)).all():

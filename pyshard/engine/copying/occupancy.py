@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -44,25 +44,45 @@ def shard_parts(array: Engine, box: Box) -> Iterator[tuple[Shape, Box, Box]]:
 
 
 class Occupancy:
-    """For one task. It keeps a byte for each chunk of the shards that it has looked at."""
+    """For one task. It keeps a byte for each chunk of the shards that it has looked at.
 
-    def __init__(self, array: Engine) -> None:
-        self._array = array
+    `listed` gives the objects that a box has, where a listing has told them.
+    """
+
+    def __init__(self, array: Engine, listed: Callable[[Box], list[Shape]] | None = None) -> None:
+        self._array, self._listed = array, listed
         self._stored: dict[Shape, np.ndarray | None] = {}
+        self._indexes: dict[Shape, Index | None] = {}
+        self.keeps_indexes = False  # whole, for a task that needs them again
 
-    def _chunks_in(self, position: Shape) -> np.ndarray | None:
+    def index(self, position: Shape) -> Index | None:
+        if position in self._indexes:
+            return self._indexes[position]
+        index = read_index(self._array, position)
+        if self.keeps_indexes:
+            self._indexes[position] = index
+        return index
+
+    def _has_chunks(self, position: Shape, box: Box) -> bool:
         if position not in self._stored:
-            index = read_index(self._array, position)
+            index = self.index(position)
             self._stored[position] = index and index.entries[..., 0] != _native.ABSENT
-        return self._stored[position]
+        if (stored := self._stored[position]) is None:
+            return False
+        held = boxes.cell_box(position, chunks_per_shard(self._array))
+        touched = boxes.overlap(held, boxes.cells_of(box, self._array.metadata.chunks))
+        return bool(stored[boxes.key_of(touched, held)].any())
 
     def is_empty(self, box: Box) -> bool:
         """False also where asking would cost as much as reading."""
-        array = self._array
+        array, known = self._array, len(self._stored)
         if array.layout.index_count:
-            return not any(
-                (stored := self._chunks_in(position)) is not None
-                and stored[boxes.key_of(touched, held)].any()
-                for position, held, touched in shard_parts(array, box)
-            )
-        return array.is_known_absent(box)
+            shards = self._listed(box) if self._listed else array.grid.touched(box)
+            is_empty = not any(self._has_chunks(position, box) for position in shards)
+            has_asked = len(self._stored) > known
+        else:
+            is_empty = not self._listed(box) if self._listed else array.is_known_absent(box)
+            has_asked = True
+        if is_empty and has_asked and array.state.guard:
+            array.refresh()  # the objects may have gone with their array
+        return is_empty

@@ -1,7 +1,12 @@
-"""Moves encoded chunks into new shards without decoding them."""
+"""Moves encoded chunks into new shards without encoding them again.
+
+A shard is encoded anew after all if another reader could not decode one of its chunks, or if a
+chunk at the array's edge still holds values that a resize has cut off.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import math
 
 import numpy as np
@@ -9,16 +14,18 @@ import numpy as np
 from pyshard._native import ABSENT, Packer, merge_ranges
 from pyshard.engine.base import Engine
 from pyshard.engine.copying.budget import TaskBudget
-from pyshard.engine.copying.occupancy import Index, chunks_per_shard, read_index, shard_parts
-from pyshard.engine.copying.sources import StoredSource, item_bytes
+from pyshard.engine.copying.occupancy import chunks_per_shard, shard_parts
+from pyshard.engine.copying.snapshots import StoredObjects
+from pyshard.engine.copying.sources import StoredSource, item_bytes, same_items
 from pyshard.engine.copying.tasks import Tick
-from pyshard.engine.copying.tiling import TILE_BYTES
+from pyshard.engine.copying.tiling import TILE_BYTES, Tiling
 from pyshard.engine.copying.transfer import Transfer
 from pyshard.engine.executor import run_reads
-from pyshard.errors import CorruptDataError
+from pyshard.errors import CorruptDataError, UnsupportedError
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.custom_codecs import MAX_VARIABLE_CHUNK_BYTES, size_limit
+from pyshard.format.selections import view_of
 from pyshard.stores import Version
 
 CHUNKS_PER_STEP = 4096
@@ -28,28 +35,55 @@ FILE_BYTES_PER_STEP = 512 << 20  # libshard streams them, so this only paces the
 class Packing(Transfer):
     """Both arrays encode a chunk alike, and the target's index is in C order."""
 
+    source: StoredSource
+
     def __init__(self, source: StoredSource, target: Engine, memory: int) -> None:
         super().__init__(source, target, memory)
-        self._old, self.unit = source.engine, target.object_shape
+        self.unit = target.object_shape
 
     @property
     def tile_bytes(self) -> int:
         return 0  # it keeps to whatever share it gets
 
-    def prepare(self, share: TaskBudget) -> None:
-        super().prepare(share)
-        self._indexes: dict[Shape, Index | None] = {}
+    def prepare(self, share: TaskBudget, objects: StoredObjects | None = None) -> None:
+        super().prepare(share, objects)
+        self._old, self.source.occupancy.keeps_indexes = self.source.engine, True
         self._raw_bytes = math.prod(self._old.metadata.chunks) * item_bytes(self._old)
         variable = self._old.is_variable
         self._limit = MAX_VARIABLE_CHUNK_BYTES if variable else size_limit(self._raw_bytes)
-
-    def is_empty(self, box: Box) -> bool:
-        if not self._old.layout.index_count:
-            return super().is_empty(box)
-        return not any(len(self._find(*part)[0]) for part in shard_parts(self._old, box))
+        items = min(share.buffer_bytes // 4, TILE_BYTES) // item_bytes(self._old)
+        chunks, order = self.target.metadata.chunks, range(len(self.unit))
+        self.tiling = Tiling(self.unit, boxes.slab(chunks, self.unit, items, order))
 
     def replace_shards(self, positions: list[Shape], box: Box, tick: Tick) -> None:
         (position,) = positions
+        with contextlib.suppress(UnsupportedError):  # libshard will not pack such a chunk
+            if self._pack(position, box, tick):
+                return
+        super().replace_shards(positions, box, tick)
+
+    def _hides_values(self, box: Box) -> bool:
+        """Whether the chunks of a box hold anything but the fill value beyond the shape."""
+        old, listed, chunks = self._old, self.source.listed, self._old.metadata.chunks
+        if (padded := boxes.aligned(box, chunks)) == box:
+            return False
+        assert listed
+        engine = listed.engine(old, old.settings, tuple(axis.stop for axis in padded))
+        for dim, (axis, whole) in enumerate(zip(box, padded, strict=True)):
+            last = (*padded[:dim], whole[-chunks[dim] :], *padded[dim + 1 :])
+            step = boxes.slab(chunks, boxes.shape_of(last), self.tiling.items, range(len(chunks)))
+            for tile in boxes.cut(last, step) if axis != whole else ():
+                if listed.positions_in(tile):
+                    beyond = (*tile[:dim], range(axis.stop, whole.stop), *tile[dim + 1 :])
+                    values = np.empty(boxes.shape_of(beyond), old.dtype)
+                    engine.read([view_of(values, beyond)])
+                    listed.check_files(tile)
+                    if not same_items(values, old.metadata.fill).all():
+                        return True
+        return False
+
+    def _pack(self, position: Shape, box: Box, tick: Tick) -> bool:
+        """False, with nothing stored, if the chunks hide values."""
         chunks, grid = self.target.metadata.chunks, chunks_per_shard(self.target)
         # The ranges of a shard may be fetched with as many bytes between them.
         room = min(self.share.buffer_bytes // 4, TILE_BYTES) // self._raw_bytes
@@ -63,7 +97,10 @@ class Packing(Transfer):
             for tile in boxes.cut(box, tuple(a * b for a, b in zip(step, chunks, strict=True))):
                 copy(shard.packer, tile)
                 tick(self.source.weight(tile))
+            if self._hides_values(box):
+                return False
             shard.publish()
+            return True
         finally:
             shard.close()
 
@@ -78,6 +115,7 @@ class Packing(Transfer):
         entries = self._entries(cells).ravel()
         if store.folder is not None:
             packer.copy_files(entries, self._old.grid.keys(cells, f"{store.folder}/"))
+            self.source.check_read(tile)
             return
         keys = self._old.grid.keys(cells)
         blobs = run_reads(store, lambda key: store.get(key, limit=self._limit), keys)
@@ -91,9 +129,7 @@ class Packing(Transfer):
 
     def _find(self, position: Shape, held: Box, cells: Box) -> tuple[np.ndarray, np.ndarray]:
         """The stored ones of some chunks of a source shard: their new entries and old ranges."""
-        if position not in self._indexes:
-            self._indexes[position] = read_index(self._old, position)
-        if (index := self._indexes[position]) is None:
+        if (index := self.source.occupancy.index(position)) is None:
             return np.empty(0, int), np.empty((0, 2), int)
         ranges = index.entries[boxes.key_of(cells, held)]
         stored = ranges[..., 0] != ABSENT
@@ -106,7 +142,7 @@ class Packing(Transfer):
         rows = []
         for position, held, cells in shard_parts(self._old, tile):
             entries, ranges = self._find(position, held, cells)
-            if not (index := self._indexes[position]) or not len(entries):
+            if not (index := self.source.occupancy.index(position)) or not len(entries):
                 continue
             key = self._old.grid.key(position)
             if not 0 < ranges[:, 1].min() <= ranges[:, 1].max() <= self._limit:

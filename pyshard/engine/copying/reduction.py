@@ -13,12 +13,12 @@ from pyshard._native import ObjectViews, usable_cpus
 from pyshard.engine.base import Engine
 from pyshard.engine.copying import kernels
 from pyshard.engine.copying.budget import TaskBudget
+from pyshard.engine.copying.snapshots import StoredObjects
 from pyshard.engine.copying.sources import Buffer, StoredSource, item_bytes, same_items
 from pyshard.errors import StaleMetadataError
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.model import ArrayMetadata
-from pyshard.format.selections import view_of
 
 BLOCK_BYTES = 2 << 20  # of the source, for each thread: it is reduced while it is still cached
 PIECE_BYTES = 1 << 20  # what one thread reads and reduces by itself, within its own cache
@@ -32,6 +32,7 @@ class ReducedSource(StoredSource):
     share: TaskBudget
     block: Buffer
     copies = 2  # the tile, and blocks of the stored array
+    decodes_in_place = False
 
     def __init__(self, engine: Engine, factors: Shape, method: str, target: ArrayMetadata) -> None:
         super().__init__(engine, factors)
@@ -82,8 +83,8 @@ class ReducedSource(StoredSource):
     def chunk_bytes(self) -> int:
         return max(super().chunk_bytes, self.block_bytes // 2)
 
-    def for_task(self, share: TaskBudget) -> Self:
-        own = super().for_task(share)
+    def for_task(self, share: TaskBudget, objects: StoredObjects | None = None) -> Self:
+        own = super().for_task(share, objects)
         own.share, own.block = share, Buffer(self.engine.dtype)
         return own
 
@@ -132,7 +133,7 @@ class ReducedSource(StoredSource):
         if self.method == "stride":  # chunks that lie between the items are not even read
             box = tuple(axis[::by] for axis, by in zip(box, self.factors, strict=True))
         items = self.block.shaped(box)
-        engine.read([view_of(items, box)])
+        self.read_stored([(box, items)])
         if self.method == "stride":
             result[...] = items
         else:
@@ -145,6 +146,7 @@ class ReducedSource(StoredSource):
         options = engine.options(engine.state)
         try:
             _native.read_downsampled(*place, result, self.factors, self.method, options)
+            self.check_read(box)
         except StaleMetadataError:  # the plain read follows a change of the document
             for part in boxes.cut(
                 boxes.cells_of(box, self.factors), boxes.divided_up(piece, self.factors)

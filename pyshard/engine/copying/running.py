@@ -1,5 +1,7 @@
 """Runs a copy's tasks on this machine."""
 
+import contextlib
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -7,12 +9,21 @@ import numpy as np
 
 from pyshard.engine.base import Engine
 from pyshard.engine.copying import budget
-from pyshard.engine.copying.sources import SlicedSource, Source, StoredSource, same_items
+from pyshard.engine.copying.dask_source import DaskSource, dask_array_in
+from pyshard.engine.copying.sources import (
+    SlicedSource,
+    Source,
+    StoredSource,
+    Transposed,
+    TransposedSource,
+    same_items,
+)
 from pyshard.engine.copying.tasks import Task, Work
 from pyshard.engine.copying.transfer import Transfer
 from pyshard.engine.executor import run_to_the_end
 from pyshard.format import boxes
 from pyshard.format.selections import view_of
+from pyshard.format.values import exact_values
 
 
 def run_here(
@@ -50,31 +61,46 @@ def run_here(
     run_to_the_end(workers, run, work.tasks, ended=ended)
 
 
-def source_of(data: Engine | Any, target: Engine) -> Source:
-    if not isinstance(data, Engine):
-        return SlicedSource(data)
-    source, ours, theirs = StoredSource(data), target.metadata, data.metadata
-    source.skips_empty = (
-        ours.dtype == theirs.dtype
-        and bool(same_items(ours.fill, theirs.fill))
-        and not ours.fill_is_null
-    )
-    return source
+def _has_same_fill(source: Engine, target: Engine) -> bool:
+    """Whether what the source has not stored needs no storing in the target."""
+    if target.metadata.fill_is_null:
+        return False
+    try:
+        with warnings.catch_warnings(action="ignore"):  # the copy itself warns of a bad cast
+            fill = exact_values(source.metadata.fill, target.dtype, None)
+    except (TypeError, ValueError, OverflowError):
+        return False
+    return bool(same_items(target.metadata.fill, fill))
+
+
+def source_of(data: Engine | Transposed | Any, target: Engine, memory: int) -> Source:
+    """The one place that asks what kind of data a user has given."""
+    if isinstance(data, Transposed):
+        return TransposedSource(source_of(data.data, target, memory), data.order)
+    if isinstance(data, Engine):
+        source = StoredSource(data)
+        source.skips_empty = _has_same_fill(data, target)
+        return source
+    if (lazy := dask_array_in(data)) is not None:
+        return DaskSource(lazy, target, memory)
+    return SlicedSource(data, target.metadata.fill)
 
 
 def copy_into(
     target: Engine,
-    data: Engine | Any,
+    data: Engine | Transposed | Any,
     memory: int = budget.DEFAULT_MEMORY,
     advance: Callable[[int], None] = lambda _: None,
 ) -> None:
     """Fills a new array from one of its shape: ours, NumPy's, or any that can be sliced."""
-    if isinstance(data, np.ndarray) and data.dtype == target.dtype:
-        if data.size:  # libshard takes the chunks from where they lie
-            target.write([view_of(data, boxes.whole(data.shape))])
-        advance(data.nbytes)
+    if isinstance(data, np.ndarray) and not hasattr(data, "mask") and data.dtype == target.dtype:
+        values = exact_values(np.asarray(data), target.dtype, None)
+        if values.size:  # libshard takes the chunks from where they lie
+            target.write([view_of(values, boxes.whole(values.shape))])
+        advance(values.nbytes)
         return
-    source = source_of(data, target)
-    is_remote = source.is_remote or target.store.backend.link.concurrency > 1
-    work = Transfer(source, target, memory).needed_work()
-    run_here(work, memory, target.settings.threads, is_remote, advance)
+    with contextlib.closing(source_of(data, target, memory)) as source:
+        is_remote = source.is_remote or target.store.backend.link.concurrency > 1
+        work = Transfer(source, target, memory).needed_work()
+        run_here(work, memory, target.settings.threads, is_remote, advance)
+        work.finish()

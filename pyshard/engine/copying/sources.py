@@ -4,21 +4,28 @@ from __future__ import annotations
 
 import abc
 import copy
+import itertools
 import math
 import operator
-from collections.abc import Iterable
-from typing import Any, Self
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from pyshard._native import View
 from pyshard.engine.base import Engine
 from pyshard.engine.copying.budget import TaskBudget
 from pyshard.engine.copying.occupancy import Occupancy
+from pyshard.engine.copying.snapshots import ListedStore, Snapshot, StoredObjects, source_changed
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.selections import view_of
+from pyshard.format.values import exact_piece, exact_values, numpy_dtype
 
 VARIABLE_ITEM_BYTES = 256  # a guess, with the Python objects
+WORTH_LISTING = 64  # objects or tasks; fewer are cheaper to try
+
+T = TypeVar("T")
 
 
 def item_bytes(array: Engine | Source) -> int:
@@ -60,13 +67,28 @@ class Source(abc.ABC):
     is_concurrent = True  # several threads may read it at once
     is_remote = False
     copies = 1  # how many times its size a box takes up while it is read
+    skips_empty = False  # where it has nothing stored, the target needs nothing
+    decodes_in_place = False  # a buffer that is exactly one of its chunks saves a copy
 
     @abc.abstractmethod
     def read(self, parts: list[tuple[Box, np.ndarray]]) -> None:
         """Fills each buffer from its box. A buffer's type may be another than the source's."""
 
-    def for_task(self, share: TaskBudget) -> Self:
-        """One that may keep what a single task needs."""
+    def snapshot(self) -> Snapshot | None:
+        """What it has stored now, and in which versions. None if it cannot tell."""
+        return None
+
+    def by_cell(self, snapshot: Snapshot, cell: Shape) -> dict[Shape, StoredObjects]:
+        """The objects that each cell of a grid over this source depends on."""
+        return snapshot.objects.by_cell(snapshot.grid, cell)
+
+    def stored_cells(self, cell: Shape, most_keys: int) -> set[Shape] | None:
+        """The cells of a grid that are not empty, if a listing of so many keys tells them."""
+        return None
+
+    def for_task(self, share: TaskBudget, objects: StoredObjects | None = None) -> Self:
+        """One that may keep what a single task needs. It reads only `objects`, if they are given,
+        and fails if one of them has changed."""
         return self
 
     def is_empty(self, box: Box) -> bool:
@@ -82,9 +104,14 @@ class Source(abc.ABC):
         """The most that one of libshard's threads works on at a time."""
         return 0
 
+    def close(self) -> None:  # noqa: B027 - most sources hold nothing
+        """Frees what it has kept between reads."""
+
 
 class StoredSource(Source):
     """Each of its items stands for a block of `factors` items of the stored array."""
+
+    skips_empty = decodes_in_place = True
 
     def __init__(self, engine: Engine, factors: Shape = ()) -> None:
         self.engine, self.dtype, self._stored_shape = engine, engine.dtype, engine.metadata.shape
@@ -93,12 +120,38 @@ class StoredSource(Source):
         self.chunks = boxes.divided_up(engine.decoded_shape, self.factors)
         self.is_remote = engine.store.backend.link.concurrency > 1
         self.occupancy = Occupancy(engine)
-        self.skips_empty = True  # where it has nothing, the target needs nothing
+        self.listed: ListedStore | None = None  # in a task that was given its objects
 
-    def for_task(self, share: TaskBudget) -> Self:
-        own = copy.copy(self)
-        own.engine = on_threads(self.engine, share.threads)
-        own.occupancy = Occupancy(own.engine)
+    def snapshot(self) -> Snapshot | None:
+        engine = self.engine
+        if engine.owner and engine.grid.object_count < WORTH_LISTING:
+            return None  # the same job has just made it, and nobody else writes there
+        snapshot = Snapshot(engine)
+        if snapshot.grid.shape != self._stored_shape:
+            raise source_changed(engine.store)
+        return snapshot
+
+    def _fine_cell(self, cell: Shape) -> Shape:
+        return tuple(map(operator.mul, cell, self.factors))
+
+    def by_cell(self, snapshot: Snapshot, cell: Shape) -> dict[Shape, StoredObjects]:
+        return super().by_cell(snapshot, self._fine_cell(cell))
+
+    def stored_cells(self, cell: Shape, most_keys: int) -> set[Shape] | None:
+        if not self.skips_empty:
+            return None
+        return listed_cells(self.engine, self._fine_cell(cell), most_keys)
+
+    def for_task(self, share: TaskBudget, objects: StoredObjects | None = None) -> Self:
+        own, engine = copy.copy(self), self.engine
+        if objects is None:
+            own.engine = on_threads(engine, share.threads)
+            own.occupancy = Occupancy(own.engine)
+        else:
+            settings = engine.settings._replace(threads=share.threads)
+            own.listed = ListedStore(engine.store, engine.grid, objects)
+            own.engine = own.listed.engine(engine, settings, self._stored_shape)
+            own.occupancy = Occupancy(own.engine, own.listed.positions_in)
         return own
 
     def fine_box(self, box: Box) -> Box:
@@ -118,19 +171,39 @@ class StoredSource(Source):
     def chunk_bytes(self) -> int:
         return decoded_bytes(self.engine)
 
+    def check_read(self, box: Box) -> None:
+        """Follows each read of a box of the stored array."""
+        if self.listed:
+            self.listed.check_files(box)
+
+    def _views(self, box: Box, out: np.ndarray) -> list[View]:
+        """Where few of many small objects are stored, the others are not even looked for."""
+        listed, grid = self.listed, self.engine.grid
+        possible = boxes.size_of(listed.cells_of(box)) if listed else 0
+        if listed and possible > WORTH_LISTING and all(axis.step == 1 for axis in box):
+            stored = listed.positions_in(box)
+            if 8 * len(stored) < possible:
+                out[...] = self.engine.metadata.fill
+                parts = (boxes.overlap(grid.box(position), box) for position in stored)
+                return [view_of(out[boxes.key_of(part, box)], part) for part in parts]
+        return [view_of(out, box)]
+
+    def read_stored(self, parts: list[tuple[Box, np.ndarray]]) -> None:
+        """Boxes of the stored array, into buffers of its type."""
+        if views := [view for part in parts for view in self._views(*part)]:
+            self.engine.read(views)
+        for box, _ in parts:
+            self.check_read(box)
+
     def read(self, parts: list[tuple[Box, np.ndarray]]) -> None:
         own = [
             (box, out if out.dtype == self.dtype else np.empty(out.shape, self.dtype))
             for box, out in parts
         ]
-        self.engine.read([view_of(buffer, box) for box, buffer in own])
+        self.read_stored(own)
         for (_, out), (_, buffer) in zip(parts, own, strict=True):
             if buffer is not out:
-                out[...] = buffer
-
-    def cells_under(self, positions: Iterable[Shape], cell: Shape) -> set[Shape]:
-        """The cells of a grid over this source that depend on these stored objects."""
-        return cells_holding(self.engine, positions, tuple(map(operator.mul, cell, self.factors)))
+                out[...] = exact_values(buffer, out.dtype, None)
 
 
 def decoded_bytes(engine: Engine) -> int:
@@ -139,12 +212,21 @@ def decoded_bytes(engine: Engine) -> int:
 
 def cells_holding(engine: Engine, positions: Iterable[Shape], cell: Shape) -> set[Shape]:
     """The cells of a grid over an array that hold some of these objects."""
-    grid, counts = engine.grid, engine.grid.counts
-    inside = (each for each in positions if all(map(operator.lt, each, counts)))
-    if grid.is_regular and not any(map(operator.mod, cell, grid.object_shape)):
-        per_cell = boxes.divided_up(cell, grid.object_shape)
-        return {tuple(map(operator.floordiv, each, per_cell)) for each in inside}
-    return {c for each in inside for c in boxes.positions(boxes.cells_of(grid.box(each), cell))}
+    objects, counts = StoredObjects(len(cell)), engine.grid.counts
+    for each in positions:
+        if all(map(operator.lt, each, counts)):
+            objects.add((*each, 0))
+    return set(objects.by_cell(engine.grid, cell))
+
+
+def listed_cells(engine: Engine, cell: Shape, most_keys: int) -> set[Shape] | None:
+    """Likewise for all of its objects. None if it has more, or cannot be listed."""
+    if not engine.store.backend.can_list:
+        return None
+    positions = list(itertools.islice(engine.stored_positions(), most_keys + 1))
+    if engine.state.guard:
+        engine.refresh()  # the objects may have gone with their array
+    return cells_holding(engine, positions, cell) if len(positions) <= most_keys else None
 
 
 def is_array_like(data: Any) -> bool:
@@ -153,9 +235,7 @@ def is_array_like(data: Any) -> bool:
     return has_all and not hasattr(data, "iloc") and not isinstance(data, np.generic)
 
 
-def numpy_type(data: Any) -> np.dtype:
-    """TypeError if NumPy does not know it."""
-    return np.dtype(getattr(data.dtype, "numpy_dtype", data.dtype))  # tensorstore has its own
+numpy_type = numpy_dtype
 
 
 def _declared_chunks(data: Any) -> Shape:
@@ -177,18 +257,61 @@ def _declared_chunks(data: Any) -> Shape:
 
 
 class SlicedSource(Source):
-    """Another library's array. It is only ever used from the caller's thread."""
+    """Another library's array. It is only ever used from the caller's thread. `fill` is the
+    target's fill value, which masked items may become."""
 
     is_concurrent = False
     copies = 3  # its own chunks, the slice that it makes of them, and our buffer
 
-    def __init__(self, data: Any) -> None:
-        self._data, self.shape, self.dtype = data, tuple(map(int, data.shape)), numpy_type(data)
-        self.chunks = _declared_chunks(data)
+    def __init__(self, data: Any, fill: np.ndarray | None = None) -> None:
+        self._data, self.shape, self.dtype = data, tuple(map(int, data.shape)), numpy_dtype(data)
+        self.chunks, self._fill = _declared_chunks(data), fill
 
     def read(self, parts: list[tuple[Box, np.ndarray]]) -> None:
         for box, out in parts:
-            block = np.asarray(self._data[tuple(slice(axis.start, axis.stop) for axis in box)])
-            if block.shape != out.shape:  # assigning it could broadcast
-                raise ValueError(f"data gave shape {block.shape} for a slice of shape {out.shape}")
-            out[...] = block
+            piece = self._data[tuple(slice(axis.start, axis.stop) for axis in box)]
+            out[...] = exact_piece(piece, out.shape, self.dtype, out.dtype, self._fill)
+
+
+class Transposed(NamedTuple):
+    """Data for a copy, whose axes are to be stored in another order."""
+
+    data: Any
+    order: Sequence[int]
+
+
+class TransposedSource(Source):
+    def __init__(self, inner: Source, order: Sequence[int]) -> None:
+        self._inner, self._order = inner, tuple(order)
+        self._undo = tuple(map(self._order.index, range(len(order))))
+        self.shape, self.chunks = _picked(inner.shape, order), _picked(inner.chunks, order)
+        self.dtype, self.copies, self.skips_empty = inner.dtype, inner.copies, inner.skips_empty
+        self.is_concurrent, self.is_remote = inner.is_concurrent, inner.is_remote
+
+    def read(self, parts: list[tuple[Box, np.ndarray]]) -> None:
+        undo = self._undo
+        self._inner.read([(_picked(box, undo), out.transpose(undo)) for box, out in parts])
+
+    def snapshot(self) -> Snapshot | None:
+        return self._inner.snapshot()
+
+    def by_cell(self, snapshot: Snapshot, cell: Shape) -> dict[Shape, StoredObjects]:
+        found = self._inner.by_cell(snapshot, _picked(cell, self._undo))
+        return {_picked(position, self._order): objects for position, objects in found.items()}
+
+    def for_task(self, share: TaskBudget, objects: StoredObjects | None = None) -> Self:
+        return type(self)(self._inner.for_task(share, objects), self._order)
+
+    def is_empty(self, box: Box) -> bool:
+        return self._inner.is_empty(_picked(box, self._undo))
+
+    @property
+    def chunk_bytes(self) -> int:
+        return self._inner.chunk_bytes
+
+    def close(self) -> None:
+        self._inner.close()
+
+
+def _picked(items: tuple[T, ...], order: Sequence[int]) -> tuple[T, ...]:
+    return tuple(items[dim] for dim in order)

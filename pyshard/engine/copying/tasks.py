@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from pyshard.engine.copying.budget import TaskBudget
+from pyshard.engine.executor import run_to_the_end
 
 Tick = Callable[[int], None]  # counts bytes that are done, and raises if the job has stopped
+Step = Callable[[], None]
 
 
 class Task(NamedTuple):
@@ -28,6 +31,13 @@ class Work(NamedTuple):
     chunk_bytes: int = 0  # the most that one of libshard's threads works on at a time
     tile_bytes: int = 0  # the most that one task holds
     is_concurrent: bool = True  # or the tasks must all run on the caller's thread
+    checks: tuple[Step, ...] = ()  # they raise if a source has changed since it was listed
+    cleanups: tuple[Step, ...] = ()  # they remove what only resuming would need
+
+    def finish(self, at_once: int = 1) -> None:
+        """Follows the tasks, and must succeed before their result is published."""
+        for steps in (self.checks, self.cleanups):
+            run_to_the_end(at_once, operator.call, steps)
 
 
 def joined(parts: Sequence[Work]) -> Work:
@@ -38,4 +48,6 @@ def joined(parts: Sequence[Work]) -> Work:
         max((part.chunk_bytes for part in parts), default=0),
         max((part.tile_bytes for part in parts), default=0),
         all(part.is_concurrent for part in parts),
+        tuple(step for part in parts for step in part.checks),
+        tuple(step for part in parts for step in part.cleanups),
     )

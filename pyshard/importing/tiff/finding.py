@@ -1,11 +1,14 @@
-"""Whether a source is TIFF, and which files it has."""
+"""Whether a source is TIFF, which files it has, and whether they stay as they are."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
+from collections.abc import Iterable
 from typing import Any
 
+from pyshard.engine.copying.snapshots import source_changed
 from pyshard.stores.local import named_errors
 
 _SUFFIXES = (".tif", ".tiff", ".btf", ".tf2", ".tf8")
@@ -31,3 +34,27 @@ def tiff_files(source: Any) -> list[str]:
         names = [each.name for each in os.scandir(path) if not each.is_dir()]
     found = [name for name in names if name.lower().endswith(_SUFFIXES) and name[0] != "."]
     return [os.path.join(path, name) for name in sorted(found, key=_natural_key)]
+
+
+class FileVersions:
+    """The files of an import as they were before it read them."""
+
+    def __init__(self, source: Any, paths: list[str]) -> None:
+        self._source, self.paths = source, paths
+        self._versions: dict[str, tuple[int, ...] | None] = {}
+        self.add(paths)
+
+    def add(self, paths: Iterable[str]) -> None:
+        self._versions |= {path: _version(path) for path in paths if path not in self._versions}
+
+    def check(self) -> None:
+        changed = {path for path, old in self._versions.items() if _version(path) != old}
+        if changed := changed or set(tiff_files(self._source)) ^ set(self.paths):
+            raise source_changed(min(changed))
+
+
+def _version(path: str) -> tuple[int, ...] | None:
+    with named_errors(path), contextlib.suppress(FileNotFoundError):
+        info = os.stat(path)
+        return info.st_size, info.st_mtime_ns, info.st_ctime_ns
+    return None

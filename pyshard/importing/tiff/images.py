@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from pyshard.display.text import format_bytes
+from pyshard.display.text import format_bytes, printable
 from pyshard.engine.copying.comparison import Comparison
 from pyshard.engine.copying.sources import SlicedSource
 from pyshard.engine.opening import open_engine
@@ -18,10 +18,11 @@ from pyshard.hierarchy.drafts import Change, Site
 from pyshard.hierarchy.transaction import Place
 from pyshard.importing.tiff import calibration, pages, stacks
 from pyshard.importing.tiff.calibration import Calibration
+from pyshard.importing.tiff.finding import FileVersions
 from pyshard.importing.tiff.stacks import Stack
-from pyshard.jobs.conversion.converting import JobOptions
 from pyshard.jobs.conversion.storage_choice import KEEP, LayoutOptions, chosen_shapes
 from pyshard.jobs.endpoints import Endpoint
+from pyshard.jobs.job import JobOptions
 from pyshard.ome.collection import Collection
 from pyshard.ome.image import Image
 from pyshard.ome.spec.namespace import with_ome
@@ -58,12 +59,14 @@ class _Series(NamedTuple):
 
 
 @contextlib.contextmanager
-def _opened(paths: list[str]) -> Iterator[list[_Series]]:
-    first = paths[0]
+def _opened(files: FileVersions) -> Iterator[list[_Series]]:
+    paths, first = files.paths, files.paths[0]
     with pages.open_file(first) as file:
         with pages.naming(first):
             calibrations = calibration.read(file)
             spanned = {os.path.realpath(path) for path in pages.files_of(file)}
+            files.add(spanned)
+            pages.check_declared_size(file.series, spanned)
             if len(spanned) > 1 or len(paths) == 1:
                 found = [stacks.of_series(series, first) for series in file.series]
             else:
@@ -141,12 +144,12 @@ def _plan(change: Change, cache: DocumentCache) -> Iterator[str]:
 
 
 def convert(
-    paths: list[str], target: Endpoint, layout: LayoutOptions, job_options: JobOptions
+    files: FileVersions, target: Endpoint, layout: LayoutOptions, job_options: JobOptions
 ) -> Any:
     if job_options.resume and not job_options.overwrite:
         raise ValueError("an import of TIFF cannot be resumed; begin it again with overwrite")
     cache = DocumentCache(target.store, target.settings, 3)
-    with _opened(paths) as found:
+    with _opened(files) as found:
         if len(found) == 1:
             change = _image(cache, "", found[0], layout, job_options)
         else:
@@ -157,6 +160,12 @@ def convert(
             change = _collection(cache, members, job_options.overwrite)
         if job_options.dry_run:
             Place(target.store, target.settings).check(change)
-            return "\n".join(_plan(change, cache))
-        cache.put("", change)
+            return "\n".join(map(printable, _plan(change, cache)))
+
+        def fill(site: Site) -> None:
+            if change.fill:
+                change.fill(site)
+            files.check()
+
+        cache.put("", change._replace(fill=fill))
     return Image(StoredImage(cache)) if len(found) == 1 else Collection(StoredCollection(cache))

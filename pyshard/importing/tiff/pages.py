@@ -5,16 +5,26 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
+import os
+import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from pyshard.errors import CorruptDataError, PyshardError, require
+from pyshard.errors import CorruptDataError, LimitError, PyshardError, require
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.stores.local import named_errors
+
+# A header may declare this many bytes of pixels, and MOST_EXPANSION for each byte of the file.
+ALWAYS_ALLOWED_BYTES = 256 << 20
+MOST_EXPANSION = 1 << 17  # an empty tile of 1 MiB takes 8 bytes
+ALWAYS_ALLOWED_PLANES = 1 << 20  # in OME-XML, and one more for each 16 bytes of the file
+
+_PIXELS = re.compile(r"<(?:\w+:)?Pixels\s[^<>]*")
+_PLANE_COUNT = re.compile(r"""\sSize[ZCT]\s*=\s*["']\s*\+?(\d+)""")
 
 
 @contextlib.contextmanager
@@ -42,8 +52,32 @@ def open_file(path: str) -> Any:
         )
         if following + file.tiff.tagnosize > file.filehandle.size:
             raise CorruptDataError(f"{path}: it is truncated after {len(file.pages)} pages")
+        _check_planes(file, path)
         stack.pop_all()
     return file
+
+
+def _check_planes(file: Any, path: str) -> None:
+    """tifffile makes a list of all planes that OME-XML declares, before it looks for them."""
+    xml = (file.is_ome and file.ome_metadata) or ""
+    count = sum(math.prod(map(int, _PLANE_COUNT.findall(tag))) for tag in _PIXELS.findall(xml))
+    if count > (most := ALWAYS_ALLOWED_PLANES + file.filehandle.size // 16):
+        raise LimitError(f"{path}: its {count} planes exceed the limit of {most} for its size")
+
+
+def check_declared_size(all_series: list[Any], paths: Iterable[str]) -> None:
+    """Headers must not ask for far more work than the files could hold."""
+    paths = sorted(paths)
+    stored = sum(map(os.path.getsize, paths))
+    declared = sum(
+        max(math.prod(each.shape), math.prod(segment_shape(each))) * each.dtype.itemsize
+        for each in all_series
+    )
+    if declared > (most := ALWAYS_ALLOWED_BYTES + MOST_EXPANSION * stored):
+        raise LimitError(
+            f"{paths[0]}: it declares {declared} bytes of pixels, which exceed the limit of {most} "
+            f"for {stored} bytes of TIFF"
+        )
 
 
 def check_whole(series: Any, path: str) -> None:

@@ -66,6 +66,7 @@ def _only_series(path: str) -> Iterator[Pages]:
             raise UnsupportedError(
                 f"{path}: it has {len(file.series)} series; convert it by itself"
             )
+        pages.check_declared_size(file.series, pages.files_of(file))
         yield of_series(file.series[0], path)
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import stat
 import struct
 import tempfile
 import time
@@ -18,22 +19,25 @@ from typing import Any, BinaryIO, NamedTuple
 
 from pyshard import api
 from pyshard.display.progress import Progress
-from pyshard.display.text import format_bytes
-from pyshard.engine import maintenance, nodes
+from pyshard.display.text import format_bytes, printable
+from pyshard.engine import nodes
+from pyshard.engine.base import Engine
+from pyshard.engine.copying.budget import parse_size
+from pyshard.engine.copying.snapshots import PART_BYTES, Snapshot, source_changed
 from pyshard.engine.executor import run_reads
 from pyshard.engine.nodes import Node
 from pyshard.engine.opening import open_engine
-from pyshard.engine.settings import Settings
 from pyshard.errors import CorruptDataError, ExistsError, UnsupportedError
 from pyshard.format import ngff
 from pyshard.groups import Group
 from pyshard.hierarchy import finding
 from pyshard.jobs import endpoints
-from pyshard.jobs.conversion import other_files
-from pyshard.jobs.conversion.converting import JobOptions
+from pyshard.jobs.conversion import other_files, storage_choice
+from pyshard.jobs.conversion.exported_shards import ExportedShards
 from pyshard.jobs.conversion.source_tree import SourceTree
 from pyshard.jobs.conversion.storage_choice import LayoutOptions
 from pyshard.jobs.endpoints import Endpoint, StoreOptions
+from pyshard.jobs.job import JobOptions
 from pyshard.stores import Location, local, resolve
 from pyshard.stores.location import join
 
@@ -46,11 +50,20 @@ _LOCATOR_64 = struct.Struct("<4sLQL")
 
 
 class _Contents(NamedTuple):
-    """What goes into an archive, as it is stored."""
+    """What goes into an archive."""
 
-    root: Node
-    documents: dict[str, bytes]
-    sizes: dict[str, int]  # of all other files
+    tree: SourceTree
+    arrays: dict[str, tuple[Engine, Snapshot]]  # whose shards are packed anew
+
+    @property
+    def root(self) -> Node:
+        return self.tree.root
+
+    @property
+    def size(self) -> int:
+        """With the arrays' objects as they are when decoded."""
+        decoded = (len(each.objects) * array.object_bytes for array, each in self.arrays.values())
+        return sum(decoded) + sum(self.tree.files.values())
 
     @property
     def comment(self) -> bytes:
@@ -60,20 +73,34 @@ class _Contents(NamedTuple):
         order = {"centralDirectory": {"jsonFirst": True}}
         return json.dumps({"ome": {"version": ome["version"][:100], "zipFile": order}}).encode()
 
-    def entries(self) -> Iterator[tuple[str, int, Iterator[bytes]]]:
-        """Each file's key, size and bytes, in the archive's order."""
-        for key in sorted(self.documents, key=lambda key: (key.count("/"), key)):
-            yield key, len(self.documents[key]), iter([self.documents[key]])
+    def entries(
+        self, label: str, scratch: Location, options: JobOptions
+    ) -> Iterator[tuple[str, int, Iterator[bytes]]]:
+        """Each file's key, size and bytes, in the archive's order. After the last, it raises if
+        the source has changed."""
+        documents = {
+            join(path, node.key): node.raw for path, (node, _) in self.tree.members.items()
+        }
+        for key in sorted(documents, key=lambda key: (key.count("/"), key)):
+            yield key, len(documents[key]), iter([documents[key]])
+        store, sizes = self.root.store, self.tree.files
+        shards = ExportedShards(self.arrays, scratch, parse_size(options.memory, "memory"))
 
         def fetch(key: str) -> Iterator[bytes]:
-            parts = other_files.parts(self.root.store, key, self.sizes[key])
-            return iter(list(parts)) if self.sizes[key] <= SMALL_BYTES else parts
+            parts = other_files.parts(store, key, sizes[key])
+            return iter(list(parts)) if sizes[key] <= SMALL_BYTES else parts
 
-        keys = sorted(self.sizes)
-        for start in range(0, len(keys), SMALL_AT_ONCE):
-            batch = keys[start : start + SMALL_AT_ONCE]
-            fetched = run_reads(self.root.store, fetch, batch)
-            yield from zip(batch, map(self.sizes.__getitem__, batch), fetched, strict=True)
+        with Progress(label, shards.work.size + sum(sizes.values()), options.progress) as bar:
+            for key, size in shards.files(bar.advance):
+                yield key, size, other_files.parts(scratch, key, size)
+            keys = sorted(sizes)
+            for start in range(0, len(keys), SMALL_AT_ONCE):
+                batch = keys[start : start + SMALL_AT_ONCE]
+                for key, parts in zip(batch, run_reads(store, fetch, batch), strict=True):
+                    yield key, sizes[key], parts
+                    bar.advance(sizes[key])
+        shards.work.finish(store.backend.link.concurrency)
+        self.tree.check_unchanged()
 
 
 def is_archive(target: Any) -> bool:
@@ -83,24 +110,26 @@ def is_archive(target: Any) -> bool:
     return name.lower().endswith(".ozx") and not os.path.isdir(os.path.expanduser(name))
 
 
-def _contents(root: Node, settings: Settings) -> tuple[_Contents, bool]:
-    """And whether they are sharded Zarr v3, as an archive's should be."""
+def _survey(root: Node) -> SourceTree:
     tree = SourceTree(root)
     if tree.problems:
         raise tree.problems[0]
-    found, is_fit = _Contents(root, {}, tree.files), True
+    return tree
+
+
+def _is_fit(array: Engine) -> bool:
+    """Whether an archive can hold it in the layout that it has."""
+    is_sharded = bool(array.metadata.shards) or array.grid.object_count <= 1
+    return is_sharded and array.grid.is_regular and storage_choice.has_lossless_codecs(array)
+
+
+def _staged_contents(root: Node) -> _Contents:
+    """Of what this job has just converted, whose shards need no packing."""
+    tree = _survey(root)
     for path, (node, _) in tree.members.items():
-        found.documents[join(path, node.key)] = node.raw
-        is_fit &= node.zarr_format == 3
-        if node.kind != "array" or node.zarr_format == 2:
-            continue
-        engine, store = open_engine(node, settings), node.store
-        is_fit &= bool(engine.metadata.shards) or engine.grid.object_count <= 1
-        if store.backend.can_list:
-            tree.take_files(path, set(store.keys()))
-        else:
-            tree.take_files(path, set(map(engine.grid.key, maintenance.positions(engine))))
-    return found, is_fit
+        if node.kind == "array":
+            tree.take_array_files(path, set(node.store.keys()))
+    return _Contents(tree, {})
 
 
 def _end_as_zip64(file: BinaryIO, count: int, comment: bytes) -> None:
@@ -116,34 +145,49 @@ def _end_as_zip64(file: BinaryIO, count: int, comment: bytes) -> None:
         file.write(_LOCATOR_64.pack(b"PK\6\7", 0, at, 1) + end)
 
 
-def _check(path: str, contents: _Contents) -> None:
+def _check(path: str, contents: _Contents, scratch: Location, options: JobOptions) -> None:
     with zipfile.ZipFile(path) as archive:
-        for key, _, parts in contents.entries():
+        left = set(archive.namelist())
+        for key, _, parts in contents.entries("verify", scratch, options):
+            if key not in left:
+                raise source_changed(f"{contents.root.store}/{key}")
             with archive.open(key) as entry:
                 if any(entry.read(len(part)) != part for part in parts) or entry.read(1):
                     raise CorruptDataError(f"{key}: in the archive, it differs from the source")
 
 
-def _write(path: str, contents: _Contents, job_options: JobOptions) -> None:
+def _write(file: BinaryIO, contents: _Contents, scratch: Location, options: JobOptions) -> None:
     comment, now = contents.comment, max(time.localtime()[:6], (1980, 1, 1, 0, 0, 0))
-    total = sum(contents.sizes.values()) + sum(map(len, contents.documents.values()))
-    with local.named_errors(path), open(path, "w+b") as file:
-        with (
-            zipfile.ZipFile(file, "w") as archive,
-            Progress("zip", total, job_options.progress) as bar,
-        ):
-            archive.comment = comment
-            for key, size, parts in contents.entries():
-                info = zipfile.ZipInfo(key, now)
-                info.file_size, info.external_attr = size, 0o100644 << 16
-                with archive.open(info, "w", force_zip64=True) as entry:
-                    for part in parts:
-                        bar.advance(entry.write(part))
-        _end_as_zip64(file, len(contents.documents) + len(contents.sizes), comment)
-        file.flush()
-        os.fsync(file.fileno())
-    if job_options.verify:
-        _check(path, contents)
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.comment = comment
+        for key, size, parts in contents.entries("zip", scratch, options):
+            info = zipfile.ZipInfo(key, now)
+            info.file_size, info.external_attr = size, 0o100644 << 16
+            with archive.open(info, "w", force_zip64=True) as entry:
+                entry.writelines(parts)
+    _end_as_zip64(file, len(archive.filelist), comment)
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def _create(path: str, replaced: str | None) -> BinaryIO:
+    """With the permissions of the file that it is to replace, before it holds anything."""
+    old = os.stat(replaced) if replaced and os.path.exists(replaced) else None
+    with contextlib.ExitStack() as stack:
+        flags = os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
+        file = stack.enter_context(open(os.open(path, flags, 0o600 if old else 0o666), "w+b"))
+        if old:
+            mode = stat.S_IMODE(old.st_mode)
+            with contextlib.suppress(OSError):  # only root may give a file away
+                os.fchown(file.fileno(), old.st_uid, -1)
+            with contextlib.suppress(OSError):
+                os.fchown(file.fileno(), -1, old.st_gid)
+            if os.fstat(file.fileno()).st_gid != old.st_gid:
+                mode &= ~stat.S_IRWXG  # they were meant for another group
+            if stat.S_IMODE(os.fstat(file.fileno()).st_mode) != mode:  # some systems have no chmod
+                os.fchmod(file.fileno(), mode)
+        stack.pop_all()
+    return file
 
 
 def _check_vacant(holder: Location, name: str, overwrite: bool) -> None:
@@ -151,23 +195,32 @@ def _check_vacant(holder: Location, name: str, overwrite: bool) -> None:
         raise ExistsError(f"{holder}/{name}: it exists; pass overwrite=True to replace it")
 
 
-def _publish(holder: Location, name: str, contents: _Contents, job_options: JobOptions) -> None:
-    """The file gets its name only when it is whole."""
+def _publish(
+    holder: Location, name: str, contents: _Contents, scratch: Location, options: JobOptions
+) -> None:
+    """The file gets its name only when it is whole, and on disk."""
+
+    def make(path: str, replaced: str | None = None) -> None:
+        with local.named_errors(path), _create(path, replaced) as file:
+            _write(file, contents, scratch, options)
+        if options.verify:
+            _check(path, contents, scratch, options)
+
     if holder.folder is None or (lock := holder.lock(name)) is None:
         with local.staging_path() as path:
-            _write(path, contents, job_options)
-            _check_vacant(holder, name, job_options.overwrite)
+            make(path)
+            _check_vacant(holder, name, options.overwrite)
             with open(path, "rb") as file:
-                parts = iter(lambda: file.read(other_files.PART_BYTES), b"")
+                parts = iter(lambda: file.read(PART_BYTES), b"")
                 holder.backend.replace_by_parts(holder.prefix + name, parts, False)
         return
     final = f"{holder.folder}/{name}"
     temporary = final + local.TEMPORARY_SUFFIX  # after a kill, the lock's next holder removes it
 
     def locked() -> None:
-        _check_vacant(holder, name, job_options.overwrite)
+        _check_vacant(holder, name, options.overwrite)
         try:
-            _write(temporary, contents, job_options)
+            make(temporary, final)
             with local.named_errors(final):
                 os.replace(temporary, final)
         finally:
@@ -179,13 +232,29 @@ def _publish(holder: Location, name: str, contents: _Contents, job_options: JobO
 
 
 def _contents_as_they_are(source: Endpoint, keeps_layout: bool) -> _Contents | None:
+    """None unless they are sharded Zarr v3, as an archive's should be."""
     root = source.node()
     if root.kind != "group" or ngff.named_members(nodes.read_attributes(root)) is None:
         raise UnsupportedError(f"{root.store}: it is no OME-Zarr, which an .ozx file must hold")
     if not keeps_layout or root.zarr_format == 2:
         return None
-    contents, is_fit = _contents(root, source.settings)
-    return contents if is_fit else None
+    tree = _survey(root)
+    found = {path: node for path, (node, _) in tree.members.items()}
+    if any(node.zarr_format == 2 for node in found.values()):
+        return None
+    arrays = {p: open_engine(n, source.settings) for p, n in found.items() if n.kind == "array"}
+    if not all(map(_is_fit, arrays.values())):
+        return None
+
+    def take(path: str) -> tuple[Engine, Snapshot]:
+        snapshot = Snapshot(arrays[path])
+        tree.take_array_files(path, snapshot.other_keys)
+        return arrays[path], snapshot
+
+    taken = dict(zip(arrays, run_reads(root.store, take, arrays), strict=True))
+    if tree.problems:
+        raise tree.problems[0]
+    return _Contents(tree, taken)
 
 
 def convert(
@@ -196,7 +265,7 @@ def convert(
     job_options: JobOptions,
     convert_into: Callable[[str], Any],
 ) -> Group | str:
-    """Sharded Zarr v3 is copied as it is. Anything else goes through a temporary folder, which
+    """Sharded Zarr v3 keeps its layout. Anything else goes through a temporary folder, which
     `convert_into` fills. `source` is None if it is no Zarr."""
     folder, slash, name = os.fsdecode(target).rpartition("/")
     holder, contents = Endpoint(folder or slash or ".", "r+", options).store, None
@@ -207,19 +276,20 @@ def convert(
         contents = _contents_as_they_are(
             source, layout == LayoutOptions.checked(None, "auto", None, ...)
         )
-    with contextlib.ExitStack() as stack:
+    if contents and job_options.dry_run:
+        count = len(contents.tree.members) + len(contents.tree.files)
+        count += sum(len(snapshot.objects) for _, snapshot in contents.arrays.values())
+        route = printable(f"{contents.root.store} -> {holder}/{name}")
+        return f"{route}\ncopy {count} files, up to {format_bytes(contents.size)} decoded"
+    # Beside the target, since the temporary folder is often small, or is memory itself.
+    beside = holder.folder if holder.folder and os.path.isdir(holder.folder) else None
+    with local.named_errors(beside or "the temporary folder"):
+        staging = tempfile.TemporaryDirectory(prefix=finding.STAGING_PREFIX, dir=beside)
+    with staging as folder:
         if contents is None:
-            # Beside the target, since the temporary folder is often small, or is memory itself.
-            beside = holder.folder if holder.folder and os.path.isdir(holder.folder) else None
-            with local.named_errors(beside or "the temporary folder"):
-                staging = tempfile.TemporaryDirectory(prefix=finding.STAGING_PREFIX, dir=beside)
-            plan = convert_into(staged := f"{stack.enter_context(staging)}/{name[:-4]}.zarr")
+            plan = convert_into(staged := f"{folder}/{name[:-4]}.zarr")
             if job_options.dry_run:
-                return f"{plan}\nand then into {holder}/{name}"
-            contents, _ = _contents(finding.load(resolve(staged)), Settings())
-        if job_options.dry_run:
-            count = len(contents.sizes) + len(contents.documents)
-            size = format_bytes(sum(contents.sizes.values()))
-            return f"{contents.root.store} -> {holder}/{name}\ncopy {count} files, {size}"
-        _publish(holder, name, contents, job_options)
+                return f"{plan}\nand then into {printable(f'{holder}/{name}')}"
+            contents = _staged_contents(finding.load(resolve(staged)))
+        _publish(holder, name, contents, resolve(f"{folder}/shards"), job_options)
     return api.open_group(target, storage_options=options.storage_options, cache=options.cache)

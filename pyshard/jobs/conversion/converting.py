@@ -6,10 +6,11 @@ import functools
 import warnings
 from typing import Any, NamedTuple
 
+from pyshard.display.text import printable
 from pyshard.engine import nodes
 from pyshard.engine.copying.budget import TaskBudget
-from pyshard.engine.copying.comparison import Comparison
-from pyshard.engine.copying.tasks import Task, Tick, Work, joined
+from pyshard.engine.copying.snapshots import PART_BYTES
+from pyshard.engine.copying.tasks import Task, Tick, Work
 from pyshard.engine.executor import run_reads
 from pyshard.engine.nodes import Node
 from pyshard.errors import CorruptDataError, ExistsError
@@ -21,20 +22,9 @@ from pyshard.jobs.conversion import other_files
 from pyshard.jobs.conversion.plan import ConversionPlan
 from pyshard.jobs.conversion.storage_choice import LayoutOptions
 from pyshard.jobs.endpoints import Endpoint
+from pyshard.jobs.job import Copy, Job, JobOptions
 from pyshard.jobs.runner import Runner
 from pyshard.stores import Location
-
-
-class JobOptions(NamedTuple):
-    """The user's options that do not shape the result."""
-
-    verify: bool
-    dry_run: bool
-    memory: int | str
-    resume: bool
-    overwrite: bool
-    progress: bool
-    client: Any
 
 
 class _OtherFiles(NamedTuple):
@@ -52,31 +42,31 @@ class _OtherFiles(NamedTuple):
 
 def _file_work(plan: ConversionPlan, run: Any) -> Work:
     tasks = [Task(run, file, file[1]) for file in plan.files.items()]
-    largest = min(max(plan.files.values(), default=0), other_files.PART_BYTES)
+    largest = min(max(plan.files.values(), default=0), PART_BYTES)
     return Work(tasks, len(tasks), sum(plan.files.values()), largest)
 
 
-def _write(plan: ConversionPlan, site: Site, runner: Runner) -> None:
-    parts = []
-    for path, (transfer, _, units) in plan.arrays.items():
-        transfer.target = site.engine(path, plan.drafts[path].node)
-        transfer.is_resumed = site.is_resumed
-        parts.append(transfer.work(units=units))
-    files = _OtherFiles(plan.source, site.store, site.settings.durable)
-    runner.run("convert", joined([*parts, _file_work(plan, files.copy)]))
+def _job(plan: ConversionPlan, runner: Runner, verifies: bool) -> Job:
+    def copy_files(site: Site) -> Work:
+        return _file_work(plan, _OtherFiles(plan.source, site.store, site.settings.durable).copy)
+
+    def compare_files(site: Site) -> Work:
+        return _file_work(plan, _OtherFiles(plan.source, site.store).check)
+
+    return Job(
+        "convert",
+        runner,
+        plan.drafts,
+        {path: Copy(each.transfer, each.snapshot) for path, each in plan.arrays.items()},
+        plan.job_id,
+        verifies,
+        copy_files,
+        compare_files,
+        plan.tree.check_unchanged,
+    )
 
 
-def _verify(plan: ConversionPlan, store: Location, runner: Runner) -> None:
-    parts = [_file_work(plan, _OtherFiles(plan.source, store).check)]
-    for transfer, _, units in plan.arrays.values():
-        comparison = Comparison(transfer.source, transfer.target, runner.task_memory)
-        if units is not None:
-            units = comparison.units_over(transfer.unit, units) | comparison.stored_units()
-        parts.append(comparison.work(units=units))
-    runner.run("verify", joined(parts))
-
-
-def _confirm_finished(plan: ConversionPlan, runner: Runner) -> None:
+def _confirm_finished(job: Job, target: Endpoint) -> None:
     """A kill can come just after the last step. Nothing else says whose the target then is."""
 
     def check(node: Node) -> None:
@@ -84,10 +74,10 @@ def _confirm_finished(plan: ConversionPlan, runner: Runner) -> None:
             raise CorruptDataError(f"{node.where}: it differs from what the source converts to")
 
     try:
-        run_reads(plan.target, check, [draft.node for draft in plan.drafts.values()])
-        _verify(plan, plan.target, runner)
+        run_reads(target.store, check, [draft.node for draft in job.tree.values()])
+        job.verify(Site(target.store, job.tree[""].node, target.settings))
     except CorruptDataError as error:
-        raise ExistsError(f"{plan.target}: it is not this conversion's result: {error}") from None
+        raise ExistsError(f"{target.store}: it is not this conversion's result: {error}") from None
 
 
 def convert(old: Endpoint, new: Endpoint, layout: LayoutOptions, job_options: JobOptions) -> Any:
@@ -99,23 +89,10 @@ def convert(old: Endpoint, new: Endpoint, layout: LayoutOptions, job_options: Jo
     if not resume:  # before a listing that may take long
         place.check(Change({"": Draft(root)}, overwrite=overwrite, needs_empty_folder=True))
     plan = ConversionPlan(root, old.settings, new.store, new.settings, layout, runner.task_memory)
-
-    def fill(site: Site) -> None:
-        _write(plan, site, runner)
-        if verify:
-            _verify(plan, site.store, runner)
-
+    job = _job(plan, runner, verify)
     is_copy = functools.partial(other_files.is_copy, old.store, new.store)
     files = {key: functools.partial(is_copy, key, size) for key, size in plan.files.items()}
-    change = Change(
-        plan.drafts,
-        fill,
-        overwrite,
-        other_files=files,
-        job=plan.job_id,
-        resume=resume,
-        needs_empty_folder=True,
-    )
+    change = job.change(overwrite, resume, other_files=files, needs_empty_folder=True)
     is_begun = place.mark is not None or place.has_staged(change.job)
     is_finished = resume and not overwrite and place.is_node and not is_begun
     if not is_finished:
@@ -123,9 +100,9 @@ def convert(old: Endpoint, new: Endpoint, layout: LayoutOptions, job_options: Jo
     if dry_run:
         return str(plan)
     for note in plan.notes:
-        warnings.warn(note, stacklevel=4)
+        warnings.warn(printable(note), stacklevel=4)
     if is_finished:
-        _confirm_finished(plan, runner)
+        _confirm_finished(job, new)
     else:
         if place.is_node and overwrite:
             endpoints.check_links(old.store, new.store)

@@ -1,22 +1,21 @@
 """Copies the files that are neither chunks nor documents. They may not fit in memory."""
 
+import itertools
 from collections.abc import Iterator
 
-from pyshard.errors import NotFoundError
-from pyshard.stores import Blob, Location
-
-PART_BYTES = 8 << 20
+from pyshard.engine.copying.snapshots import PART_BYTES, parts_of, source_changed
+from pyshard.stores import Location
 
 
 def parts(store: Location, key: str, size: int) -> Iterator[bytes]:
-    first: Blob | None = None
-    for start in range(0, size, PART_BYTES):
-        span = range(start, min(start + PART_BYTES, size))
-        blob = store.get(key, span, first.version if first else None)
-        if blob is None or blob.size != size:
-            raise NotFoundError(f"{store}/{key}: it was deleted or changed meanwhile")
-        first = blob._replace(data=b"")
-        yield bytes(memoryview(blob.data)[start - blob.offset :][: len(span)])
+    """All but the last have PART_BYTES."""
+    for part in parts_of(store, key):
+        size -= len(part)
+        if size < 0:
+            break
+        yield from (bytes(part[at : at + PART_BYTES]) for at in range(0, len(part), PART_BYTES))
+    if size:
+        raise source_changed(f"{store}/{key}")
 
 
 def copy(source: Location, target: Location, key: str, size: int, durable: bool) -> None:
@@ -28,5 +27,5 @@ def copy(source: Location, target: Location, key: str, size: int, durable: bool)
 
 
 def is_copy(source: Location, target: Location, key: str, size: int) -> bool:
-    pairs = zip(parts(source, key, size), parts(target, key, size), strict=True)
+    pairs = itertools.zip_longest(parts(source, key, size), parts(target, key, size))
     return target.size_of(key) == size and all(a == b for a, b in pairs)

@@ -6,12 +6,12 @@ import itertools
 import math
 import operator
 import os
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from pyshard.display.text import format_bytes
+from pyshard.display.text import format_bytes, printable
 from pyshard.engine.base import Engine
 from pyshard.engine.copying.packing import Packing
+from pyshard.engine.copying.snapshots import Snapshot
 from pyshard.engine.copying.sources import StoredSource
 from pyshard.engine.copying.transfer import Transfer
 from pyshard.engine.executor import run_reads
@@ -20,7 +20,6 @@ from pyshard.engine.opening import open_engine
 from pyshard.engine.settings import Settings
 from pyshard.errors import UnsupportedError
 from pyshard.format import named_shapes, ngff, v3
-from pyshard.format.boxes import Shape
 from pyshard.format.documents import Document
 from pyshard.hierarchy import consolidated, drafts
 from pyshard.hierarchy.drafts import Draft
@@ -37,7 +36,7 @@ _KNOWN_FIELDS = _V2_FIELDS | {"order", "dimension_separator"} | v3.ARRAY_FIELDS
 class ArrayPlan(NamedTuple):
     transfer: Transfer
     why_decoded: str | None
-    units: set[Shape] | None  # the tasks that have anything to do, if a listing can tell
+    snapshot: Snapshot
 
 
 class ConversionPlan:
@@ -54,7 +53,7 @@ class ConversionPlan:
     ) -> None:
         self._memory = memory
         self.source, self.target, self._settings = root.store, target, settings
-        self._tree = tree = SourceTree(root)
+        self.tree = tree = SourceTree(root)
         self.files, self.notes = tree.files, tree.notes
         self.arrays: dict[str, ArrayPlan] = {}
         self.drafts: dict[str, Draft] = {}  # of the target
@@ -136,7 +135,7 @@ class ConversionPlan:
             document, why_decoded, notes = storage_choice.choose(source, layout)
         except ValueError as error:
             raise ValueError(f"{source.store}: {error}") from None
-        attributes = self._tree.members[path].attributes
+        attributes = self.tree.members[path].attributes
         fields, more = conventions.array_fields(
             source.node.document, source.metadata, attributes, axes
         )
@@ -145,28 +144,17 @@ class ConversionPlan:
         target = open_engine(node, self._settings)
         chunks = StoredSource(source)
         transfer = (Transfer if why_decoded else Packing)(chunks, target, self._memory)
-        units = None
-        if source.store.backend.can_list:
-            others: set[str] = set()
-            units = chunks.cells_under(self._inside(source, others), transfer.unit)
-            for key in others:
-                if key == "c" or target.grid.position(key) is not None:
-                    raise UnsupportedError(f"{source.store}/{key}: a shard needs this file's name")
-            self._tree.take_files(path, others)
-        self.arrays[path] = ArrayPlan(transfer, why_decoded, units)
-
-    def _inside(self, source: Engine, others: set[str]) -> Iterator[Shape]:
-        grid, outside = source.grid.counts, 0
-        for position in source.stored_positions(others):
-            if all(map(int.__lt__, position, grid)):
-                yield position
-            else:
-                outside += 1
-        if outside:
-            self.notes.append(f"{source.store}: {outside} chunks beyond its shape are left out")
+        snapshot = Snapshot(source)
+        if count := snapshot.count_beyond_shape:
+            self.notes.append(f"{source.store}: {count} chunks beyond its shape are left out")
+        for key in snapshot.other_keys:
+            if key == "c" or target.grid.position(key) is not None:
+                raise UnsupportedError(f"{source.store}/{key}: a shard needs this file's name")
+        self.tree.take_array_files(path, snapshot.other_keys)
+        self.arrays[path] = ArrayPlan(transfer, why_decoded, snapshot)
 
     def _raise_problems(self) -> None:
-        problems = sorted(self._tree.problems, key=str)
+        problems = sorted(self.tree.problems, key=str)
         if len(problems) == 1:
             raise type(problems[0])(f"{problems[0]}; nothing was converted")
         if problems:
@@ -177,11 +165,12 @@ class ConversionPlan:
             )
 
     def _job_id(self) -> str:
-        members = self._tree.members
+        members = self.tree.members
         parts = (
             (os.fsencode(p), members[p].node.raw, new.node.raw) for p, new in self.drafts.items()
         )
-        return endpoints.job_id(self.source, map(b"\0".join, parts))
+        files = map(os.fsencode, sorted(self.files))  # one that has gone would stay in the target
+        return endpoints.job_id(self.source, itertools.chain(map(b"\0".join, parts), files))
 
     def __str__(self) -> str:
         lines = [f"{self.source} -> {self.target}"]
@@ -194,7 +183,7 @@ class ConversionPlan:
             f"{len(self.drafts) - len(self.arrays)}; other files: {len(self.files)}"
             + ("; OME-Zarr becomes 0.5" if self.upgraded else "")
         )
-        return "\n".join(lines)
+        return "\n".join(map(printable, lines))
 
 
 def _check_some_fit(layout: LayoutOptions, sources: dict[str, Engine], levels: set[str]) -> None:
@@ -215,8 +204,8 @@ def _describe(plan: ArrayPlan) -> str:
     text = f"{how}, {metadata.shape} {metadata.dtype}, {names}, chunks {metadata.chunks}"
     if metadata.shards:
         per_unit = math.prod(map(operator.floordiv, plan.transfer.unit, target.object_shape))
-        count = target.grid.object_count
-        count = count if plan.units is None else min(count, len(plan.units) * per_unit)
+        units = plan.transfer.source.by_cell(plan.snapshot, plan.transfer.unit)
+        count = min(target.grid.object_count, len(units) * per_unit)
         text += (
             f", shards {metadata.shards}: {count} of {format_bytes(target.object_bytes)} decoded"
         )

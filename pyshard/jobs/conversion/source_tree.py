@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from pyshard.engine import nodes
+from pyshard.engine.copying.links import Links
+from pyshard.engine.copying.snapshots import Stamps, source_changed
 from pyshard.engine.nodes import Node
 from pyshard.errors import PyshardError, UnsupportedError
 from pyshard.format import ngff
 from pyshard.format.documents import Document
 from pyshard.hierarchy import consolidated, drafts, finding, walking
 from pyshard.stores import Location
+from pyshard.stores.local import LEFTOVERS
 from pyshard.stores.location import join
 
 OME_XML = "METADATA.ome.xml"
@@ -26,8 +30,12 @@ class Member(NamedTuple):
 class SourceTree:
     """Faults are collected in `problems`, so that all of them can be named at once."""
 
-    def __init__(self, root: Node) -> None:
+    def __init__(self, root: Node, earlier: SourceTree | None = None) -> None:
         self.root, self.store = root, root.store
+        self._links = Links(root.store, root.key)
+        self._stamps: Stamps = Stamps(root.store, earlier._stamps if earlier else None)  # noqa: SLF001
+        self._file_stamps: dict[str, int] = {}
+        self._taken: dict[str, set[str]] = {}  # the other files in arrays' folders
         self.members: dict[str, Member] = {}
         self.files: dict[str, int] = {}  # the size of each, by its key
         self.notes: list[str] = []
@@ -69,12 +77,16 @@ class SourceTree:
 
     def _visit(self, path: str, store: Location) -> tuple[PyshardError | None, list[str]]:
         node = self.root if not path else self._find(store)
+        if node and node.zarr_format == 2:
+            self._links.check_attributes(store)
         if node:
             self.members[path] = Member(node, nodes.read_attributes(node))
         if node and node.kind == "array":
             return None, []
         names = store.children() if self._can_list else self._named_children(path)
-        self.take_files(path, {name for name in names if not name.endswith("/")})
+        self._take_files(path, {name for name in names if not name.endswith("/")})
+        if not node and store.is_link and self._links.leads_out(store) and self.problems:
+            return None, []  # it has been refused, and may lead to any amount of data
         return None, [
             n[:-1] for n in names if n.endswith("/") and not n.startswith(finding.STAGING_PREFIX)
         ]
@@ -112,21 +124,46 @@ class SourceTree:
         """A group that only holds what metadata further up has named, such as a plate's row."""
         return path in self._listed or path.rpartition("/")[2] == "OME"
 
-    def take_files(self, path: str, keys: set[str]) -> None:
+    def take_array_files(self, path: str, keys: set[str]) -> None:
+        """Those that a listing of an array has found, and that are to be copied as they are."""
+        self._taken[path] = keys
+        self._take_files(path, keys)
+
+    def _take_files(self, path: str, keys: set[str]) -> None:
         """Of the files below a folder, documents are converted and the others are copied."""
         store, member = self.store.child(path), self.members.get(path)
         own = {member.node.key} if member else set()
         if member and member.node.zarr_format == 2:
             own |= {".zattrs", ".zmetadata"}
         for key in sorted(keys - own):
-            if key.startswith(".pyshard-"):  # an unfinished node, or a stream's lease
+            if "/.pyshard-" in f"/{key}" or key.endswith(LEFTOVERS):  # claims and unfinished work
                 continue
             if member and key in nodes.METADATA_KEYS:
                 self.notes.append(f"{store}/{key}: left out, since {member.node.key} is used")
                 continue
             with self.collecting():
-                if (size := store.size_of(key)) is not None:
-                    self.files[join(path, key)] = size
+                if blob := store.get(key, range(1)):
+                    self._links.check_file(store, key)
+                    key = join(path, key)
+                    self.files[key] = blob.size
+                    self._file_stamps[key] = self._stamps.of_version(key, blob.version)
+
+    def _contents(self) -> dict[str, object]:
+        described = {
+            join(path, node.key): (node.raw, json.dumps(attributes))
+            for path, (node, attributes) in self.members.items()
+        }
+        return {**described, **self._file_stamps}
+
+    def check_unchanged(self) -> None:
+        """Its documents and other files. Each array's snapshot has its chunks."""
+        later = SourceTree(nodes.reload(self.root), self)
+        for path, keys in self._taken.items():
+            later._take_files(path, keys)
+        if later.problems:
+            raise later.problems[0]
+        if changed := self._contents().items() ^ later._contents().items():
+            raise source_changed(f"{self.store}/{min(key for key, _ in changed)}")
 
     def _add_implied_groups(self) -> None:
         """Version 3 has no folder between a group and its members that is not a group itself."""

@@ -215,7 +215,27 @@ def _why_decoded(source: Engine, chunks: Shape, shards: Any, chain: list[Codec])
         return f"not every reader has {rare[0]}" if rare else "new compressor"
     if source.is_variable and chunk.order != tuple(sorted(chunk.order)):
         return "transposed text"
+    if not _can_be_judged(source):
+        return "a compressor after another codec"
     return None if shards else "no shards"
+
+
+def _can_be_judged(source: Engine) -> bool:
+    """Whether libshard tells from a chunk's bytes that other readers can decode it."""
+    names = [codec.name for codec in _innermost(source.metadata.encoding).codecs]
+    return all(name == "crc32c" for name in names[1:])
+
+
+def has_lossless_codecs(source: Engine) -> bool:
+    """Whether encoding its values again is sure to keep them, in a form that every reader has."""
+    return all(codec.name in _PORTABLE for codec in _all_codecs(source.metadata.encoding))
+
+
+def can_repack(source: Engine) -> bool:
+    """Whether its chunks can be packed into shards of its own layout."""
+    outer = source.metadata.encoding
+    is_plain = outer.inner is not None and not outer.inner.inner and bool(source.layout.index_count)
+    return is_plain and outer.order == tuple(sorted(outer.order)) and _can_be_judged(source)
 
 
 class Choice(NamedTuple):
