@@ -1,13 +1,18 @@
 """The pyshard command. It exits with 0 for success, 1 for bad data and 2 for bad usage."""
 
 import argparse
+import contextlib
+import logging
 import os
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import NoReturn
 
 from pyshard import __version__, _native
 from pyshard.cli import convert, doctor, info, pyramid, upkeep
 from pyshard.cli.common import complain
+from pyshard.display.text import printable
 from pyshard.errors import PyshardError
 
 
@@ -19,8 +24,13 @@ class _Version(argparse.Action):
         parser.exit()
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))  # a shell may have put any file's name there
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="pyshard",
         description="Inspect and look after Zarr arrays.",
         epilog="Exit status: 0 for success, 1 for bad data, 2 for bad usage.",
@@ -34,10 +44,27 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        complain(f"note: {record.getMessage()}")
+
+
+@contextlib.contextmanager
+def _printable_logs() -> Iterator[None]:
+    """tifffile logs the names and tags that it finds in a file."""
+    usual, logging.lastResort = logging.lastResort, _Notes(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.lastResort = usual
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
-        status = arguments.run(arguments)
+        with warnings.catch_warnings(), _printable_logs():
+            warnings.showwarning = lambda message, *_, **__: complain(f"note: {message}")
+            status = arguments.run(arguments)
         sys.stdout.flush()
         return int(status)
     except PyshardError as error:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyshard
 from pyshard.cli.bulk_options import add_bulk_options, bulk_options
-from pyshard.cli.common import add_command, complain, storage_option
+from pyshard.cli.common import add_command, storage_option
 from pyshard.display.text import printable
 from pyshard.stores import resolve
 
@@ -99,9 +99,8 @@ def add_commands(commands: Any) -> None:
 
 
 def _convert(arguments: argparse.Namespace) -> int:
-    with bulk_options(arguments) as options, warnings.catch_warnings():
+    with bulk_options(arguments) as options:
         warnings.simplefilter("always", UserWarning)
-        warnings.showwarning = lambda message, *_, **__: complain(f"note: {message}")
         source = arguments.source
         if arguments.source_option:
             source = resolve(source, "", dict(arguments.source_option))
@@ -117,6 +116,6 @@ def _convert(arguments: argparse.Namespace) -> int:
             **options,
         )
     if not arguments.dry_run:
-        result = f"converted{' and verified' * arguments.verify}: {result.store}"
-    print("\n".join(map(printable, result.split("\n"))))
+        result = printable(f"converted{' and verified' * arguments.verify}: {result.store}")
+    print(result)
     return 0

@@ -5,7 +5,7 @@ from typing import Any
 
 from pyshard import _native, ome
 from pyshard.cli.bulk_options import add_bulk_options, bulk_options
-from pyshard.cli.common import add_command
+from pyshard.cli.common import add_command, store_options
 from pyshard.display.text import counted, printable, shape_text
 from pyshard.ome.writing import many_pyramids
 from pyshard.ome.writing.images import RunOptions
@@ -66,7 +66,7 @@ def add_commands(commands: Any) -> None:
 def _run(arguments: argparse.Namespace) -> int:
     recipe = {name: getattr(arguments, name) for name in ("levels", "method", "factors")}
     with bulk_options(arguments) as options:
-        opening = {name: options.pop(name) for name in ("threads", "storage_options")}
+        opening = {name: options.pop(name) for name in store_options(arguments)}
         node = ome.open(arguments.store, "r+", **opening)
         if isinstance(node, ome.Image):
             try:
