@@ -5,12 +5,14 @@ import itertools
 import json
 import os
 import shutil
+import uuid
 
 import fsspec
 import http_server
 import numpy as np
 import obstore.store
 import pytest
+import real_servers
 import tifffile
 import zarr
 from failures import files_in, kills, noise, read_or_none
@@ -114,6 +116,26 @@ def test_a_change_of_the_same_size_is_noticed_in_any_store(tmp_path, kind):
         assert read_or_none(tmp_path / "b") is None
         JOBS["pack"](source, tmp_path / "b", resume=True)
     assert_peers_read(tmp_path / "b", DATA[[1, 1, 2, 3]])
+
+
+@pytest.mark.parametrize("service", ["moto", "seaweedfs", "azurite"])
+def test_a_change_of_the_same_size_is_noticed_in_a_bucket(tmp_path, service):
+    url = f"{'az' if service == 'azurite' else 's3'}://bucket/{uuid.uuid4().hex}"
+    options = {"storage_options": real_servers.shared(service)[1]}
+    source = pyshard.create_array(f"{url}/a", data=DATA, **PLANES, **options)
+    with after_shard(3, stop), pytest.raises(Stop):
+        JOBS["pack"](source, f"{url}/b", **options)
+    source[0] = DATA[1]
+    target = JOBS["pack"](source, f"{url}/b", resume=True, verify=True, **options)
+    assert np.array_equal(target[...], DATA[[1, 1, 2, 3]])
+    assert not [key for key in target.store.keys() if "pyshard" in key]  # noqa: SIM118
+    with (
+        after_shard(1, lambda: source.__setitem__(3, DATA[0])),
+        pytest.raises(pyshard.StoreError, match="c/3/0/0: it was changed"),
+    ):
+        JOBS["downsample"](source, target)
+    assert np.array_equal(target[...], DATA[[1, 1, 2, 3]])
+    assert np.array_equal(JOBS["downsample"](source, target, resume=True)[...], DATA[[1, 1, 2, 0]])
 
 
 @pytest.mark.parametrize("shards", [None, (1, 32, 32)])
@@ -222,6 +244,17 @@ def test_any_change_to_a_hierarchy_is_noticed(tmp_path, change, target):
         )
     with pytest.raises(pyshard.PyshardError):
         pyshard.open(tmp_path / target)
+
+
+def test_resuming_follows_the_other_files(tmp_path):
+    pyshard.create_group(tmp_path / "a").create_array("x", data=DATA, **PLANES)
+    (tmp_path / "a/old").write_text("private")
+    with after_shard(1, (tmp_path / "a/new").touch), pytest.raises(pyshard.StoreError, match="new"):
+        JOBS["pack"](tmp_path / "a", tmp_path / "b")
+    assert (tmp_path / "b/old").exists()
+    (tmp_path / "a/old").unlink()
+    JOBS["pack"](tmp_path / "a", tmp_path / "b", resume=True)
+    assert files_in(tmp_path / "b") == files_in(tmp_path / "a")
 
 
 @pytest.mark.parametrize("change", ["edited", "added"])

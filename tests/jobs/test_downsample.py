@@ -295,9 +295,5 @@ def test_two_jobs_into_one_array_do_not_both_succeed(monkeypatch, has_locks):
         run(*arguments)
 
     monkeypatch.setattr(Runner, "run", meanwhile)
-    if has_locks:
-        assert (pyshard.downsample(sources[0], target, 2)[...] == 1).all()
-        assert isinstance(others[0], pyshard.ExistsError)
-    else:
-        with pytest.raises(pyshard.ExistsError, match="another job"):
-            pyshard.downsample(sources[0], target, 2)
+    assert (pyshard.downsample(sources[0], target, 2)[...] == 1).all()
+    assert isinstance(others[0], pyshard.ExistsError)

@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from pyshard.engine import maintenance
+from pyshard.engine import maintenance, marks
 from pyshard.engine.base import Engine
 from pyshard.engine.copying.occupancy import read_index
 from pyshard.engine.copying.snapshots import Snapshot, StoredObjects, parts_of
@@ -26,14 +26,16 @@ from pyshard.format.grid import Position
 from pyshard.stores import Location
 from pyshard.stores.backend import ForbiddenError
 
-RECORD = ".pyshard-source"
+RECORD = f"{marks.PREFIX}source"
 SECTOR_BYTES = 512
 
 
 def delete_if_there(store: Location, key: str) -> None:
-    """On condition of its version, so that a request that lands late does no harm."""
-    if version := store.version(key):
+    """Outside a folder, on condition of its version, so that a late request does no harm."""
+    if (version := store.version(key)) and store.folder is None:
         store.put(key, None, version)
+    elif version:
+        store.replace(key, None)
 
 
 def clear(target: Engine, keeps: Callable[[Position], bool] = lambda _: False) -> None:

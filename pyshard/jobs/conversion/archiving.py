@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import stat
 import struct
 import tempfile
 import time
@@ -20,7 +19,7 @@ from typing import Any, BinaryIO, NamedTuple
 from pyshard import api
 from pyshard.display.progress import Progress
 from pyshard.display.text import format_bytes, printable
-from pyshard.engine import nodes
+from pyshard.engine import marks, nodes
 from pyshard.engine.base import Engine
 from pyshard.engine.copying.budget import parse_size
 from pyshard.engine.copying.snapshots import PART_BYTES, Snapshot, source_changed
@@ -40,6 +39,7 @@ from pyshard.jobs.endpoints import Endpoint, StoreOptions
 from pyshard.jobs.job import JobOptions
 from pyshard.stores import Location, local, resolve
 from pyshard.stores.location import join
+from pyshard.stores.permissions import Permissions
 
 SMALL_BYTES = 256 << 10  # such files are fetched several at a time
 SMALL_AT_ONCE = 128
@@ -170,26 +170,6 @@ def _write(file: BinaryIO, contents: _Contents, scratch: Location, options: JobO
     os.fsync(file.fileno())
 
 
-def _create(path: str, replaced: str | None) -> BinaryIO:
-    """With the permissions of the file that it is to replace, before it holds anything."""
-    old = os.stat(replaced) if replaced and os.path.exists(replaced) else None
-    with contextlib.ExitStack() as stack:
-        flags = os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
-        file = stack.enter_context(open(os.open(path, flags, 0o600 if old else 0o666), "w+b"))
-        if old:
-            mode = stat.S_IMODE(old.st_mode)
-            with contextlib.suppress(OSError):  # only root may give a file away
-                os.fchown(file.fileno(), old.st_uid, -1)
-            with contextlib.suppress(OSError):
-                os.fchown(file.fileno(), -1, old.st_gid)
-            if os.fstat(file.fileno()).st_gid != old.st_gid:
-                mode &= ~stat.S_IRWXG  # they were meant for another group
-            if stat.S_IMODE(os.fstat(file.fileno()).st_mode) != mode:  # some systems have no chmod
-                os.fchmod(file.fileno(), mode)
-        stack.pop_all()
-    return file
-
-
 def _check_vacant(holder: Location, name: str, overwrite: bool) -> None:
     if holder.version(name) is not None and not overwrite:
         raise ExistsError(f"{holder}/{name}: it exists; pass overwrite=True to replace it")
@@ -200,13 +180,18 @@ def _publish(
 ) -> None:
     """The file gets its name only when it is whole, and on disk."""
 
-    def make(path: str, replaced: str | None = None) -> None:
-        with local.named_errors(path), _create(path, replaced) as file:
+    def make(path: str, model: Permissions | None = None) -> None:
+        def opener(path: str, flags: int) -> int:
+            return os.open(path, flags | os.O_NOFOLLOW, 0o600 if model else 0o666)
+
+        with local.named_errors(path), open(path, "w+b", opener=opener) as file:
+            if model:
+                model.give_to(path)
             _write(file, contents, scratch, options)
         if options.verify:
             _check(path, contents, scratch, options)
 
-    if holder.folder is None or (lock := holder.lock(name)) is None:
+    if holder.folder is None or (lock := holder.lock(name, single_writer=True)) is None:
         with local.staging_path() as path:
             make(path)
             _check_vacant(holder, name, options.overwrite)
@@ -220,7 +205,7 @@ def _publish(
     def locked() -> None:
         _check_vacant(holder, name, options.overwrite)
         try:
-            make(temporary, final)
+            make(temporary, Permissions.of(final))
             with local.named_errors(final):
                 os.replace(temporary, final)
         finally:
@@ -284,7 +269,7 @@ def convert(
     # Beside the target, since the temporary folder is often small, or is memory itself.
     beside = holder.folder if holder.folder and os.path.isdir(holder.folder) else None
     with local.named_errors(beside or "the temporary folder"):
-        staging = tempfile.TemporaryDirectory(prefix=finding.STAGING_PREFIX, dir=beside)
+        staging = tempfile.TemporaryDirectory(prefix=marks.STAGING_PREFIX, dir=beside)
     with staging as folder:
         if contents is None:
             plan = convert_into(staged := f"{folder}/{name[:-4]}.zarr")

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from pyshard.display.text import printable
 from pyshard.engine import nodes
 from pyshard.engine.copying.budget import TaskBudget
+from pyshard.engine.copying.resuming import delete_if_there
 from pyshard.engine.copying.snapshots import PART_BYTES
 from pyshard.engine.copying.tasks import Task, Tick, Work
 from pyshard.engine.executor import run_reads
@@ -48,7 +49,10 @@ def _file_work(plan: ConversionPlan, run: Any) -> Work:
 
 def _job(plan: ConversionPlan, runner: Runner, verifies: bool) -> Job:
     def copy_files(site: Site) -> Work:
-        return _file_work(plan, _OtherFiles(plan.source, site.store, site.settings.durable).copy)
+        other_files.record(site.store, plan.files, site.is_resumed)
+        work = _file_work(plan, _OtherFiles(plan.source, site.store, site.settings.durable).copy)
+        forget = functools.partial(delete_if_there, site.store, other_files.RECORD)
+        return work._replace(cleanups=(forget,) if plan.files else ())
 
     def compare_files(site: Site) -> Work:
         return _file_work(plan, _OtherFiles(plan.source, site.store).check)

@@ -1,10 +1,28 @@
 """Copies the files that are neither chunks nor documents. They may not fit in memory."""
 
+import contextlib
 import itertools
-from collections.abc import Iterator
+import json
+from collections.abc import Collection, Iterator
 
+from pyshard.engine import marks
+from pyshard.engine.copying.resuming import delete_if_there
 from pyshard.engine.copying.snapshots import PART_BYTES, parts_of, source_changed
 from pyshard.stores import Location
+
+RECORD = f"{marks.PREFIX}files"  # names those that a running job copies
+
+
+def record(target: Location, keys: Collection[str], is_resumed: bool) -> None:
+    """Also deletes what an earlier run has copied, and the source no longer has."""
+    if is_resumed and (blob := target.get(RECORD)):
+        with contextlib.suppress(ValueError, TypeError):  # a power cut has torn it
+            for key in map(str, json.loads(bytes(blob.data))):
+                if key not in keys and {"", ".", ".."}.isdisjoint(key.split("/")):
+                    delete_if_there(target, key)
+        delete_if_there(target, RECORD)
+    if keys:
+        target.replace(RECORD, json.dumps(list(keys)).encode())
 
 
 def parts(store: Location, key: str, size: int) -> Iterator[bytes]:

@@ -169,8 +169,7 @@ class ConversionPlan:
         parts = (
             (os.fsencode(p), members[p].node.raw, new.node.raw) for p, new in self.drafts.items()
         )
-        files = map(os.fsencode, sorted(self.files))  # one that has gone would stay in the target
-        return endpoints.job_id(self.source, itertools.chain(map(b"\0".join, parts), files))
+        return endpoints.job_id(self.source, map(b"\0".join, parts))
 
     def __str__(self) -> str:
         lines = [f"{self.source} -> {self.target}"]

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pyshard.engine import nodes
+from pyshard.engine import marks, nodes
 from pyshard.engine.copying.links import Links
 from pyshard.engine.copying.snapshots import Stamps, source_changed
 from pyshard.engine.nodes import Node
@@ -87,9 +87,7 @@ class SourceTree:
         self._take_files(path, {name for name in names if not name.endswith("/")})
         if not node and store.is_link and self._links.leads_out(store) and self.problems:
             return None, []  # it has been refused, and may lead to any amount of data
-        return None, [
-            n[:-1] for n in names if n.endswith("/") and not n.startswith(finding.STAGING_PREFIX)
-        ]
+        return None, [n[:-1] for n in names if n.endswith("/") and not n.startswith(marks.PREFIX)]
 
     def _find(self, store: Location) -> Node | None:
         """Of the hierarchy's own format, if it has both."""
@@ -136,7 +134,7 @@ class SourceTree:
         if member and member.node.zarr_format == 2:
             own |= {".zattrs", ".zmetadata"}
         for key in sorted(keys - own):
-            if "/.pyshard-" in f"/{key}" or key.endswith(LEFTOVERS):  # claims and unfinished work
+            if f"/{marks.PREFIX}" in f"/{key}" or key.endswith(LEFTOVERS):  # claims and leftovers
                 continue
             if member and key in nodes.METADATA_KEYS:
                 self.notes.append(f"{store}/{key}: left out, since {member.node.key} is used")
