@@ -37,6 +37,7 @@ class PyramidPlan(NamedTuple):
     obsolete: list[str]  # of the arrays that may be replaced or deleted
     build: str  # tells this build's unfinished levels from those of earlier ones
     begun: int = 0  # this level is being written, and those above it are complete
+    source: str = ""  # a digest of the versions of the first level that those were made from
 
     def to_json(self) -> Document:
         pairs = zip(self.paths, self.factors, strict=True)
@@ -47,6 +48,7 @@ class PyramidPlan(NamedTuple):
             "obsolete": self.obsolete,
             "build": self.build,
             "begun": self.begun,
+            "source": self.source,
         }
 
     @classmethod
@@ -59,6 +61,7 @@ class PyramidPlan(NamedTuple):
             [member_path(path) for path in field(note, "obsolete", list)],
             field(note, "build", str, ""),
             field(note, "begun", int),
+            field(note, "source", str, ""),
         )
         if not 0 <= plan.begun <= len(levels):
             raise ValueError("the note of an unfinished pyramid is malformed")

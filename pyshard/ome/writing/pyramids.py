@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 
 from pyshard import _native
 from pyshard.arrays import engine_of
+from pyshard.engine.copying.snapshots import Snapshot
 from pyshard.engine.opening import open_engine
 from pyshard.errors import ExistsError, PyshardError
 from pyshard.format.boxes import Shape
 from pyshard.format.documents import Document
 from pyshard.hierarchy import drafts
-from pyshard.hierarchy.drafts import Change, Site
 from pyshard.jobs.downsampling import reduction
+from pyshard.jobs.job import Copy, Job
 from pyshard.jobs.runner import Runner
 from pyshard.ome.cache import parents_of
 from pyshard.ome.labels import check_not_averaged, is_labels
@@ -47,7 +48,9 @@ class _Build:
     def __init__(self, image: Pyramid, plan: PyramidPlan, runner: Runner) -> None:
         node = self._node = image.node
         self._plan, self._runner, self._version = plan, runner, node.version_to_write()
-        engine_of(image[0])  # it refuses a level inside its batch, before anything is changed
+        self._first = Snapshot(engine_of(image[0]))
+        if plan.source != (source := f"{self._first.digest:x}"):  # so no earlier level is of use
+            self._plan = plan._replace(source=source, begun=0)
         self._shapes = geometry.shapes(image.level_shape(0), plan.factors)
         self._paths = [join(node.path, path) for path in (node.model.paths[0], *plan.paths)]
 
@@ -86,19 +89,17 @@ class _Build:
         coarse = open_engine(draft.node, cache.settings)
         transfer = reduction(fine, coarse, factors, plan.method, self._runner)
 
-        def fill(site: Site) -> None:
-            transfer.target, transfer.is_resumed = site.engine("", draft.node), site.is_resumed
-            self._runner.run("downsample", transfer.needed_work())
-
         for parent in parents_of(plan.paths[number - 1]):
             changes.ensure_group(cache, join(node.path, parent))
-        job = hashlib.sha256(f"{plan.build} {number} {self._shapes[0]}".encode()).hexdigest()
-        changes.put(cache, path, Change({"": draft}, fill, overwrite=True, job=job, resume=True))
+        name = hashlib.sha256(f"{plan.build} {number} {self._shapes[0]}".encode()).hexdigest()
+        job = Job("downsample", self._runner, {"": draft}, {"": Copy(transfer)}, name)
+        changes.put(cache, path, job.change(True, resume=True))
 
     def publish(self) -> None:
         plan, ndim = self._plan, len(self._shapes[0])
         if not all(map(self._is_whole, range(1, len(self._paths)))):
             raise ExistsError(f"{self._node.where}: another writer has changed its new levels")
+        self._first.check_same(self._first.again())
 
         def change(old: Document) -> Document:
             entry = multiscales.parse_first(ome_part(old))

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pyshard.arrays import as_source
 from pyshard.engine.base import Engine
 from pyshard.engine.copying import sources
-from pyshard.engine.copying.sources import SlicedSource, Source
+from pyshard.engine.copying.sources import Source, Transposed
 from pyshard.engine.copying.transfer import Transfer
 from pyshard.format import dtypes, selections, shapes
 from pyshard.format.boxes import Box, Shape
@@ -78,22 +79,8 @@ class Pixels(NamedTuple):
                 "channel, and then space"
             )
         is_loaded = isinstance(self.data, np.ndarray)
-        data = self.data.transpose(order) if is_loaded else _Transposed(self.data, order)
-        return Pixels(data.shape, self.dtype, data)
-
-
-class _Transposed:
-    def __init__(self, data: Any, order: Sequence[int]) -> None:
-        source = SlicedSource(data)
-        self._data, self._order, self.dtype = data, list(order), source.dtype
-        self.shape = tuple(source.shape[dim] for dim in order)
-        self.chunks = tuple(source.chunks[dim] for dim in order)
-
-    def __getitem__(self, key: tuple[slice, ...]) -> np.ndarray:
-        own = tuple(key[self._order.index(dim)] for dim in range(len(key)))
-        piece = self._data[own]
-        loaded = piece.compute() if hasattr(piece, "__dask_graph__") else piece
-        return np.asanyarray(loaded).transpose(self._order)  # with its mask, if it has one
+        data = self.data.transpose(order) if is_loaded else Transposed(as_source(self.data), order)
+        return Pixels(tuple(self.shape[dim] for dim in order), self.dtype, data)
 
 
 class _NearestSource(Source):
