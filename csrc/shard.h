@@ -364,8 +364,9 @@ typedef struct shard_piece {
   uint64_t size;
 } shard_piece;
 
-/* Copies chunks without decoding them, so only their sizes are checked. If a piece is at fault,
- * error->object is its number, and otherwise `count`. */
+/* Copies chunks without decoding them, so only their sizes and frames are checked: a stream
+ * that other readers would refuse, such as zlib for gzip, is SHARD_UNSUPPORTED. If a piece is at
+ * fault, error->object is its number, and otherwise `count`. */
 shard_status shard_packer_copy(shard_packer *packer, const shard_piece *pieces, size_t count,
                                shard_error *error);
 

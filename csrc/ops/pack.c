@@ -89,6 +89,42 @@ typedef struct {
   size_t count, run_length;
 } copy_job;
 
+/* Whether it is exactly one zstd frame, by the headers of RFC 8878. */
+static bool is_one_zstd_frame(bytes frame) {
+  static const uint8_t id_bytes[] = {0, 1, 2, 4}, size_bytes[] = {0, 2, 4, 8};
+  if (frame.size < 5 || load32(frame.data) != 0xFD2FB528) return false;
+  unsigned flags = frame.data[4];
+  bool has_window = !(flags & 0x20);
+  size_t at = 5 + id_bytes[flags & 3] + size_bytes[flags >> 6] + (has_window || flags >> 6 == 0);
+  while (at + 3 <= frame.size) {
+    uint32_t block = frame.data[at] | frame.data[at + 1] << 8 | frame.data[at + 2] << 16;
+    at += 3 + ((block >> 1 & 3) == 1 ? 1 : block >> 3);
+    if (block & 1) return at + (flags & 4 ? 4 : 0) == frame.size;
+  }
+  return false;
+}
+
+/* libshard reads more forms of a stream than other readers do: zlib for gzip, several members or
+ * frames, and bytes after the end. This judges a chain of one compressor and its checksums. */
+static bool is_portable(const shard_layout *chunk, bytes stored) {
+  const codec_chain *chain = &chunk->chain;
+  size_t checksums = 0;
+  for (int i = 1; i < chain->count; i++, checksums += 4)
+    if (chain->codecs[i].id != SHARD_CODEC_CRC32C) return true;
+  if (!chain->count) return true;
+  const uint8_t *data = stored.data;
+  size_t size = stored.size - MIN(checksums, stored.size);
+  switch (chain->codecs[0].id) {
+    case SHARD_CODEC_ZSTD: return is_one_zstd_frame((bytes){data, size});
+    case SHARD_CODEC_BLOSC:
+      return size >= BLOSC_HEADER && data[0] == 2 && data[1] == 1 && load32(data + 12) == size;
+    case SHARD_CODEC_GZIP: /* a member ends with its decoded size */
+      return size >= 18 && data[0] == 0x1F && data[1] == 0x8B &&
+             load32(data + size - 4) == (uint32_t)chunk->raw_size;
+    default: return true;
+  }
+}
+
 /* A Blosc frame tells its length, so a truncated one shows without decoding. */
 static shard_status check_chunk(const shard_layout *chunk, bytes stored, shard_error *error) {
   if (!stored.size) return fail(error, SHARD_CORRUPT, "truncated: it is empty");
@@ -97,6 +133,8 @@ static shard_status check_chunk(const shard_layout *chunk, bytes stored, shard_e
   if (count && chunk->chain.codecs[count - 1].id == SHARD_CODEC_BLOSC &&
       (stored.size < BLOSC_HEADER || load32(stored.data + 12) > stored.size))
     return fail(error, SHARD_CORRUPT, "truncated: it is shorter than its Blosc frame");
+  if (!is_portable(chunk, stored))
+    return fail(error, SHARD_UNSUPPORTED, "other readers could not decode it as it is stored");
   return SHARD_OK;
 }
 

@@ -87,6 +87,7 @@ class Change(NamedTuple):
     job: str | None = None  # what must be the same to resume it; None if it cannot be
     resume: bool = False
     needs_empty_folder: bool = False
+    keeps_attributes: bool = False  # only the chunks are new, and the old document comes back
 
     @property
     def owned(self) -> Ownership:

@@ -17,7 +17,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 
 from pyshard.engine import claims, marks, nodes
 from pyshard.engine.executor import run_writes
@@ -62,10 +62,6 @@ def _is_placeholder(raw: bytes | None) -> bool:
 
 def staging_name(job: str | None) -> str:
     return STAGING_PREFIX + (job or os.urandom(6).hex())[:12]
-
-
-def as_only_job(store: Location, action: Callable[[], None], durable: bool = False) -> None:
-    for_job(store, Settings(writable=True, durable=durable), action)
 
 
 class Place:
@@ -279,12 +275,17 @@ class Place:
             raise
         try:
             self._settings = settings._replace(durable=True)  # each step rests on the one before
-            owner = self._retire(old | change.owned, [f"{name}/"], old)
+            root, spared = change.tree[""], [f"{name}/", *[".zattrs"] * change.keeps_attributes]
+            owner = self._retire(old | change.owned, spared, old)
+            if change.keeps_attributes and self._replaced and not _is_placeholder(self._replaced):
+                root = Draft(root.node._replace(raw=self._replaced))
             if is_staged:
-                left = {UNFINISHED, *change.tree[""].files}
+                left = {UNFINISHED, *root.files}
                 moving.move(staging, store, left, True, lambda: _check_owner(owner, store))
+                _discard(staging, root.files)  # after a kill, nothing else tells what the node was
+            self._publish(root, model)
+            if is_staged:
                 _discard(staging)
-            self._publish(change.tree[""], model)
         except BaseException as error:
             if is_staged:  # by now they may be the only copy, so they stay
                 error.add_note(f"The new files that have not reached {store} are in {staging}.")
@@ -326,6 +327,7 @@ class Place:
                 raise ExistsError(f"{self.store}: another writer has taken it meanwhile")
             if is_finished:
                 claims.check_held()
+            self._replaced = old
             return raw
 
         nodes.update_bytes(self.store, "zarr.json", change, self._settings)
@@ -350,10 +352,10 @@ def _check_owner(owner: Node, target: Location) -> None:
         raise ExistsError(f"{target}: another job has taken it over")
 
 
-def _discard(staging: Location) -> None:
+def _discard(staging: Location, spared: Container[str] = ()) -> None:
     """All of a staging folder is ours."""
     staging.delete([UNFINISHED])
-    staging.delete([*staging.tree(), *[""] * (staging.folder is not None)])
+    staging.delete([k for k in [*staging.tree(), *[""] * bool(staging.folder)] if k not in spared])
 
 
 def put(settings: Settings, change: Change) -> Node:

@@ -179,3 +179,10 @@ class ZipBackend(Backend):
         for name, info in archive.entries.items():
             if name.startswith(prefix):
                 yield name[len(prefix) :], info.file_size
+
+    def versions(self, prefix: str) -> Iterator[tuple[str, Version | None]]:
+        archive = self._open()
+        prefix = prefix.removeprefix(archive.top)
+        for name, info in archive.entries.items():
+            if name.startswith(prefix):
+                yield name[len(prefix) :], Version((info.file_size, info.CRC))

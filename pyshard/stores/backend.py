@@ -165,6 +165,11 @@ class Backend(Store):
         """Those of `walk`, in bounded memory where that is possible. They may repeat."""
         return (key for key, _ in self.walk(prefix))
 
+    def versions(self, prefix: str) -> Iterator[tuple[str, Version | None]]:
+        """Those of `keys`, each with its version if the listing tells it. Only its ETag can be
+        compared with the version that `get` gives."""
+        return ((key, None) for key in self.keys(prefix))
+
     def children(self, prefix: str) -> set[str]:
         """The names just below a prefix. Those of folders end with a slash."""
         return {"".join(key.partition("/")[:2]) for key, _ in self.walk(prefix)}

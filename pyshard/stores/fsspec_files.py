@@ -94,6 +94,15 @@ class FsspecBackend(Backend):
             for path, info in self._fs.find(self._path(prefix), detail=True).items():
                 yield path.strip("/").removeprefix(folder).lstrip("/"), info["size"]
 
+    def versions(self, prefix: str) -> Iterator[tuple[str, Version | None]]:
+        folder = plain_path(self._fs, self._path(prefix)).strip("/")
+        with self._request(prefix):
+            self._fs.invalidate_cache()
+            for path, info in self._fs.find(self._path(prefix), detail=True).items():
+                told = [str(info[name]) for name in _VERSION_FIELDS if info.get(name) is not None]
+                key, tag = path.strip("/").removeprefix(folder).lstrip("/"), " ".join(told)
+                yield key, Version(tag, tag) if len(told) > 1 else None
+
     def children(self, prefix: str) -> set[str]:
         with self._request(prefix):
             return {

@@ -242,6 +242,16 @@ class LocalBackend(Backend):
     def keys(self, prefix: str) -> Iterator[str]:
         return (key for key, _ in _files(f"{self.folder}/{prefix}"))
 
+    def versions(self, prefix: str) -> Iterator[tuple[str, Version | None]]:
+        with named_errors(f"{self.folder}/{prefix}"):
+            for key, entry in _files(f"{self.folder}/{prefix}"):
+                try:
+                    info = entry.stat()
+                except FileNotFoundError:  # it has just gone, or is a link to nowhere
+                    yield key, None
+                else:  # a program can set the first time back, but not the second
+                    yield key, Version((info.st_size, info.st_mtime_ns, info.st_ctime_ns))
+
     def children(self, prefix: str) -> set[str]:
         entries = _lasting_entries(f"{self.folder}/{prefix}")
         return {each.name + "/" * each.is_dir() for each in entries}

@@ -17,7 +17,7 @@ from pyshard.stores.protocol import Store
 from pyshard.stores.redaction import public_url, redact, secrets_in
 
 _REMOTE_SCHEMES = ("http", "https", "s3", "s3a", "gs", "az", "azure", "abfs", "abfss")
-_ZIP = r"(?is)(.*?)/([^/?]+\.(?:zip|ozx))(/[^?]*)?"
+_ZIP = r"(?is)(.*?)/([^/]+\.(?:zip|ozx))(/.*)?"
 
 
 def _zip(holder: Location, key: str, inside: str | None) -> Location:

@@ -169,7 +169,7 @@ def test_the_pyramids_of_a_consolidated_plate_take_linear_time(tmp_path, version
     fetch, counts = DocumentCache._fetch, []
 
     def counted(cache, key):
-        counts[-1] += "/" not in store.prefix + key and store.folder.endswith("plate")
+        counts[-1] += "/" not in cache.store.prefix + key and store.folder.endswith("plate")
         return fetch(cache, key)
 
     for columns in (1, 4):

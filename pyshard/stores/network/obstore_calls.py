@@ -93,6 +93,11 @@ def walk(store: Any, prefix: str) -> list[tuple[str, int]]:
 
 
 @_call
+def etags(store: Any, prefix: str) -> list[tuple[str, str | None]]:
+    return [(meta["path"], meta["e_tag"]) for page in store.list(prefix) for meta in page]
+
+
+@_call
 def children(store: Any, prefix: str) -> list[str]:
     found = store.list_with_delimiter(prefix)
     return [f"{path}/" for path in found["common_prefixes"]] + [m["path"] for m in found["objects"]]

@@ -252,6 +252,10 @@ class ObstoreBackend(RemoteBackend):
                 return
         yield from super().keys(prefix)
 
+    def versions(self, prefix: str) -> Iterator[tuple[str, Version | None]]:
+        for path, etag in self._listed(obstore_calls.etags, prefix):
+            yield path.removeprefix(prefix), Version(etag, etag) if etag else None
+
     def children(self, prefix: str) -> set[str]:
         paths = self._listed(obstore_calls.children, prefix)
         return {path.removeprefix(prefix) for path in paths if f"{path}/" != prefix} - {""}

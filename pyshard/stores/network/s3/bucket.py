@@ -267,6 +267,10 @@ class S3Backend(RemoteBackend):
     def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
         return ((key, int(entry.findtext("{*}Size", "0"))) for key, entry in self._list(prefix))
 
+    def versions(self, prefix: str) -> Iterator[tuple[str, Version | None]]:
+        for key, entry in self._list(prefix):
+            yield key, Version(etag, etag) if (etag := entry.findtext("{*}ETag")) else None
+
     def children(self, prefix: str) -> set[str]:
         return {name for name, _ in self._list(prefix, delimiter="/")}
 
