@@ -4,8 +4,18 @@ import importlib
 from types import ModuleType
 
 
+def printable(text: object) -> str:
+    """Names come from files, and must not be able to steer the terminal."""
+    if (plain := str(text)).isprintable():
+        return plain
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in plain)
+
+
 class PyshardError(Exception):
     """The base of every error of the data or the store."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class NotFoundError(PyshardError, FileNotFoundError):

@@ -14,7 +14,7 @@ from pyshard._native._shard import ffi, lib
 from pyshard._native.calls import call
 from pyshard._native.layout import CompiledCodec
 from pyshard._native.views import borrow, pointer_to
-from pyshard.errors import UnsupportedError, require
+from pyshard.errors import UnsupportedError, printable, require
 
 HANDLE = np.dtype(np.uintp)
 
@@ -53,10 +53,10 @@ class ItemTable:
     """
 
     def __init__(self, fill: np.ndarray, where: str) -> None:
-        self._is_text, self._where = fill.dtype.kind == "T", where
+        self._is_text, self._where = fill.dtype.kind == "T", printable(where)
         raw = fill.item().encode() if self._is_text else fill.item()
         if not (made := lib.shard_items_create(raw, len(raw), self._is_text)):
-            raise MemoryError(f"{where}: there is no memory for the fill value")
+            raise MemoryError(f"{self._where}: there is no memory for the fill value")
         self._c = ffi.gc(made, lib.shard_items_free)
 
     def _call(self, function: Any, *arguments: Any) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import time
 
-from pyshard.display.text import format_bytes
+from pyshard.display.text import format_bytes, printable
 from pyshard.stores.threads import GuardedLock
 
 _WIDTH = 24
@@ -16,7 +16,7 @@ class Progress:
     """Counts bytes. Use it as a context manager, which clears the bar at the end."""
 
     def __init__(self, label: str, total: int, enabled: bool = True) -> None:
-        self._label, self._total, self._done = label, max(total, 1), 0
+        self._label, self._total, self._done = printable(label), max(total, 1), 0
         self._visible = enabled and sys.stderr is not None and sys.stderr.isatty()
         self._lock = GuardedLock()
         self._began = self._drawn = time.monotonic()

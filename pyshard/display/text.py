@@ -2,10 +2,7 @@
 
 from typing import Any
 
-
-def printable(text: object) -> str:
-    """Names come from files, and must not be able to steer the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+from pyshard.errors import printable as printable
 
 
 def counted(number: int, noun: str) -> str:
