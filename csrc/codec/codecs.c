@@ -3,6 +3,8 @@
 #include "base/simd.h"
 #include "codec/libraries.h"
 
+#define MAX_INFLATION 64
+
 static stream_format format_of(const shard_codec *codec) {
   switch (codec->id) {
     case SHARD_CODEC_GZIP: return FORMAT_GZIP;
@@ -45,6 +47,20 @@ shard_status chain_init(codec_chain *chain, const shard_codec *codecs, size_t co
   return SHARD_OK;
 }
 
+/* What codec number `i` may decode to, where the whole chain has made `stored` bytes. */
+static uint64_t limit_of(const codec_chain *chain, int i, uint64_t stored) {
+  const shard_codec *codec = &chain->codecs[i];
+  if (codec->id == SHARD_CODEC_CUSTOM || !codec->max_size) return chain->limits[i];
+  return MIN(chain->limits[i], MAX(codec->max_size, MAX_INFLATION * stored));
+}
+
+static shard_status inflates_too_far(uint64_t stored, uint64_t limit, shard_error *error) {
+  return fail(error, SHARD_LIMIT,
+              "a chunk that is compressed to %" PRIu64 " bytes exceeds its limit of %" PRIu64
+              " bytes when decoded",
+              stored, limit);
+}
+
 static shard_status run_custom(const shard_codec *codec, bool encode, bytes src, buffer *out,
                                shard_error *error) {
   shard_error own = {0};
@@ -83,12 +99,13 @@ shard_status chain_encode(const codec_chain *chain, bytes src, buffer *out, shar
   /* A last checksum is added where the codec before it has left its bytes, which saves a copy. */
   bool ends_in_place = chain->count > 1 && chain->codecs[chain->count - 1].id == SHARD_CODEC_CRC32C;
   int count = chain->count - ends_in_place;
-  size_t first = out->size;
+  size_t first = out->size, sizes[SHARD_MAX_CODECS];
   SCRATCH(current);
   SCRATCH(next);
   for (int i = 0; i < count; i++) {
     buffer *target = i + 1 == count ? out : &next;
     size_t start = target->size;
+    sizes[i] = src.size;
     TRY(encode_one(&chain->codecs[i], src, target, error));
     if (target->size - start > chain->limits[i + 1]) /* it could not be read again */
       return fail(error, SHARD_LIMIT, "it encodes to more than the limit of %" PRIu64 " bytes",
@@ -96,6 +113,10 @@ shard_status chain_encode(const codec_chain *chain, bytes src, buffer *out, shar
     buffer_swap(&current, &next);
     src = buffer_bytes(&current);
     next.size = 0;
+  }
+  for (int i = 0; i < count; i++) { /* likewise */
+    uint64_t stored = out->size - first, limit = limit_of(chain, i, stored);
+    if (sizes[i] > limit && limit < chain->limits[i]) return inflates_too_far(stored, limit, error);
   }
   if (!ends_in_place) return SHARD_OK;
   uint32_t checksum = crc32c(out->data + first, out->size - first);
@@ -155,8 +176,10 @@ static shard_status check_exact(const codec_chain *chain, size_t size, shard_err
 static shard_status undo_codecs(const codec_chain *chain, int first, bytes *data, uint8_t *exact,
                                 buffer *spare, shard_error *error) {
   SCRATCH(next);
+  uint64_t stored = data->size;
   for (int i = chain->count - 1; i >= first; i--) {
     const shard_codec *codec = &chain->codecs[i];
+    uint64_t limit = limit_of(chain, i, stored);
     if (codec->id == SHARD_CODEC_CRC32C) {
       TRY(strip_checksum(data, error));
       continue;
@@ -170,11 +193,13 @@ static shard_status undo_codecs(const codec_chain *chain, int first, bytes *data
       next.size = 0;
       status = codec->id == SHARD_CODEC_CUSTOM
                    ? run_custom(codec, false, *data, &next, error)
-                   : decompress_growing(codec, *data, chain->limits[i], &next, error);
+                   : decompress_growing(codec, *data, limit, &next, error);
       buffer_swap(spare, &next);
       *data = buffer_bytes(spare);
     }
-    TRY(status == SHARD_LIMIT ? too_large(chain->limits[i], error) : status);
+    if (status == SHARD_LIMIT && limit < chain->limits[i])
+      return inflates_too_far(stored, limit, error);
+    TRY(status == SHARD_LIMIT ? too_large(limit, error) : status);
   }
   return SHARD_OK;
 }

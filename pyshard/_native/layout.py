@@ -9,6 +9,7 @@ from pyshard._native import libraries
 from pyshard._native._shard import ffi, lib
 from pyshard._native.calls import call, keep_exception
 
+MAX_CODECS: int = lib.SHARD_MAX_CODECS
 MAX_DIMS: int = lib.SHARD_MAX_DIMS
 MAX_INDEX_ENTRIES: int = lib.SHARD_MAX_INDEX_ENTRIES
 MAX_NESTING: int = lib.SHARD_MAX_NESTING
@@ -55,6 +56,7 @@ class LayoutSpec(NamedTuple):
     index_big_endian: bool = False
     index_without_checksum: bool = False
     index_codec: CustomCodec | None = None  # which always makes `max_size` bytes
+    free_size: int = 0  # the `max_size` of each of libshard's own codecs
 
 
 @ffi.def_extern(error=lib.SHARD_CANCELLED, onerror=keep_exception)
@@ -104,17 +106,18 @@ class Layout:
         return value
 
     def _spec(self, spec: LayoutSpec) -> Any:
+        codecs = [{"max_size": spec.free_size} | self._codec(codec) for codec in spec.codecs]
         fields = spec._asdict() | {
             "ndim": len(spec.shape),
             "shape": ffi.new("int64_t[]", spec.shape),
             "order": ffi.new("int[]", spec.order),
-            "codecs": ffi.new("shard_codec[]", [self._codec(codec) for codec in spec.codecs]),
+            "codecs": ffi.new("shard_codec[]", codecs),
             "codec_count": len(spec.codecs),
             "inner": self._spec(spec.inner) if spec.inner else ffi.NULL,
             "fill": ffi.from_buffer(spec.fill),
             "item_size": len(spec.fill),
         }
-        del fields["index_codec"]
+        del fields["index_codec"], fields["free_size"]
         return self._keep(ffi.new("shard_layout_spec *", self._keep(fields)))
 
     def _codec(self, codec: CodecSpec) -> dict[str, Any]:

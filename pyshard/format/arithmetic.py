@@ -6,7 +6,7 @@ import numpy as np
 
 from pyshard.format import fill, small_types
 from pyshard.format.documents import Document, integer
-from pyshard.format.steps import Items, Step, check_settings, typed_step
+from pyshard.format.steps import Items, Step, typed_step
 
 Function = Callable[[np.ndarray], np.ndarray]
 
@@ -77,7 +77,6 @@ def _scaled_floats(offset: np.ndarray, scale: np.ndarray) -> tuple[Function, Fun
 
 
 def scale_offset(config: Document, items: Items) -> Step:
-    check_settings("scale_offset", config, "offset", "scale")
     dtype, kind = items.dtype, small_types.kind(items.dtype)
     if kind not in "iuf":
         raise ValueError(f"the codec 'scale_offset' needs real numbers, not {dtype}")
@@ -123,7 +122,6 @@ def _round_integers(values: np.ndarray, keepbits: int) -> np.ndarray:
 
 
 def bitround(config: Document, items: Items) -> Step:
-    check_settings("bitround", config, "keepbits")
     keepbits, dtype = integer(config, "keepbits", ..., 0, 2**32), items.dtype
     part = small_types.component(dtype)
     kind = small_types.kind(part)

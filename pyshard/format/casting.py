@@ -7,7 +7,7 @@ import numpy as np
 from pyshard.format import dtypes, fill, small_types
 from pyshard.format.arithmetic import elementwise_step
 from pyshard.format.documents import Document, field
-from pyshard.format.steps import Items, Step, check_settings
+from pyshard.format.steps import Items, Step
 
 
 def _half_away(values: np.ndarray) -> np.ndarray:
@@ -135,7 +135,6 @@ def _pairs(config: Document, direction: str, source: np.dtype, target: np.dtype)
 
 
 def cast_value(config: Document, items: Items) -> Step:
-    check_settings("cast_value", config, "data_type", "rounding", "out_of_range", "scalar_map")
     source, target = items.dtype, dtypes.from_v3(field(config, "data_type", str | dict))
     if any(small_types.kind(each) not in "iuf" for each in (source, target)):
         raise ValueError(f"the codec 'cast_value' needs real numbers, not {source} and {target}")

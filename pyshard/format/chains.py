@@ -6,30 +6,26 @@ import numpy as np
 
 from pyshard._native import MAX_NESTING
 from pyshard.errors import LimitError, UnsupportedError
-from pyshard.format import boxes, codecs, dtypes, filters, serializers
+from pyshard.format import boxes, codecs, dtypes, filters, reshaping
 from pyshard.format.boxes import Shape
+from pyshard.format.codec_table import NUMCODECS, SHARDING, Role, is_registered, record_of
 from pyshard.format.documents import Document, field, named
 from pyshard.format.model import Codec, Encoding, StoredCodecs, shape_field
 from pyshard.format.steps import Items
 
-SHARDING = "sharding_indexed"
 ABSENT = np.array(2**64 - 1, np.uint64)  # the fill value of an index
-SERIALIZERS = {
-    *(SHARDING, "bytes", "endian", "n5_default"),
-    *(*dtypes.SERIALIZERS, *serializers.BUILDERS, *codecs.NUMCODECS_SERIALIZERS),
-}
-_FIT_FOR_AN_INDEX = codecs.NUMCODECS_CHECKSUMS | {  # they keep every bit, in a fixed size
-    *("transpose", "reshape", "bytes", "packbits", "crc32c"),
-    *("numcodecs.shuffle", "numcodecs.delta"),
-}
 
 
 def is_serializer(codec: Codec) -> bool:
-    return codec.name in SERIALIZERS or codec.name.startswith("numcodecs.vlen-")
+    return record_of(codec.name).role is Role.SERIALIZER
 
 
-def _listed(holder: Document, key: str = "codecs") -> list[tuple[str, Document]]:
-    return [named(each, "a codec") for each in field(holder, key, list | tuple)]
+def _listed(holder: Document, key: str = "codecs") -> list[Codec]:
+    chain = [Codec(*named(each, "a codec")) for each in field(holder, key, list | tuple)]
+    for codec in chain:
+        if not codecs.is_native(codec):  # whose spellings `codecs.from_v3` knows
+            codecs.check_known_settings(*codec)
+    return chain
 
 
 def _plain(shape: Shape) -> Encoding:
@@ -50,11 +46,11 @@ def _with_index(shard: Encoding, chunks: Shape, config: Document) -> Encoding:
     shard = shard._replace(index_at_start=location == "start")
     chain = _listed(config, "index_codecs")
     names = [name for name, _ in chain]
-    if names in (["bytes"], ["bytes", "crc32c"]):
+    if names == ["bytes"] or (names == ["bytes", "crc32c"] and not chain[1].config):
         return shard._replace(
             index_big_endian=_is_big_endian(chain[0][1]), index_checksum="crc32c" in names
         )
-    if not names or not _FIT_FOR_AN_INDEX.issuperset(names):
+    if not names or not all(record_of(name).fits_an_index for name in names):
         raise UnsupportedError(f"the index codecs {names!r:.200} are not supported")
     counts = boxes.divided_up(shard.shape, chunks)
     index = _encoding(chain, _plain((*(counts[dim] for dim in shard.order), 2)), ABSENT, 0)
@@ -80,7 +76,7 @@ def _n5(config: Document, items: Items) -> Codec:
     is_right &= items.dtype.kind in "iuf" and (block.big_endian or items.dtype.itemsize == 1)
     if not is_right:
         raise ValueError("the codec 'n5_default' needs numbers, fully transposed and big-endian")
-    return Codec("n5_default", {"codecs": block.codecs})
+    return Codec("n5_default", {"codecs": list(map(codecs.to_v3, block.codecs))})
 
 
 def _serialized(
@@ -107,31 +103,31 @@ def _serialized(
         return encoding._replace(big_endian=_is_big_endian(config)), items.dtype
     elif name == "n5_default":
         last = _n5(config, items)
-    elif name in serializers.BUILDERS:
-        serializers.BUILDERS[name](config, items)  # which checks it
+    elif build := record_of(name).step:
+        build(config, items)  # which checks it
         last = Codec(name, config)
     else:
-        last = codecs.checked(name.removeprefix(codecs.NUMCODECS), config, 1)
+        last = codecs.checked(name.removeprefix(NUMCODECS), config, 1)
     return encoding._replace(filters=(*ahead, last)), items.dtype
 
 
-def _encoding(
-    chain: list[tuple[str, Document]], encoding: Encoding, fill: np.ndarray, depth: int
-) -> Encoding:
+def _encoding(chain: list[Codec], encoding: Encoding, fill: np.ndarray, depth: int) -> Encoding:
     rest = iter(chain)
     for name, config in rest:
-        if name in SERIALIZERS:
+        role = record_of(name).role
+        if role is Role.SERIALIZER:
             encoding, dtype = _serialized(encoding, name, config, fill, depth)
             size = dtypes.item_size(dtype)
             return encoding._replace(codecs=tuple(codecs.from_v3(*each, size) for each in rest))
         if name == "transpose" and filters.is_elementwise(encoding.filters):  # libshard does it
-            order = filters.permutation(config, len(encoding.shape))
+            order = reshaping.permutation(config, len(encoding.shape))
             encoding = encoding._replace(order=tuple(encoding.order[dim] for dim in order))
             continue
-        codec = Codec(name, config) if name in filters.BUILDERS else codecs.from_v3(name, config, 1)
-        if codecs.is_native(codec) or name == "conditional":
+        codec = Codec(name, config) if record_of(name).step else codecs.from_v3(name, config, 1)
+        if is_registered(codec.name) and role is not Role.FILTER:
             raise ValueError(f"the codec {name!r} must come after the codec 'bytes'")
         encoding = encoding._replace(filters=(*encoding.filters, codec))
+        filters.check_count(len(encoding.filters))
     raise ValueError("'codecs' has none that turns an array into bytes")
 
 
@@ -143,7 +139,7 @@ def parse(chain: Any, shape: Shape, fill: np.ndarray) -> Encoding:
 def as_stored(chain: Any, encoding: Encoding) -> StoredCodecs:
     """`encoding` is what `parse` made of the chain."""
     chain = [{"name": each} if isinstance(each, str) else each for each in chain]
-    at = [each["name"] in SERIALIZERS for each in chain].index(True)
+    at = [record_of(each["name"]).role is Role.SERIALIZER for each in chain].index(True)
     if encoding.inner is None:
         return StoredCodecs(tuple(chain[:at]), chain[at], tuple(chain[at + 1 :]))
     inner = as_stored(chain[at]["configuration"]["codecs"], encoding.inner)

@@ -9,11 +9,9 @@ from typing import Any
 import numpy as np
 
 from pyshard._native import HANDLE, CustomCodec, ItemTable
-from pyshard.format import codecs
+from pyshard.format.bounded_decoding import Limit
 from pyshard.format.model import Encoding
 from pyshard.format.steps import Items, Step, as_bytes
-
-MAX_VARIABLE_CHUNK_BYTES, size_limit = codecs.MAX_VARIABLE_CHUNK_BYTES, codecs.size_limit
 
 
 def of_steps(name: str, steps: Sequence[Step], limit: int) -> CustomCodec:
@@ -36,6 +34,7 @@ def filter_codec(
     steps: Sequence[Step],
     table: ItemTable | None,
     zarr_format: int,
+    limit: Limit,
 ) -> CustomCodec:
     """From a chunk's items, in its stored order, through `steps` to bytes, and back."""
     is_fortran = zarr_format == 2 and encoding.order != tuple(sorted(encoding.order))
@@ -49,4 +48,4 @@ def filter_codec(
 
     first = Step(to_items, table.handles if table else lambda data: data)
     name = ", ".join(each.name for each in encoding.filters) or "bytes"
-    return of_steps(name, [first, *steps], codecs.limit_for(items))
+    return of_steps(name, [first, *steps], limit.most)

@@ -130,4 +130,16 @@ def named(value: Any, what: str) -> tuple[str, Document]:
         return value, {}
     if not isinstance(value, dict) or not isinstance(value.get("name"), str):
         raise ValueError(f"{what} must be a name or an object with a name, not {value!r:.100}")
+    check_settings(what, value, "name", "configuration", "must_understand")
     return value["name"], field(value, "configuration", dict, {})
+
+
+def may_be_ignored(value: Any) -> bool:
+    """Whether an unknown field says so itself."""
+    return isinstance(value, dict) and value.get("must_understand") is False
+
+
+def check_settings(what: str, config: Mapping[str, Any], *known: str) -> None:
+    """A setting that we do not know could change where the bytes are, or what they mean."""
+    if unknown := [name for name in config.keys() - known if not may_be_ignored(config[name])]:
+        raise ValueError(f"{what} has no setting {min(unknown)!r:.100}")

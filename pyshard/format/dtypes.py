@@ -7,7 +7,7 @@ import numpy as np
 
 from pyshard.errors import LimitError, UnsupportedError
 from pyshard.format import small_types
-from pyshard.format.documents import field, integer, named
+from pyshard.format.documents import check_settings, field, integer, named
 
 MAX_ITEM_BYTES = 16 << 20
 
@@ -19,6 +19,13 @@ _NUMBERS = {"bool", "complex64", "complex128", "float16", "float32", "float64"} 
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
 _ALIASES = {"complex_float32": "complex64", "complex_float64": "complex128"}
+_RECORDS, _TIMES = ("struct", "structured"), ("numpy.datetime64", "numpy.timedelta64")
+_OF_FIXED_LENGTH = ("fixed_length_utf32", "null_terminated_bytes", "raw_bytes")
+_SETTINGS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(_RECORDS, ("fields",)),
+    **dict.fromkeys(_TIMES, ("unit", "scale_factor")),
+    **dict.fromkeys(_OF_FIXED_LENGTH, ("length_bytes",)),
+}
 RAW_BITS = re.compile(r"r([1-9]\d{0,17})")
 _V2_SPELLING = re.compile(r"[<>|=]?[biufcSUVMm]\d{1,9}(\[\w+\])?")
 
@@ -104,6 +111,9 @@ def to_v2(dtype: np.dtype) -> Any:
 
 
 def _record(fields: list[Any]) -> np.dtype:
+    for each in fields:
+        if isinstance(each, dict):
+            check_settings("a field of a struct", each, "name", "data_type")
     pairs = [(f.get("name"), f.get("data_type")) if isinstance(f, dict) else f for f in fields]
     if not all(isinstance(f, list | tuple) and len(f) == 2 and type(f[0]) is str for f in pairs):
         raise ValueError(f"malformed 'fields' of a struct: {fields!r:.200}")
@@ -115,11 +125,17 @@ def _record(fields: list[Any]) -> np.dtype:
 
 def from_v3(spelling: Any) -> np.dtype:
     name, config = named(spelling, "'data_type'")
+    dtype = _named_type(name, config)
+    check_settings(f"the data type {name!r}", config, *_SETTINGS.get(name, ()))
+    return dtype
+
+
+def _named_type(name: str, config: dict[str, Any]) -> np.dtype:
     if (name := _ALIASES.get(name, name)) in _NUMBERS:
         return np.dtype(name)
     if name in small_types.NAMES:
         return small_types.from_name(name)
-    if name in ("struct", "structured"):
+    if name in _RECORDS:
         return _record(field(config, "fields", list | tuple))
     if raw := RAW_BITS.fullmatch(name):
         if int(raw[1]) % 8:
@@ -129,12 +145,12 @@ def from_v3(spelling: Any) -> np.dtype:
         return STRING
     if name in ("bytes", "variable_length_bytes"):
         return BYTES
-    if name in ("numpy.datetime64", "numpy.timedelta64"):
+    if name in _TIMES:
         unit = field(config, "unit", str).replace("μ", "u")
         scale = integer(config, "scale_factor", 1, 1, 2**31 - 1)
         code = "M8" if name == "numpy.datetime64" else "m8"
         return from_v2(code if unit == "generic" else f"{code}[{scale}{unit}]")
-    if name in ("fixed_length_utf32", "null_terminated_bytes", "raw_bytes"):
+    if name in _OF_FIXED_LENGTH:
         size = integer(config, "length_bytes", ..., 1, 2**62)
         if name == "fixed_length_utf32" and size % 4:
             raise ValueError("'length_bytes' of UTF-32 must be a multiple of 4")

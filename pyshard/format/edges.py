@@ -72,6 +72,14 @@ class Edges:
         pairs = zip(self.runs, counts, strict=True)
         return [run.length if count == 1 else [run.length, count] for run, count in pairs]
 
+    def lengths_within(self, extent: int) -> tuple[int, ...]:
+        """That of each object, with the last cut at the end of the axis."""
+        lengths: list[int] = []
+        for run in self.runs:
+            whole, rest = divmod(max(min(run.stop, extent) - run.start, 0), run.length)
+            lengths += [run.length] * whole + [rest] * bool(rest)
+        return tuple(lengths)
+
     @property
     def longest(self) -> int:
         return max(run.length for run in self.runs)

@@ -1,71 +1,18 @@
-"""The codecs from arrays to arrays, by name. Making a codec's step checks its settings."""
+"""Chains of codecs from arrays to arrays. Making a codec's step checks its settings."""
 
 import contextlib
-import itertools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from pyshard.format import arithmetic, casting, codecs
-from pyshard.format.boxes import Shape
-from pyshard.format.documents import Document, field
+from pyshard._native.layout import MAX_CODECS
+from pyshard.errors import LimitError
+from pyshard.format import codecs
+from pyshard.format.bounded_decoding import limit_for
+from pyshard.format.codec_table import record_of
 from pyshard.format.model import Codec
-from pyshard.format.steps import Items, Step, check_settings, typed_step
-
-# An item's stored form depends on that item alone.
-_ELEMENTWISE = {"scale_offset", "cast_value", "bitround"} | {
-    codecs.NUMCODECS + name for name in ("astype", "bitround", "fixedscaleoffset", "quantize")
-}
-
-
-def permutation(config: Document, ndim: int) -> tuple[int, ...]:
-    order = field(config, "order", list | tuple | str)
-    if order in ("C", "F"):
-        return tuple(range(ndim)[:: 1 if order == "C" else -1])
-    if not all(type(dim) is int for dim in order) or sorted(order) != list(range(ndim)):
-        raise ValueError(f"the transpose order {order!r:.100} is no permutation of the dimensions")
-    return tuple(order)
-
-
-def _transpose(config: Document, items: Items) -> Step:
-    order = permutation(config, len(items.shape))
-    output = Items(tuple(items.shape[dim] for dim in order), items.fill)
-    back = np.argsort(order).tolist()
-    return typed_step(items, output, lambda a: a.transpose(order), lambda a: a.transpose(back))
-
-
-def _reshaped(given: Sequence[Any], shape: Shape) -> Shape | None:
-    """None if the configuration breaks one of the codec's rules."""
-    groups = {at: each for at, each in enumerate(given) if isinstance(each, list | tuple)}
-    dims = list(itertools.chain(*groups.values()))
-    if not all(type(dim) is int and 0 <= dim < len(shape) for dim in dims):
-        return None
-    result = [
-        math.prod(shape[dim] for dim in each) if at in groups else each
-        for at, each in enumerate(given)
-    ]
-    if not all(type(n) is int and (n > 0 or n == -1) for n in result) or result.count(-1) > 1:
-        return None
-    if -1 in result:
-        result[result.index(-1)] = math.prod(shape) // -math.prod(result)
-    keeps_coordinates = all(
-        math.prod(result[:at]) == math.prod(shape[: group[0]])
-        and math.prod(result[at + 1 :]) == math.prod(shape[group[-1] + 1 :])
-        for at, group in groups.items()
-        if group
-    )
-    is_valid = math.prod(result) == math.prod(shape) and dims == sorted(set(dims))
-    return tuple(result) if is_valid and keeps_coordinates else None
-
-
-def _reshape(config: Document, items: Items) -> Step:
-    check_settings("reshape", config, "shape")
-    given = field(config, "shape", list | tuple)
-    if len(given) > 64 or (shape := _reshaped(given, items.shape)) is None:
-        raise ValueError(f"the codec 'reshape' cannot make {given!r:.100} of {items.shape}")
-    return typed_step(items, Items(shape, items.fill), lambda a: a, lambda a: a)
+from pyshard.format.steps import Items, Step
 
 
 def _numcodecs(codec: Codec, items: Items) -> Step:
@@ -79,30 +26,28 @@ def _numcodecs(codec: Codec, items: Items) -> Step:
         with np.errstate(all="ignore"), contextlib.suppress(TypeError, ValueError):
             stored = items.fill.astype(changed) if items.dtype.kind != "c" else stored
         output = Items(items.shape, stored)
-    return codecs.numcodecs_step(instance, items)._replace(output=output)
+    return codecs.numcodecs_step(codec, items, limit_for(items))._replace(output=output)
 
 
-BUILDERS: dict[str, Callable[[Document, Items], Step]] = {
-    "transpose": _transpose,
-    "reshape": _reshape,
-    "scale_offset": arithmetic.scale_offset,
-    "bitround": arithmetic.bitround,
-    "cast_value": casting.cast_value,
-}
+def check_count(count: int) -> None:
+    if count > MAX_CODECS:
+        raise LimitError(f"{count} filters exceed the limit of {MAX_CODECS}")
 
 
 def steps(chain: Sequence[Codec], items: Items) -> tuple[list[Step], Items]:
     """Each codec's step, and what the last one gives."""
-    made = []
+    made, limit = [], limit_for(items).most
     for codec in chain:
-        build = BUILDERS.get(codec.name)
+        build = record_of(codec.name).step
         made.append(build(codec.config, items) if build else _numcodecs(codec, items))
         items = made[-1].output or items
+        if items.nbytes > limit:
+            raise LimitError(f"{codec.name!r} makes a chunk exceed the limit of {limit} bytes")
     return made, items
 
 
 def is_elementwise(chain: Sequence[Codec]) -> bool:
-    return all(codec.name in _ELEMENTWISE for codec in chain)
+    return all(record_of(codec.name).is_elementwise for codec in chain)
 
 
 def keeps_absent(chain: Sequence[Codec], fill: np.ndarray) -> bool:

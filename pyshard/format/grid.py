@@ -8,9 +8,12 @@ import operator
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from pyshard.errors import LimitError
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.edges import Edges
+
+MAX_LISTED_LENGTHS = 1 << 22
 
 Position = tuple[int, ...]
 
@@ -79,6 +82,15 @@ class ChunkGrid:
         """The objects along each dimension, if the array had this shape."""
         return boxes.divided_up(shape, self.object_shape)
 
+    def lengths_within(self, shape: Shape) -> tuple[Shape, ...]:
+        """For each axis, the length of each object, cut to this shape."""
+        if (count := sum(self.counts_for(shape))) > MAX_LISTED_LENGTHS:
+            raise LimitError(f"{count} chunk lengths exceed the limit of {MAX_LISTED_LENGTHS}")
+        return tuple(map(Edges.lengths_within, self._edges(), shape))
+
+    def _edges(self) -> tuple[Edges, ...]:
+        return tuple(Edges.parse(length, 0) for length in self.object_shape)
+
     def box(self, position: Position) -> Box:
         """The items of an object that lie within the array."""
         return boxes.overlap(self.cell(position), boxes.whole(self.shape))
@@ -95,6 +107,9 @@ class RectilinearGrid(ChunkGrid):
     def __init__(self, shape: Shape, axes: tuple[Edges, ...], keys: KeyEncoding) -> None:
         super().__init__(shape, tuple(axis.longest for axis in axes), keys)
         self.axes = axes
+
+    def _edges(self) -> tuple[Edges, ...]:
+        return self.axes
 
     def origin(self, position: Position) -> Shape:
         return tuple(axis.start for axis in self.cell(position))

@@ -4,6 +4,7 @@ What libshard lacks runs in Python, as its custom codecs. Where such a codec hol
 hands those back to libshard, which then works in memory.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,7 +22,9 @@ from pyshard._native import (
 )
 from pyshard.errors import UnsupportedError
 from pyshard.format import boxes, chains, codecs, custom_codecs, filters, serializers, small_types
-from pyshard.format.documents import located, named
+from pyshard.format.bounded_decoding import Limit, limit_for
+from pyshard.format.codec_table import SHARDING, record_of
+from pyshard.format.documents import located
 from pyshard.format.model import ArrayMetadata, Codec, Encoding
 from pyshard.format.selections import view_of
 from pyshard.format.steps import Items, Step, as_bytes
@@ -64,18 +67,20 @@ def _run(layout: Layout, items: Items) -> Step:
     return Step(encode, decode)
 
 
-def _bytes_step(chain: Sequence[Codec], items: Items) -> Step:
+def _bytes_step(chain: Sequence[Codec], items: Items, limit: Limit) -> Step:
     """Runs codecs on bytes of any length, which a custom codec gives in place of a chunk's."""
     one = Items((), np.zeros((), np.uint8))
-    given = [_bytes_codec(codec, items) for codec in chain]
+    given = [_bytes_codec(codec, items, limit) for codec in chain]
 
     def step(held: list[Any]) -> Step:
         def keep(data: bytes) -> bytes:
             held.append(data)
             return b"\0"
 
-        stand_in = CustomCodec("bytes", lambda _: held[0], keep, codecs.limit_for(items))
-        spec = LayoutSpec((), (), [stand_in, *given], fill=b"\0", store_fill=True)
+        stand_in = CustomCodec("bytes", lambda _: held[0], keep, limit.most)
+        spec = LayoutSpec(
+            (), (), [stand_in, *given], fill=b"\0", store_fill=True, free_size=limit.free
+        )
         return _run(Layout(spec, "a codec"), one)
 
     def decode(data: Any) -> Any:
@@ -86,41 +91,30 @@ def _bytes_step(chain: Sequence[Codec], items: Items) -> Step:
     return Step(lambda data: step([as_bytes(data)]).encode(one.fill), decode)
 
 
-def _conditional(codec: Codec, items: Items) -> Step:
-    """A header's bits tell which of its codecs a chunk went through. Ours go through all."""
-    chain = [codecs.from_v3(*named(each, "a codec"), 1) for each in codec.config["codecs"]]
-    size = codec.config["header_bits"] // 8
-    header, everything = (2 ** len(chain) - 1).to_bytes(size, "little"), _bytes_step(chain, items)
-
-    def decode(data: Any) -> Any:
-        raw = as_bytes(data)
-        mask = int.from_bytes(raw[:size].tobytes(), "little")
-        if len(raw) < size or mask >> len(chain):
-            raise ValueError("its header is cut short, or names codecs that are not listed")
-        applied = [each for bit, each in enumerate(chain) if mask >> bit & 1]
-        return _bytes_step(applied, items).decode(raw[size:])
-
-    return Step(lambda data: header + bytes(everything.encode(data)), decode)
+def _compressors(chain: Sequence[Codec]) -> int:
+    return sum(record_of(c.name).compresses + _compressors(codecs.held_by(c)) for c in chain)
 
 
-def _bytes_codec(codec: Codec, items: Items) -> Codec | CustomCodec:
+def _bytes_codec(codec: Codec, items: Items, limit: Limit) -> Codec | CustomCodec:
     if codecs.is_native(codec):
         return codec
-    if codec.name == "conditional":
-        step = _conditional(codec, items)
-    else:
-        step = codecs.numcodecs_step(codecs.instantiate(codec), items)
-    return custom_codecs.of_steps(codec.name, [step], codecs.limit_for(items))
+    return custom_codecs.of_steps(codec.name, [_step(codec, items, limit)], limit.most)
 
 
-def _serializer(codec: Codec, items: Items) -> Step:
-    if codec.name == chains.SHARDING:
+def _step(codec: Codec, items: Items, limit: Limit) -> Step:
+    """For a codec that gives bytes, or any in v2."""
+    record = record_of(codec.name)
+    if codec.name == SHARDING:
         return in_memory(codec.config["encoding"], items.fill)
-    if codec.name == "n5_default":
-        return serializers.n5_block(items, _bytes_step(codec.config["codecs"], items))
-    if codec.name in serializers.BUILDERS:
-        return serializers.BUILDERS[codec.name](codec.config, items)
-    return codecs.numcodecs_step(codecs.instantiate(codec), items)
+    if record.step_around:
+        run = functools.partial(_bytes_step, items=items, limit=limit)
+        return record.step_around(codec.config, items, codecs.held_by(codec), run)
+    if record.step:
+        return record.step(codec.config, items)
+    step = codecs.numcodecs_step(codec, items, limit)
+    if record.is_native:  # among v2's filters; only libshard's decoder keeps to a limit
+        return step._replace(decode=_bytes_step([codec], items, limit).decode)
+    return step
 
 
 def _masking(items: Items, mask: bytes) -> Step:
@@ -130,15 +124,15 @@ def _masking(items: Items, mask: bytes) -> Step:
     return Step(lambda data: data, apply)
 
 
-def _python_steps(encoding: Encoding, items: Items, zarr_format: int) -> list[Step]:
+def _python_steps(encoding: Encoding, items: Items, limit: Limit, zarr_format: int) -> list[Step]:
     """From a chunk's items to bytes. There are none where libshard can do it all."""
     if zarr_format == 2:  # each codec gets whatever the one before it made
-        made = [_serializer(codec, items) for codec in encoding.filters]
+        made = [_step(codec, items, limit) for codec in encoding.filters]
     else:
         ahead = [each for each in encoding.filters if not chains.is_serializer(each)]
         made, items = filters.steps(ahead, items)
         if len(ahead) < len(encoding.filters):
-            return [*made, _serializer(encoding.filters[-1], items)]
+            return [*made, _step(encoding.filters[-1], items, limit)]
     if mask := small_types.used_bits(items.dtype):
         made.insert(0 if zarr_format == 2 else len(made), _masking(items, mask))
     if encoding.big_endian and (made or items.dtype.names):
@@ -164,12 +158,13 @@ def _spec(
     encoding: Encoding, fill: np.ndarray, store_fill: bool, table: ItemTable | None, version: int
 ) -> LayoutSpec:
     items = Items(encoding.stored_shape, fill)
-    chain: list[Any] = [_bytes_codec(codec, items) for codec in encoding.codecs]
+    limit = limit_for(items, _compressors(encoding.filters + encoding.codecs))
+    chain: list[Any] = [_bytes_codec(codec, items, limit) for codec in encoding.codecs]
     made = []
     if table and len(encoding.filters) == 1:  # which is vlen-utf8 or vlen-bytes
-        chain.insert(0, table.codec(items.size, codecs.limit_for(items)))
-    elif not encoding.inner and (made := _python_steps(encoding, items, version)):
-        chain.insert(0, custom_codecs.filter_codec(encoding, items, made, table, version))
+        chain.insert(0, table.codec(items.size, limit.most))
+    elif not encoding.inner and (made := _python_steps(encoding, items, limit, version)):
+        chain.insert(0, custom_codecs.filter_codec(encoding, items, made, table, version, limit))
     return LayoutSpec(
         encoding.shape,
         encoding.order,
@@ -178,6 +173,7 @@ def _spec(
         fill=bytes(HANDLE.itemsize) if table else fill.tobytes(),
         swap_size=serializers.word_size(fill.dtype) if encoding.big_endian and not made else 0,
         store_fill=store_fill,
+        free_size=limit.free,
         index_at_start=encoding.index_at_start,
         index_big_endian=encoding.index_big_endian,
         index_without_checksum=not encoding.index_checksum,

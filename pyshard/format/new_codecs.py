@@ -8,7 +8,14 @@ import numpy as np
 
 from pyshard.errors import UnsupportedError
 from pyshard.format import chains, codecs, dtypes, filters, small_types
-from pyshard.format.codecs import NUMCODECS
+from pyshard.format.codec_table import (
+    NUMCODECS,
+    SHARDING,
+    Role,
+    is_numcodecs_filter,
+    is_registered,
+    record_of,
+)
 from pyshard.format.documents import Document, field, named, plain_attributes
 from pyshard.format.model import Codec
 from pyshard.format.steps import Items
@@ -18,9 +25,6 @@ _FOR_NUMBERS = [
     {"name": "blosc", "configuration": {"cname": "zstd", "clevel": 1, "shuffle": "shuffle"}},
     "crc32c",
 ]
-_INPUT_TYPES = {"delta": "dtype", "fixedscaleoffset": "dtype", "quantize": "dtype"} | {
-    "astype": "decode_dtype"
-}
 
 
 def is_auto(value: Any) -> bool:
@@ -55,12 +59,12 @@ def _spelling(given: Any, dtype: np.dtype) -> Any:
 
 
 def _from_numcodecs(name: str, config: Document, dtype: np.dtype, zarr_format: int) -> Codec:
-    if key := _INPUT_TYPES.get(name):
+    if key := record_of(NUMCODECS + name).type_setting:
         if dtypes.is_variable(dtype):
             raise ValueError(f"the codec {name!r} cannot filter items of variable length")
         config = config | {key: config.get(key) or dtype.str}
     if zarr_format == 3:  # where the serializer alone has a byte order
-        for key in config.keys() & {"dtype", "astype", "encode_dtype", "decode_dtype"}:
+        for key in config.keys() & codecs.TYPE_SETTINGS:
             if config[key] is not None:
                 config = config | {key: dtypes.native(np.dtype(config[key])).str}
     codec = codecs.checked(name, config, dtypes.item_size(dtype))
@@ -74,10 +78,10 @@ def _from_numcodecs(name: str, config: Document, dtype: np.dtype, zarr_format: i
 def _from_registry(name: str, config: Document, dtype: np.dtype) -> Codec:
     if name in ("bytes", "endian"):
         return Codec("bytes", config | {"endian": config.get("endian") or "little"})
-    if name in (chains.SHARDING, "n5_default", "conditional"):
+    if record_of(name).holds_codecs:
         inner = chain(field(config, "codecs", list | tuple), dtype, 3)[0]
         config = config | {"codecs": list(map(codecs.to_v3, inner))}
-    if name == chains.SHARDING:
+    if name == SHARDING:
         config = {"index_codecs": ["bytes", "crc32c"], "index_location": "end"} | config
         index = chain(config["index_codecs"], chains.ABSENT.dtype, 3)[0]
         config["index_codecs"] = list(map(codecs.to_v3, index))
@@ -97,29 +101,23 @@ def _codec(given: Any, dtype: np.dtype, zarr_format: int) -> Codec:
     else:
         name, config = named(given, "a codec")
     config = {key: value for key, value in config.items() if key != "id"}
-    is_registered = name in filters.BUILDERS or name in chains.SERIALIZERS or name == "conditional"
-    if zarr_format == 3 and is_registered and not name.startswith(NUMCODECS):
-        return _from_registry(name, config, dtype)
-    if is_registered and name.removeprefix(NUMCODECS) in ("vlen-utf8", "vlen-bytes"):
-        return Codec(NUMCODECS + name, {})
-    if is_registered and name not in ("bitround", "packbits", *codecs.NUMCODECS_SERIALIZERS):
-        raise ValueError(f"the codec {name!r} needs zarr_format=3")
+    if is_registered(name) and not record_of(name).is_native:
+        if zarr_format == 3:
+            return _from_registry(name, config, dtype)
+        if record_of(NUMCODECS + name).role is Role.NONE:  # numcodecs has none of that name
+            raise ValueError(f"the codec {name!r} needs zarr_format=3")
     short, defaults = name.removeprefix(NUMCODECS), dict[str, Any]()
     if zarr_format == 3 and short in dtypes.SERIALIZERS:
         return Codec(short, {})
-    if short == "shuffle" and not has_id:
-        config["elementsize"] = size if config.get("elementsize") is None else config["elementsize"]
+    if (unit := record_of(NUMCODECS + short).unit_setting) and not has_id:
+        config[unit] = size if config.get(unit) is None else config[unit]
     elif given == "zstd":
         defaults = {"checksum": zarr_format == 3}  # tensorstore refuses the key in v2
     elif name in ("numcodecs.gzip", "numcodecs.zlib") or (name == "zlib" and given != name):
         defaults = {"level": 1}
     elif name == "blosc" and given != name:
         defaults = {"cname": "zstd", "shuffle": -1}
-    codec = _from_numcodecs(short, defaults | config, dtype, zarr_format)
-    unknown = config.keys() - codec.config.keys()
-    if codecs.is_native(codec) and unknown and not has_id:
-        raise ValueError(f"the codec {name!r} has no setting {min(unknown)!r}")
-    return codec
+    return _from_numcodecs(short, defaults | config, dtype, zarr_format)
 
 
 def chain(given: Any, dtype: np.dtype, zarr_format: int) -> tuple[list[Codec], np.dtype]:
@@ -131,7 +129,7 @@ def chain(given: Any, dtype: np.dtype, zarr_format: int) -> tuple[list[Codec], n
             made.append(codec := _codec(each, dtype, zarr_format))
             if codec.name == "cast_value":
                 dtype = dtypes.from_v3(field(codec.config, "data_type", str | dict))
-            elif codec.name in codecs.NUMCODECS_FILTERS:
+            elif is_numcodecs_filter(codec.name):
                 dtype = filters.steps([codec], Items((1,), np.zeros((), dtype)))[1].dtype
     except UnsupportedError as error:
         raise ValueError(str(error)) from None

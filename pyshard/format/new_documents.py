@@ -20,6 +20,7 @@ from pyshard.format import (
     v3,
 )
 from pyshard.format.boxes import Shape
+from pyshard.format.codec_table import SHARDING, record_of
 from pyshard.format.documents import Document
 from pyshard.format.edges import Edges
 from pyshard.format.grid import KeyEncoding
@@ -72,10 +73,10 @@ def _v3_document(
     if not is_one or any(map(chains.is_serializer, ahead)):
         raise ValueError("the serializer, and no filter, is the one codec that makes bytes")
     name, wish = to_bytes[0].name if to_bytes else "bytes", given.compressors
-    if name == chains.SHARDING and is_auto(shards):
+    if name == SHARDING and is_auto(shards):
         shards = None
     if name != "bytes" and is_auto(wish):  # there are no items left to shuffle
-        wish = None if name in (chains.SHARDING, "n5_default") else "zstd"
+        wish = None if record_of(name).holds_codecs else "zstd"
     chunks, shards = shapes.choose_any(shape, dtype.itemsize, chunks, shards)
     largest = math.prod(Edges.parse(each, 0).longest for each in chunks)
     chain = new_codecs.compressors(wish, stored, 3, largest)
@@ -115,7 +116,8 @@ def array_document(
     encoding = chunk_key_encoding or ("default" if zarr_format == 3 else "v2")
     encoding = encoding.to_dict() if hasattr(encoding, "to_dict") else encoding
     if isinstance(encoding, Mapping) and "separator" in encoding:  # zarr-python's short form
-        encoding = {"name": encoding.get("name"), "configuration": dict(encoding)}
+        config = {key: value for key, value in encoding.items() if key != "name"}
+        encoding = {"name": encoding.get("name"), "configuration": config}
     keys = v3.key_encoding(encoding)
     filters, serializer = (None if is_auto(each) else each for each in (filters, serializer))
     given = _Codecs(filters, serializer, compressors)

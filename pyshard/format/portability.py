@@ -6,19 +6,16 @@ import numpy as np
 
 from pyshard.errors import PyshardError
 from pyshard.format import chains, codecs, dtypes, filters, layouts, quirks, small_types, v2, v3
+from pyshard.format.codec_table import NUMCODECS, SHARDING, Role, is_numcodecs_filter, record_of
 from pyshard.format.documents import Document, named
 from pyshard.format.model import ArrayMetadata, Codec, Encoding
 from pyshard.format.steps import Items, as_bytes
 
 TRIAL_ITEMS = 1 << 18
-_TYPED = codecs.NUMCODECS_FILTERS | codecs.NUMCODECS_SERIALIZERS | {"numcodecs.categorize"}
-_LISTED_IN_V3 = codecs.NUMCODECS_COMPRESSORS | {codecs.NUMCODECS + name for name in codecs.NATIVE}
-_LOSSLESS = codecs.NUMCODECS_COMPRESSORS | {"numcodecs.base64"}
-_FOR_OBJECTS = ("numcodecs.json2", "numcodecs.msgpack2", "numcodecs.vlen-array")
 
 
 def _label(codec: Codec) -> str:
-    return f"the codec {codec.name.removeprefix(codecs.NUMCODECS)!r}"
+    return f"the codec {codec.name.removeprefix(NUMCODECS)!r}"
 
 
 def _check_type(codec: Codec, items: Items, zarr_format: int) -> None:
@@ -42,27 +39,26 @@ def _check_type(codec: Codec, items: Items, zarr_format: int) -> None:
 
 def _size_after(codec: Codec, size: int | None) -> int | None:
     """Of bytes, where it is the same for every chunk."""
-    if codec.name == "numcodecs.shuffle":
-        element = codec.config.get("elementsize", quirks.FIRST_SHUFFLE_SIZE)
-        if type(element) is not int or (element > 1 and (size is None or size % element)):
+    record = record_of(codec.name)
+    if setting := record.unit_setting:
+        unit = codec.config.get(setting, quirks.FIRST_SHUFFLE_SIZE)
+        if type(unit) is not int or (unit > 1 and (size is None or size % unit)):
             raise ValueError(
-                f"{_label(codec)} needs a multiple of its 'elementsize' {element!r}, "
+                f"{_label(codec)} needs a multiple of its {setting!r} {unit!r}, "
                 f"and would get {size or 'any number of'} bytes"
             )
-        return size
-    is_checksum = codec.name == "crc32c" or codec.name in codecs.NUMCODECS_CHECKSUMS
-    return size + 4 if size is not None and is_checksum else None
+    return None if size is None or record.added_bytes is None else size + record.added_bytes
 
 
 def _check_v2(encoding: Encoding, fill: np.ndarray) -> None:
     items: Items | None = Items(encoding.shape, fill)
     size = None if dtypes.is_variable(fill.dtype) else Items(encoding.shape, fill).nbytes
     for at, codec in enumerate(encoding.filters + encoding.codecs):
-        if codec.name in _FOR_OBJECTS:
+        if record_of(codec.name).is_for_objects:
             raise ValueError(f"zarr-python refuses {_label(codec)}, which is for Python objects")
         if codec.name.startswith("numcodecs.vlen-") and (at or size is not None):
             raise ValueError(f"{_label(codec)} must come first, and needs dtype=str or dtype=bytes")
-        if codec.name not in _TYPED:
+        if not record_of(codec.name).needs_items:
             items, size = None, _size_after(codec, size)
             continue
         if items is None and size is not None:
@@ -76,12 +72,11 @@ def _check_v2(encoding: Encoding, fill: np.ndarray) -> None:
 
 def _check_bytes_codecs(chain: tuple[Codec, ...], size: int | None) -> None:
     for codec in chain:
-        if codec.name == "conditional":
-            listed = (named(each, "a codec") for each in codec.config["codecs"])
-            _check_bytes_codecs(tuple(codecs.from_v3(*each, 1) for each in listed), size)
-        elif codec.name in _TYPED:
+        record = record_of(codec.name)
+        _check_bytes_codecs(tuple(codecs.held_by(codec)), size)
+        if record.needs_items:
             raise ValueError(f"{_label(codec)} needs items, and would get bytes")
-        elif not codecs.is_native(codec) and codec.name not in codecs.NUMCODECS_COMPRESSORS:
+        if record.role is not Role.COMPRESSOR:
             raise ValueError(f"zarr-python has {_label(codec)} only with zarr_format=2")
         size = _size_after(codec, size)
 
@@ -91,20 +86,20 @@ def _check_v3(encoding: Encoding, fill: np.ndarray) -> None:
     for codec in encoding.filters:
         if chains.is_serializer(codec):
             is_plain = False
-            if codec.name == chains.SHARDING:
+            if codec.name == SHARDING:
                 _check_v3(codec.config["encoding"], items.fill)
             continue
-        if codec.name not in filters.BUILDERS:
+        if codec.name.startswith(NUMCODECS):
             if dtypes.is_variable(items.dtype):
                 raise ValueError(f"{_label(codec)} cannot filter items of variable length")
-            if codec.name not in codecs.NUMCODECS_FILTERS:
+            if not is_numcodecs_filter(codec.name):
                 raise ValueError(f"in v3, {_label(codec)} cannot be among the filters")
             if encoding.big_endian:
                 raise ValueError(f"readers disagree on {_label(codec)} with big-endian bytes")
             _check_type(codec, items, 3)
         items = filters.steps([codec], items)[1]
     is_widened = fill.dtype.itemsize == 1 < items.dtype.itemsize
-    if is_widened and is_plain and any(c.name in _TYPED for c in encoding.filters):
+    if is_widened and is_plain and any(record_of(c.name).needs_items for c in encoding.filters):
         raise ValueError("zarr-python 3.1 cannot read one-byte items that numcodecs makes wider")
     if encoding.big_endian and items.dtype.names and not small_types.name_of(items.dtype):
         raise ValueError("readers disagree on records with big-endian bytes")
@@ -134,18 +129,18 @@ def _try_out(metadata: ArrayMetadata) -> None:
         fill = np.zeros((), np.uint8)
         chunk = Encoding((64,), (0,), chunk.codecs, chunk.filters[at + 1 :])
     elif Items(chunk.shape, fill).size > TRIAL_ITEMS:
-        if not all(name.startswith(codecs.NUMCODECS) for name in names):
+        if not all(name.startswith(NUMCODECS) for name in names):
             return  # these may depend on the shape, and have been checked already
-        fitting = (c for c in chunk.filters + chunk.codecs if c.name != "numcodecs.shuffle")
-        if not all(c.name in _TYPED | _LOSSLESS or codecs.is_native(c) for c in fitting):
+        if not all(each.needs_items or each.is_lossless for each in map(record_of, names)):
             return  # as may another package's, such as those for images
         lengths = [min(n, 8 if dim < 4 else 1) for dim, n in enumerate(reversed(chunk.shape))]
         chunk = chunk._replace(
             shape=tuple(reversed(lengths)),
-            filters=tuple(c for c in chunk.filters if c.name != "numcodecs.shuffle"),
-            codecs=tuple(c for c in chunk.codecs if c.name != "numcodecs.shuffle"),
+            filters=tuple(c for c in chunk.filters if not record_of(c.name).unit_setting),
+            codecs=tuple(c for c in chunk.codecs if not record_of(c.name).unit_setting),
         )
-    sample, is_lossless = np.full(chunk.shape, fill), _LOSSLESS.issuperset(names)
+    sample = np.full(chunk.shape, fill)
+    is_lossless = all(record_of(name).is_lossless for name in names)
     if is_lossless and fill.dtype.kind != "V":
         sample = (np.arange(sample.size) % 10).astype(fill.dtype).reshape(chunk.shape)
     try:
@@ -178,26 +173,28 @@ def check(document: Document) -> None:
 def _stored_faults(chain: list[Document], item_size: int) -> Iterator[str]:
     has_bytes = False
     for name, config in (named(each, "a codec") for each in chain):
-        if name == chains.SHARDING:
+        record = record_of(name)
+        if name == SHARDING:
             yield from _stored_faults(config["codecs"], item_size)
-        elif name == "numcodecs.shuffle" and config.get("elementsize") is None:
+        elif record.unit_setting and config.get(record.unit_setting) is None:
             if item_size != quirks.FIRST_SHUFFLE_SIZE:
                 yield (
                     "its shuffle has no 'elementsize', so zarr-python reads other values: it takes "
                     f"{item_size} bytes, where pyshard takes {quirks.FIRST_SHUFFLE_SIZE}"
                 )
-        elif has_bytes and name in codecs.NUMCODECS_FILTERS:
+        elif has_bytes and is_numcodecs_filter(name):
             yield f"the filter {name!r} is among its compressors, so other readers refuse it"
-        elif has_bytes and name.startswith(codecs.NUMCODECS):  # noqa: SIM102
-            if name not in _LISTED_IN_V3:
+        elif has_bytes and name.startswith(NUMCODECS):
+            is_native = record_of(name.removeprefix(NUMCODECS)).is_native
+            if record.role is not Role.COMPRESSOR and not is_native:
                 yield f"zarr-python does not have its codec {name!r} in v3"
-        has_bytes |= name in chains.SERIALIZERS
+        has_bytes |= record.role is Role.SERIALIZER
 
 
 def differences(document: Document, metadata: ArrayMetadata) -> list[str]:
     """Where a stored array's codecs mean something else to other readers."""
     if metadata.zarr_format == 2:
-        odd = [codec for codec in metadata.encoding.filters if codec.name in _FOR_OBJECTS]
+        odd = [codec for codec in metadata.encoding.filters if record_of(codec.name).is_for_objects]
         return [f"zarr-python refuses {_label(codec)}" for codec in odd]
     return list(_stored_faults(document["codecs"], metadata.dtype.itemsize))
 

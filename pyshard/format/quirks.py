@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pyshard.format.codecs import NUMCODECS_FILTERS
+from pyshard.format.codec_table import NUMCODECS, SHARDING, is_numcodecs_filter, record_of
 from pyshard.format.documents import Document
 
 _NUMBER = re.compile(r"-?\d{1,19}(\.\d{0,19})?([eE][-+]?\d{1,2})?")
@@ -21,7 +21,7 @@ _NO_CODEC = ("raw", "none", "null", "")
 _CODEC_NAMES = {"bzip2": "bz2", "xz": "lzma", "zstandard": "zstd"}
 _SHUFFLES = {"none": 0, "noshuffle": 0, "byte": 1, "shuffle": 1, "bit": 2, "bitshuffle": 2}
 _TYPE_NAME = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)")
-_HOLDERS = ("sharding_indexed", "n5_default", "conditional")  # of further codecs
+_OF_THE_ENCODER = ("nthreads", "numThreads", "nbWorkers", "useZlib")  # N5's, of no use to a reader
 FIRST_SHUFFLE_SIZE = 4  # numcodecs' default, which pyshard once applied in v3 too
 
 
@@ -79,7 +79,8 @@ def _v2_codec(codec: Any, dtype: Any) -> Any:
         return None
     if not isinstance(name, str):
         return codec
-    config = _settings({k: v for k, v in codec.items() if k != "type" or "id" in codec})
+    spare = ("type", *_OF_THE_ENCODER) if codec.get("type", name) == name else _OF_THE_ENCODER
+    config = _settings({key: value for key, value in codec.items() if key not in spare})
     if name == "shuffle" and codec.get("elementsize") == "0":  # netCDF's word for the item's size
         if not (size := _item_size(dtype)):
             raise ValueError(f"shuffle's 'elementsize' of \"0\" has no meaning for {dtype!r:.100}")
@@ -126,18 +127,24 @@ def _config(codec: Any) -> Document:
     return config if isinstance(config, dict) else {}
 
 
+def _with_config(extension: Any, config: Document) -> Document:
+    """Its other fields stay, for the parser to judge."""
+    fields = extension if isinstance(extension, dict) else {"name": extension}
+    return fields | {"configuration": config}
+
+
 def _v3_codec(codec: Any) -> Any:
     name, config = _name(codec), _config(codec)
-    if name in _HOLDERS:
+    if name and record_of(name).holds_codecs:
         lengths = {key: _lengths(config[key]) for key in ("chunk_shape",) if key in config}
         changed = config | lengths | {"codecs": v3_chain(config.get("codecs"))}
-    elif name and name.startswith("numcodecs."):
+    elif name and name.startswith(NUMCODECS):
         changed = _settings(config)
-        if name == "numcodecs.shuffle" and changed.get("elementsize") is None:
-            changed["elementsize"] = FIRST_SHUFFLE_SIZE
+        if (unit := record_of(name).unit_setting) and changed.get(unit) is None:
+            changed[unit] = FIRST_SHUFFLE_SIZE
     else:
         return codec
-    return codec if changed == config else {"name": name, "configuration": changed}
+    return codec if changed == config else _with_config(codec, changed)
 
 
 def v3_chain(chain: Any) -> Any:
@@ -147,7 +154,7 @@ def v3_chain(chain: Any) -> Any:
     result = list(map(_v3_codec, chain))
     for at in range(len(result) - 1):
         is_plain = _name(result[at]) == "bytes" and _config(result[at]).get("endian") != "big"
-        if is_plain and _name(result[at + 1]) in NUMCODECS_FILTERS:
+        if is_plain and is_numcodecs_filter(_name(result[at + 1]) or ""):
             result[at], result[at + 1] = result[at + 1], result[at]
     return result
 
@@ -155,12 +162,14 @@ def v3_chain(chain: Any) -> Any:
 def _v3_grid(grid: Any, shape: Any, chain: Any) -> Any:
     if _name(grid) != "regular":
         return grid
-    shards = (each for each in chain if _name(each) == "sharding_indexed")
+    shards = (each for each in chain if _name(each) == SHARDING)
     inner = _config(next(shards, None)).get("chunk_shape")
     lengths = _chunk_lengths(_config(grid).get("chunk_shape"), shape, inner)
     if isinstance(lengths, list) and any(isinstance(each, list) for each in lengths):
-        return {"name": "rectilinear", "configuration": {"kind": "inline", "chunk_shapes": lengths}}
-    return {"name": "regular", "configuration": {"chunk_shape": lengths}}
+        others = {key: value for key, value in _config(grid).items() if key != "chunk_shape"}
+        config = others | {"kind": "inline", "chunk_shapes": lengths}
+        return _with_config(grid, config) | {"name": "rectilinear"}
+    return _with_config(grid, _config(grid) | {"chunk_shape": lengths})
 
 
 def _v3(document: Document) -> Document:

@@ -1,7 +1,7 @@
 """The codecs from arrays to bytes that run in Python."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from pyshard.errors import UnsupportedError, require
 from pyshard.format import small_types
 from pyshard.format.documents import Document, field, integer
-from pyshard.format.steps import Items, Step, as_bytes, check_settings
+from pyshard.format.steps import Items, RunCodecs, Step, as_bytes
 
 
 def swapped(items: Items) -> Step:
@@ -37,8 +37,7 @@ def word_size(dtype: np.dtype) -> int:
     return {"c": dtype.itemsize // 2, "U": 4, "S": 1, "V": 1}.get(kind, dtype.itemsize)
 
 
-def _packbits(config: Document, items: Items) -> Step:
-    check_settings("packbits", config, "padding_encoding", "first_bit", "last_bit")
+def packbits(config: Document, items: Items) -> Step:
     part = small_types.component(items.dtype)
     kind, width = small_types.kind(part), small_types.bits(part)
     if kind not in "biuf":
@@ -90,7 +89,7 @@ def _zfp_settings(config: Document) -> dict[str, Any]:
     return {}
 
 
-def _zfp(config: Document, items: Items) -> Step:
+def zfp(config: Document, items: Items) -> Step:
     settings, dtype, shape = _zfp_settings(config), items.dtype, items.shape or (1,)
     kind, width = small_types.kind(dtype), small_types.bits(dtype)
     if kind not in "iuf" or len(shape) > 4:
@@ -122,9 +121,9 @@ def _zfp(config: Document, items: Items) -> Step:
     return Step(encode, decode)
 
 
-def n5_block(items: Items, chain: Step) -> Step:
-    """The codec n5_default: a header with the block's shape, and then `chain` of its items."""
-    ndim, stored = len(items.shape), items.dtype.newbyteorder(">")
+def n5_block(config: Document, items: Items, held: Sequence[Any], run: RunCodecs) -> Step:
+    """The codec n5_default: a header with the block's shape, and then its compressed items."""
+    ndim, stored, chain = len(items.shape), items.dtype.newbyteorder(">"), run(held)
     start = np.array([0, ndim], ">u2").tobytes()
 
     def encode(data: Any) -> bytes:
@@ -143,6 +142,3 @@ def n5_block(items: Items, chain: Step) -> Step:
         return result
 
     return Step(encode, decode)
-
-
-BUILDERS: dict[str, Callable[[Document, Items], Step]] = {"packbits": _packbits, "zfp": _zfp}

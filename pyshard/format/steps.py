@@ -1,7 +1,7 @@
 """What the codecs that run in Python have in common."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,6 +54,9 @@ class Step(NamedTuple):
     output: Items | None = None  # None if it makes bytes
 
 
+RunCodecs = Callable[[Sequence[Any]], Step]  # makes one step of codecs from bytes to bytes
+
+
 def typed_step(
     items: Items,
     output: Items,
@@ -66,9 +69,3 @@ def typed_step(
         lambda data: np.ascontiguousarray(decode(output.view(data))),
         output,
     )
-
-
-def check_settings(name: str, config: dict[str, Any], *known: str) -> None:
-    """A setting that we do not know could change what the bytes mean."""
-    if unknown := config.keys() - known:
-        raise ValueError(f"the codec {name!r} has no setting {min(unknown)!r:.100}")

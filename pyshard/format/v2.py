@@ -6,7 +6,9 @@ import numpy as np
 
 from pyshard.errors import UnsupportedError
 from pyshard.format import codecs, dtypes, fill, quirks
+from pyshard.format.codec_table import NUMCODECS
 from pyshard.format.documents import Document, field
+from pyshard.format.filters import check_count
 from pyshard.format.grid import KeyEncoding
 from pyshard.format.model import (
     ArrayMetadata,
@@ -30,7 +32,7 @@ def parse(document: Document) -> ArrayMetadata:
         spellings = [*spellings, document["compressor"]]
     chain = [codecs.from_v2(each, 1 if variable else dtype.itemsize) for each in spellings]
     if variable:
-        serializer = chain[0].name.removeprefix(codecs.NUMCODECS) if chain else "no codec"
+        serializer = chain[0].name.removeprefix(NUMCODECS) if chain else "no codec"
         if serializer not in dtypes.SERIALIZERS:
             raise UnsupportedError(f"objects stored by {serializer!r} are not supported")
         dtype = dtypes.SERIALIZERS[serializer]
@@ -41,6 +43,7 @@ def parse(document: Document) -> ArrayMetadata:
         raise ValueError("'order' must be C or F, and 'dimension_separator' a dot or a slash")
     # Any of numcodecs' codecs may want an array, so all up to the last of them are filters.
     split = max((i + 1 for i, codec in enumerate(chain) if not codecs.is_native(codec)), default=0)
+    check_count(split)
     encoding = Encoding(
         chunks,
         tuple(range(len(shape))[:: 1 if order == "C" else -1]),

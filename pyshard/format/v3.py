@@ -8,7 +8,8 @@ import numpy as np
 from pyshard.errors import UnfinishedError, UnsupportedError
 from pyshard.format import chains, codecs, dtypes, fill, quirks
 from pyshard.format.boxes import Shape
-from pyshard.format.documents import Document, field, named
+from pyshard.format.codec_table import SHARDING
+from pyshard.format.documents import Document, check_settings, field, may_be_ignored, named
 from pyshard.format.edges import Edges
 from pyshard.format.grid import KeyEncoding
 from pyshard.format.model import ArrayMetadata, Codec, Rectilinear, remembered, shape_field
@@ -29,8 +30,7 @@ def check_extensions(document: Document) -> None:
         )
     known = ARRAY_FIELDS if document["node_type"] == "array" else _NODE_FIELDS
     for name in sorted(document.keys() - known):
-        value = document[name]
-        if not isinstance(value, dict) or value.get("must_understand") is not False:
+        if not may_be_ignored(document[name]):
             raise UnsupportedError(f"unknown extension {name!r:.100}")
     for transformer in field(document, "storage_transformers", list, []):
         name, _ = named(transformer, "a storage transformer")
@@ -41,6 +41,7 @@ def key_encoding(spelling: Any) -> KeyEncoding:
     name, config = named(spelling, "'chunk_key_encoding'")
     if name not in ("default", "v2"):
         raise UnsupportedError(f"unknown chunk key encoding {name!r:.100}")
+    check_settings("'chunk_key_encoding'", config, "separator")
     separator = field(config, "separator", str, "/" if name == "default" else ".")
     if separator not in (".", "/"):
         raise ValueError(f"'separator' must be a dot or a slash, not {separator!r:.100}")
@@ -50,6 +51,7 @@ def key_encoding(spelling: Any) -> KeyEncoding:
 def _rectilinear(config: Document, document: Document, shape: Shape) -> Rectilinear:
     if (kind := field(config, "kind", str)) != "inline":
         raise UnsupportedError(f"unknown kind of rectilinear grid {kind!r:.100}")
+    check_settings("'chunk_grid'", config, "kind", "chunk_shapes")
     given = field(config, "chunk_shapes", list | tuple)
     if len(given) != len(shape):
         raise ValueError(f"'chunk_shapes' has {len(given)} dimensions, and the array {len(shape)}")
@@ -60,6 +62,7 @@ def _grid(document: Document, shape: Shape) -> tuple[Shape, Rectilinear | None]:
     """The shape of an object, or of the largest."""
     name, config = named(field(document, "chunk_grid", dict), "'chunk_grid'")
     if name == "regular":
+        check_settings("'chunk_grid'", config, "chunk_shape")
         return shape_field(config, "chunk_shape", 1, len(shape)), None
     if name != "rectilinear":
         raise UnsupportedError(f"unknown chunk grid {name!r:.100}")
@@ -73,7 +76,7 @@ def _fill(document: Document, dtype: np.dtype) -> np.ndarray:
     value = document.get("fill_value")
     if dtype.names and isinstance(value, str):
         chain = [named(each, "a codec") for each in field(document, "codecs", list | tuple)]
-        while shards := [config for name, config in chain if name == chains.SHARDING]:
+        while shards := [config for name, config in chain if name == SHARDING]:
             chain = [named(each, "a codec") for each in field(shards[0], "codecs", list | tuple)]
         if any(config.get("endian") == "big" for _, config in chain):
             return fill.from_json(value, dtype.newbyteorder(">")).astype(dtype)
