@@ -2,13 +2,18 @@
 
 The format then says that keys have dots, but nested keys came into use before that field did. So
 the stored objects decide, once something needs a key. Opening the array costs no request.
+
+An array with keys of both forms is refused, since its other chunks would read as the fill value.
+Where it costs too much to rule that out at once, a chunk is absent only if both its keys are.
 """
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from pyshard._native import Grid, Split, View
 from pyshard.engine.base import Attempt, Engine, State
@@ -19,9 +24,9 @@ from pyshard.engine.object_engine import ObjectEngine
 from pyshard.engine.settings import Settings
 from pyshard.errors import MetadataError, StaleMetadataError, StoreError, UnsupportedError
 from pyshard.format import boxes
-from pyshard.format.grid import ChunkGrid, KeyEncoding
+from pyshard.format.grid import ChunkGrid, KeyEncoding, Position
 from pyshard.format.model import ArrayMetadata
-from pyshard.stores import Location
+from pyshard.stores import Blob, Location, Version
 
 MOST_PROBES = 4096  # of positions, where there is no listing
 PROBES_AT_ONCE = 64
@@ -45,6 +50,34 @@ class _Search:
     def __init__(self, store: Location) -> None:
         self.store = store
         self.found: str | None = None
+        self.is_certain = False  # no key has the other form
+        self.absences = 0  # of chunks that were looked for before the form was found
+
+    def refusal(self) -> MetadataError:
+        return MetadataError(
+            f"{self.store}: it has no 'dimension_separator', and both nested keys and keys "
+            "with dots. Add the field to .zarray to say which hold its values"
+        )
+
+    def _rule_out_nested_keys(self, metadata: ArrayMetadata) -> None:
+        """In a folder, where they would lie in a subfolder for each index of the first axis."""
+        rows = grids(metadata)["."].counts[0]
+        names = (
+            [str(row) for row in range(rows) if os.path.lexists(f"{self.store.folder}/{row}")]
+            if rows <= MOST_PROBES
+            else [name[:-1] for name in self.store.children() if name.endswith("/")]
+        )
+        for name in filter(str.isdecimal, names):
+            keys = (f"{name}/{key}" for key in self.store.child(name).keys())  # noqa: SIM118
+            if "/" in separators_in(keys, metadata):
+                raise self.refusal()
+
+    def _settle(self, found: str | None, metadata: ArrayMetadata) -> str | None:
+        if found == "." and self.store.folder is not None:
+            self._rule_out_nested_keys(metadata)
+            self.is_certain = True
+        self.found = found
+        return found
 
     def _probe(self, flat_keys: Iterable[str], separators: str = "./") -> str | None:
         def exists(key: str) -> bool:
@@ -60,25 +93,20 @@ class _Search:
     def _list(self, metadata: ArrayMetadata, first: list[str]) -> str | None:
         found = self._probe(first, "/") or next(separators_in(self.store.keys(), metadata), None)
         if found == "/" and "." in separators_in(self.store.children(), metadata):
-            raise MetadataError(
-                f"{self.store}: it has no 'dimension_separator', and both nested keys and keys "
-                "with dots. Add the field to .zarray to say which hold its values"
-            )
+            raise self.refusal()
+        self.is_certain = found == "/"
         return found
 
     def run(self, metadata: ArrayMetadata, flat_keys: Iterator[str]) -> str | None:
         """None if nothing is stored or, without a listing, if none of these objects is."""
         first = list(itertools.islice(flat_keys, 1))
         if self._probe(first, "."):
-            self.found = "."
-            return self.found
+            return self._settle(".", metadata)
         if self.store.backend.can_list:
             # A bucket may let anyone read, and nobody list.
             with contextlib.suppress(*([] if self.store.folder else [StoreError])):
-                self.found = self._list(metadata, first)
-                return self.found
-        self.found = self._probe(first, "/") or self._probe(flat_keys)
-        return self.found
+                return self._settle(self._list(metadata, first), metadata)
+        return self._settle(self._probe(first, "/") or self._probe(flat_keys), metadata)
 
     def over_all(self, metadata: ArrayMetadata) -> str:
         flat = grids(metadata)["."]
@@ -97,13 +125,50 @@ class _Search:
 
 
 class _LazyGrid(ChunkGrid):
-    def __init__(self, metadata: ArrayMetadata, search: Callable[[ArrayMetadata], str]) -> None:
+    def __init__(self, metadata: ArrayMetadata, engine: _Unannounced) -> None:
         super().__init__(metadata.shape, metadata.encoding.shape, metadata.keys)
-        self._metadata, self._search = metadata, search
+        self._metadata, self._engine, self._forms = metadata, engine, grids(metadata)
 
     @property
     def separator(self) -> str:
-        return self._search(self._metadata)
+        return self._engine.search.over_all(self._metadata)
+
+    def position(self, key: str) -> Position | None:
+        """Whoever lists the array would take a key of the other form for no chunk."""
+        position = super().position(key)
+        if position is None and any(grid.position(key) for grid in self._forms.values()):
+            raise self._engine.search.refusal()
+        return position
+
+
+class _BothForms(Location):
+    """The array's place, where a chunk that is absent is also looked for under its other key."""
+
+    _search: _Search | None = None  # a place below it has none
+
+    def __init__(self, search: _Search, metadata: ArrayMetadata) -> None:
+        super().__init__(search.store.backend, search.store.prefix)
+        self._search, self._forms = search, grids(metadata)
+
+    def _check_absent(self, key: str) -> None:
+        if (search := self._search) is None or search.is_certain:
+            return
+        if search.found is None:
+            search.absences += 1
+        elif position := self._forms[search.found].position(key):
+            other = self._forms["/" if search.found == "." else "."].key(position)
+            if search.store.size_of(other) is not None:
+                raise search.refusal()
+
+    def get(self, key: str, *arguments: Any, **options: Any) -> Blob | None:
+        if (blob := super().get(key, *arguments, **options)) is None:
+            self._check_absent(key)
+        return blob
+
+    def version(self, key: str) -> Version | None:
+        if (version := super().version(key)) is None:
+            self._check_absent(key)
+        return version
 
 
 class _Unannounced(Engine):
@@ -112,19 +177,22 @@ class _Unannounced(Engine):
     ) -> None:
         self.search = _Search(chunks_at or node.store)
         super().__init__(node, settings, owner, chunks_at)
+        if self.store.folder is None and not self.search.is_certain:
+            self.store = _BothForms(self.search, self.metadata)
 
     def with_settings(self, settings: Settings) -> Engine:
         engine = super().with_settings(settings)
         assert isinstance(engine, _Unannounced)
-        engine.search = self.search
+        engine.search, engine.store = self.search, self.store
         return engine
 
     def _state_of(self, node: Node) -> State:
         state = super()._state_of(node)
         if state.metadata.keys_are_announced:
             self._native_grid, self.search.found = None, state.metadata.keys.separator
+            self.search.is_certain = True
             return state
-        return state._replace(grid=_LazyGrid(state.metadata, lambda m: self.search.over_all(m)))
+        return state._replace(grid=_LazyGrid(state.metadata, self))
 
     def _touched(self, views: Sequence[View]) -> Iterator[str]:
         for batch in Split(Grid(self.layout, str(self.store), "", "."), views).batches():
@@ -167,11 +235,14 @@ class UnannouncedObjects(_Unannounced, ObjectEngine):
             )
             with contextlib.suppress(StaleMetadataError):
                 for separator in "." if can_list else "./":
+                    absences = self.search.absences
                     if self._fetch(
                         Grid(self.layout, str(self.store), "", separator), views, 0, state
                     ):
                         self.search.found = separator
-                        return None
-                if not can_list:
+                        if separator == "/" or absences == self.search.absences:
+                            return None
+                        break  # the absent ones may be nested
+                if not can_list and not self.search.found:
                     return None
         return super().read(views, pending, cached)
