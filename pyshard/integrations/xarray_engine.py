@@ -10,17 +10,20 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.backends import AbstractDataStore, BackendArray, BackendEntrypoint
+from xarray.backends import AbstractDataStore, BackendEntrypoint
 from xarray.backends.store import StoreBackendEntrypoint
-from xarray.core import indexing
 
 from pyshard import api
 from pyshard.arrays import Array, engine_of
-from pyshard.errors import MetadataError
+from pyshard.engine.nodes import Node
+from pyshard.engine.settings import Settings
+from pyshard.errors import MetadataError, PyshardError
 from pyshard.format import xarray_conventions
 from pyshard.format.xarray_conventions import DIMENSIONS, FILL
 from pyshard.groups import Group, open_node
-from pyshard.hierarchy import members
+from pyshard.hierarchy import finding, members
+from pyshard.spellings.xarray_variables import lazy_values, with_fresh_names
+from pyshard.stores.location import join
 
 _DECODING = (
     *("mask_and_scale", "decode_times", "concat_characters", "decode_coords"),
@@ -35,38 +38,6 @@ _STORE_OPTIONS = (
     "cache",
     "single_writer",
 )
-
-
-def _as_points(key: Any, shape: tuple[int, ...]) -> Any:
-    """xarray puts the dimensions of the arrays first and then those of the slices, while NumPy's
-    order depends on where the arrays stand. With arrays alone, the two agree."""
-    slices = [dim for dim, part in enumerate(key.tuple) if isinstance(part, slice)]
-    if not slices:
-        return key
-    joint = max((part.ndim for part in key.tuple if not isinstance(part, slice)), default=0)
-    parts = []
-    for dim, part in enumerate(key.tuple):
-        lengths = [-1 if dim == each else 1 for each in slices]
-        if isinstance(part, slice):
-            parts.append(np.arange(*part.indices(shape[dim])).reshape([1] * joint + lengths))
-        else:
-            parts.append(part.reshape(*part.shape, *lengths))
-    return indexing.VectorizedIndexer(tuple(parts))
-
-
-class _LazyArray(BackendArray):
-    def __init__(self, array: Array) -> None:
-        self.array, self.shape, self.dtype = array, array.shape, array.dtype
-
-    def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, indexing.VectorizedIndexer):
-            support, source = indexing.IndexingSupport.VECTORIZED, self.array.vindex
-            key = _as_points(key, self.shape)
-        else:
-            support, source = indexing.IndexingSupport.OUTER, self.array.oindex
-        return indexing.explicit_indexing_adapter(
-            key, self.shape, support, lambda each: source[(*each, ...)]
-        )
 
 
 def _visible(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -159,8 +130,37 @@ class _DataStore(AbstractDataStore):
                 encoding["fill_value"] = array.fill_value
             if FILL in attributes:
                 attributes[FILL] = _decode_fill(array, attributes[FILL])
-        data = indexing.LazilyIndexedArray(_LazyArray(array))
-        return xr.Variable(dimensions, data, attributes, encoding)
+        return xr.Variable(dimensions, lazy_values(array), attributes, encoding)
+
+
+def _opened(path: str, member: Node | PyshardError, settings: Settings) -> Array | Group:
+    """A dataset without one of its variables would pass for whole, so any failure is raised."""
+    try:
+        if isinstance(member, PyshardError):
+            raise member
+        return open_node(member, settings)
+    except PyshardError as error:
+        name = path.rpartition("/")[2]
+        error.add_note(f"To open the dataset without it, pass drop_variables=[{name!r}].")
+        raise
+
+
+def _unfinished_in_v2(
+    root: Node, found: Mapping[str, Node | PyshardError], max_depth: int | None
+) -> dict[str, PyshardError]:
+    """Such a member has only a placeholder, which is a zarr.json, so a walk passes over it."""
+    unfinished: dict[str, PyshardError] = {}
+    if root.zarr_format == 3 or not root.store.backend.can_list:
+        return unfinished
+    groups = [p for p, each in found.items() if isinstance(each, Node) and each.kind == "group"]
+    for parent in ["", *groups] if max_depth is None else [""]:
+        for name in finding.folder_names(root.store.child(parent).children()):
+            if (path := join(parent, name)) not in found:
+                try:
+                    finding.find(root.store.child(path), None, 3)
+                except PyshardError as error:
+                    unfinished[path] = error
+    return unfinished
 
 
 def _datasets(
@@ -171,14 +171,16 @@ def _datasets(
     dropped = {dropped} if isinstance(dropped, str) else set(dropped)
     decoding["drop_variables"] = dropped  # it may have been an iterator
     node, settings, _ = root.__pyshard__()
+    below = members.Directory(node).below(max_depth)
     found = {
         path: each
-        for path, each in members.Directory(node).below(max_depth).items()
+        for path, each in (below | _unfinished_in_v2(node, below, max_depth)).items()
         if path.rpartition("/")[2] not in dropped or getattr(each, "kind", None) == "group"
     }
     groups: dict[str, Group | None] = {"": root}
     arrays: dict[str, dict[str, Array]] = {}
-    for path, each in members.opened(found, lambda node: open_node(node, settings)).items():
+    for path, member in found.items():
+        each = _opened(path, member, settings)
         parent, _, name = path.rpartition("/")
         if isinstance(each, Array):
             groups.setdefault(parent, None)  # it may be implicit
@@ -186,8 +188,10 @@ def _datasets(
         elif max_depth is None:
             groups[path] = each
     return {
-        path: StoreBackendEntrypoint().open_dataset(
-            _DataStore(group, arrays.get(path, {}), fill_is_mask), **decoding
+        path: with_fresh_names(
+            StoreBackendEntrypoint().open_dataset(
+                _DataStore(group, arrays.get(path, {}), fill_is_mask), **decoding
+            )
         )
         for path, group in groups.items()
     }

@@ -79,8 +79,9 @@ def test_implicit_groups_and_unknown_extensions(path):
         root.create_array(name, data=[1, 2], dimension_names=["x"])
     (path / "a/zarr.json").unlink()
     edit_json(path / "odd/zarr.json", future={"name": "x"})
-    with pytest.warns(UserWarning, match="'odd' is left out.*'future'"):
-        tree = xr.open_datatree(path, engine=Backend)
+    with pytest.raises(pyshard.UnsupportedError, match="(?s)odd.*'future'.*drop_variables"):
+        xr.open_datatree(path, engine=Backend)
+    tree = xr.open_datatree(path, engine=Backend, drop_variables=["odd"])
     assert (list(tree.data_vars), tree["a/b/t"].values.tolist()) == (["t"], [1, 2])
 
 
