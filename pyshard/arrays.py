@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import datetime
 import math
+import numbers
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -14,17 +16,18 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from pyshard._native import ABSENT, View
 from pyshard.display import html, reports
-from pyshard.engine import batching, maintenance, nodes
+from pyshard.engine import batching, dask_tokens, maintenance, nodes
 from pyshard.engine.base import Engine
 from pyshard.engine.copying.occupancy import read_index
 from pyshard.engine.executor import run_reads
 from pyshard.engine.nodes import METADATA_KEYS, Node
 from pyshard.engine.opening import open_engine
 from pyshard.engine.settings import Settings
-from pyshard.format import boxes, selections
+from pyshard.format import boxes, documents, new_documents, selections
 from pyshard.format.grid import ChunkGrid
 from pyshard.format.selections import Selection
 from pyshard.format.shapes import as_shape
+from pyshard.format.values import exact_values
 from pyshard.hierarchy import mending, resizing
 from pyshard.hierarchy.attributes import Attributes
 from pyshard.hierarchy.streams import Stream
@@ -57,46 +60,70 @@ def as_source(data: Any) -> Any:
 
 
 class Array(NodeSpellings):
-    """A Zarr array. Get one from `create_array`, `open_array` or a group."""
+    """A Zarr array. Get one from `create_array`, `open_array` or a group.
+
+    Index it as in NumPy: `a[key]` reads into a new NumPy array, and `a[key] = values` writes. Only
+    the chunks that the key touches are read or written. For arithmetic and comparisons, read the
+    values first.
+    """
 
     def __init__(self, engine: Engine) -> None:
         self._engine, self._shape = engine, engine.metadata.shape
         self._attrs = Attributes(engine.node, engine.settings, engine)
         self._batches = batching.Batches()
         self._changes = 0  # through this object
+        self._opening = dask_tokens.fresh_token()  # Dask names what holds an array by its pickle
 
     def __pyshard__(self) -> Opened:
-        engine = self._engine
+        engine = self._engine_with_own_shape()
         return Opened(engine.node, engine.settings, engine if self._batch() is None else None)
+
+    def _engine_with_own_shape(self) -> Engine:
+        """An engine follows the stored shape whenever it meets a newer document. Whatever is given
+        this array must see `shape` instead, so it gets an engine that has not met that yet."""
+        engine, shape = self._engine, self._shape
+        node, metadata = engine.state[:2]
+        if metadata.shape == shape:
+            return engine
+        raw = documents.encode(new_documents.resized(node.document, metadata, shape), node.where)
+        earlier = nodes.parse(node.store, node.key, raw)
+        return open_engine(earlier, engine.settings, chunks_at=engine.chunks_at)
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape when it was opened, or after its own last `resize`, `append` or stream. Call
+        `refresh` to see what others have done to it since."""
         return self._shape
 
     @property
     def dtype(self) -> np.dtype:
+        """The type of its items, with the stored byte order in v2 and the machine's in v3."""
         return self._engine.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of dimensions."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of items."""
         return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
+        """What `a[...]` would take in memory, without the text of strings of any length. See also
+        `nbytes_stored`."""
         return self.size * self.dtype.itemsize
 
     @property
     def chunks(self) -> tuple[int, ...]:
-        """The unit of compression."""
+        """The shape of a chunk, which is the least that a read decodes."""
         return self._engine.metadata.chunks
 
     @property
     def shards(self) -> tuple[int, ...] | None:
-        """The unit of storage, or None if that is the chunk."""
+        """The shape of a shard, which is one file, or None if each chunk is a file of its own."""
         return self._engine.metadata.shards
 
     @property
@@ -107,18 +134,22 @@ class Array(NodeSpellings):
 
     @property
     def dimension_names(self) -> tuple[str | None, ...] | None:
+        """A name or None for each dimension. None if the metadata has none, as always in v2."""
         return self._engine.metadata.dimension_names
 
     @property
     def zarr_format(self) -> int:
+        """The version of Zarr that it is stored in: 2 or 3."""
         return self._engine.metadata.zarr_format
 
     @property
     def attrs(self) -> Attributes:
+        """Its attributes, as a mapping of JSON values. Each change is stored at once."""
         return self._attrs
 
     @property
     def store(self) -> Location:
+        """Where it is. `str` gives the path or URL, and `store.stats` counts requests and bytes."""
         return self._engine.store
 
     @property
@@ -134,13 +165,14 @@ class Array(NodeSpellings):
 
     @property
     def compressors(self) -> tuple[StoredCodec, ...]:
-        """A chunk's codecs after the serializer."""
+        """A chunk's codecs after the serializer, as JSON. `create_array` takes them as they are."""
         stored = self._engine.metadata.stored_codecs.compressors
         return tuple(map(StoredCodec, copy.deepcopy(stored)))
 
     @property
     def order(self) -> str:
-        """That of a version 2 document. In version 3, a transposition is among the filters."""
+        """The order of a chunk's items in Zarr v2, "C" or "F". In v3 it is always "C", and a
+        transposition is among the `filters`."""
         return str(self._engine.node.document.get("order") or "C")
 
     def _chunk_grid(self) -> ChunkGrid:
@@ -152,13 +184,15 @@ class Array(NodeSpellings):
 
     @property
     def read_chunk_sizes(self) -> tuple[tuple[int, ...], ...]:
-        """For each axis, the length of each chunk within the array, as Dask lists them."""
-        return _lengths(self._chunk_grid(), self.shape)
+        """For each axis, the length of each chunk within the array, as Dask lists them. More than
+        2**22 lengths are a LimitError."""
+        return self._chunk_grid().lengths_within(self.shape)
 
     @property
     def write_chunk_sizes(self) -> tuple[tuple[int, ...], ...]:
-        """Likewise for the shards, if there are any."""
-        return _lengths(self._engine.grid, self.shape)
+        """Like `read_chunk_sizes`, for the shards if there are any. Give it to Dask as `chunks`, so
+        that no two tasks write to one file."""
+        return self._engine.grid.lengths_within(self.shape)
 
     @property
     def cdata_shape(self) -> tuple[int, ...]:
@@ -167,21 +201,22 @@ class Array(NodeSpellings):
 
     @property
     def nchunks(self) -> int:
+        """The number of chunks, stored or not."""
         return math.prod(self.cdata_shape)
 
     @property
     def nchunks_initialized(self) -> int:
         """The chunks that are stored. It lists the store, and reads each shard's index."""
-        engine = self._engine
+        engine = self._engine_with_own_shape()
         positions = list(filter(engine.grid.contains, engine.stored_objects()))
         if engine.metadata.shards is None:
             return len(positions)
         return sum(run_reads(engine.store, lambda each: _chunks_in(engine, each), positions))
 
     def nbytes_stored(self) -> int:
-        """Of its chunks and its documents, with the dead bytes in shards."""
-        documents = sum(self.store.size_of(key) or 0 for key in METADATA_KEYS)
-        return documents + sum(self._engine.stored_objects().values())
+        """The size of its files, metadata included. It lists the store."""
+        metadata = sum(self.store.size_of(key) or 0 for key in METADATA_KEYS)
+        return metadata + sum(self._engine.stored_objects().values())
 
     @property
     def info(self) -> reports.Report:
@@ -190,24 +225,26 @@ class Array(NodeSpellings):
         return reports.array_report(metadata, str(self.store), self.read_only)
 
     def info_complete(self) -> reports.Report:
-        """Also what is stored."""
+        """Like `info`, with the bytes and chunks that are stored. It reads each shard's index."""
         metadata = self._engine.metadata._replace(shape=self.shape)
         stored = self.nbytes_stored(), self.nchunks_initialized
         return reports.array_report(metadata, str(self.store), self.read_only, stored)
 
     @property
     def oindex(self) -> Indexer:
-        """Indexing in which each array selects along its own dimension."""
+        """Indexing in which each array selects along its own dimension: `a.oindex[[0, 2], [1, 3]]`
+        reads or writes four items."""
         return Indexer(self._select_outer, self._read, self._write)
 
     @property
     def vindex(self) -> Indexer:
-        """Indexing by arrays of coordinates that broadcast together, or by a mask."""
+        """Indexing by a mask, or by arrays of coordinates that broadcast together:
+        `a.vindex[[0, 2], [1, 3]]` reads or writes two items."""
         return Indexer(self._select, self._read, self._write)
 
     @property
     def blocks(self) -> Blocks:
-        """Indexing by the numbers of chunks."""
+        """Indexing by the numbers of chunks: `a.blocks[0, 1:3]` reads or writes two whole ones."""
         return Blocks(self, self._chunk_grid)
 
     def _select(self, key: Any) -> Selection:
@@ -270,16 +307,19 @@ class Array(NodeSpellings):
 
     def _write(self, selection: Selection, value: Any) -> None:
         self._engine.settings.check_writable(self.store)
-        value = selections.fit_value(value, self.dtype, selection.shape)
+        value = selections.fit_value(self._exact(value), self.dtype, selection.shape)
         self._changes += 1
         if value.size and (batch := self._batch()) is not None:
             batch.add(selection, value)
         elif value.size:
             self._commit([selection.view(value)])
 
+    def _exact(self, value: Any) -> np.ndarray:
+        metadata = self._engine.metadata
+        return exact_values(value, metadata.dtype, metadata.fill)
+
     def _commit(self, views: list[View]) -> None:
         self._engine.write(views)
-        self._shape = self._engine.metadata.shape
 
     def _batch(self) -> batching.Batch | None:
         return self._batches.current() if self._batches else None
@@ -303,7 +343,8 @@ class Array(NodeSpellings):
         return self._engine
 
     def resize(self, shape: Any) -> None:
-        """Data that is cut off is gone: growing again shows the fill value."""
+        """Gives the array this shape. What is cut off is gone, and what is added reads as the fill
+        value."""
         shape = as_shape(shape, "shape", 0)
         if len(shape) != self.ndim:
             raise ValueError(f"shape {shape} must have {self.ndim} dimensions, like the array")
@@ -312,7 +353,7 @@ class Array(NodeSpellings):
 
     def append(self, data: Any, axis: int = 0) -> tuple[int, ...]:
         """Adds to the end of what is stored now. Returns the shape that ends with these rows."""
-        data = np.asarray(data, self.dtype)
+        data = self._exact(data)
         axis = normalize_axis_index(axis, self.ndim)
         if data.ndim != self.ndim:
             raise ValueError(f"cannot append shape {data.shape} to shape {self.shape}")
@@ -369,37 +410,49 @@ class Array(NodeSpellings):
             indexer[key] = value
             return
         self._engine.settings.check_writable(self.store)
+        fill = named_fields.read(self._engine.metadata.fill.reshape(1), ..., fields, self.dtype)
+        value = exact_values(value, fill.dtype, fill[0, ...])
         self._engine.refresh()  # so that the lock does not bring back a deleted array's folder
         named_fields.write(indexer, key, fields, value, self._engine.dtype, self.store)
 
     def get_basic_selection(self, selection: Any = ..., *, fields: Any = None) -> Any:
+        """`a[selection]`. `fields` names one field of a record to read, or lists several."""
         return self._get(self, selection, fields)
 
     def set_basic_selection(self, selection: Any, value: Any, *, fields: Any = None) -> None:
+        """`a[selection] = value`. With `fields`, only those of each record change."""
         self._set(self, selection, value, fields)
 
     def get_orthogonal_selection(self, selection: Any, *, fields: Any = None) -> Any:
+        """`a.oindex[selection]`. `fields` names one field of a record to read, or lists several."""
         return self._get(self.oindex, selection, fields)
 
     def set_orthogonal_selection(self, selection: Any, value: Any, *, fields: Any = None) -> None:
+        """`a.oindex[selection] = value`. With `fields`, only those of each record change."""
         self._set(self.oindex, selection, value, fields)
 
     def get_coordinate_selection(self, selection: Any, *, fields: Any = None) -> Any:
+        """`a.vindex[selection]`. `fields` names one field of a record to read, or lists several."""
         return self._get(self.vindex, selection, fields)
 
     def set_coordinate_selection(self, selection: Any, value: Any, *, fields: Any = None) -> None:
+        """`a.vindex[selection] = value`. With `fields`, only those of each record change."""
         self._set(self.vindex, selection, value, fields)
 
     def get_mask_selection(self, mask: Any, *, fields: Any = None) -> Any:
+        """`a.vindex[mask]`. `fields` names one field of a record to read, or lists several."""
         return self._get(self.vindex, mask, fields)
 
     def set_mask_selection(self, mask: Any, value: Any, *, fields: Any = None) -> None:
+        """`a.vindex[mask] = value`. With `fields`, only those of each record change."""
         self._set(self.vindex, mask, value, fields)
 
     def get_block_selection(self, selection: Any, *, fields: Any = None) -> Any:
+        """`a.blocks[selection]`. `fields` names one field of a record to read, or lists several."""
         return self._get(self.blocks, selection, fields)
 
     def set_block_selection(self, selection: Any, value: Any, *, fields: Any = None) -> None:
+        """`a.blocks[selection] = value`. With `fields`, only those of each record change."""
         self._set(self.blocks, selection, value, fields)
 
     def __len__(self) -> int:
@@ -413,12 +466,12 @@ class Array(NodeSpellings):
     def __reversed__(self) -> Iterator[Any]:
         return self._rows(range(len(self))[::-1])
 
-    def _rows(self, numbers: range) -> Iterator[Any]:
+    def _rows(self, indices: range) -> Iterator[Any]:
         """Reads a chunk's worth at a time, and again after a write through this object."""
-        most = ITERATION_BYTES // max(self.nbytes // max(len(numbers), 1), 1)
+        most = ITERATION_BYTES // max(self.nbytes // max(len(indices), 1), 1)
         depth = max(min(self._engine.decoded_shape[0], most), 1)
         held, changes = range(0), self._changes
-        for number in numbers:
+        for number in indices:
             if number not in held or changes != self._changes:
                 start = number - number % depth
                 block, changes = self[start : start + depth], self._changes
@@ -431,17 +484,30 @@ class Array(NodeSpellings):
     def __bool__(self) -> bool:
         return True
 
+    def __eq__(self, other: object) -> bool:
+        """Two Arrays are equal if they are the same object. Comparing one with a value is refused,
+        like `<`, since the single False that Python would give passes for a mask."""
+        values: tuple[type, ...] = (numbers.Number, list, datetime.date, datetime.timedelta)
+        values += (str, bytes, tuple) if self.dtype.kind in "USTOVMm" else ()
+        if isinstance(other, values) and not isinstance(other, np.generic):
+            raise TypeError(
+                "an Array is not compared item by item: read it first, as in a[...] == 2"
+            )
+        return NotImplemented
+
+    __hash__ = object.__hash__
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError("a stored array cannot be viewed without a copy")
         return np.asarray(self[...], dtype)
 
     def __copy__(self) -> Array:
-        return Array(self._engine)
+        return Array(self._engine_with_own_shape())
 
-    def __dask_tokenize__(self) -> tuple[Any, ...]:
-        node = self._engine.node
-        return "pyshard.Array", *self.store.fingerprint(node.key), node.raw
+    def __dask_tokenize__(self) -> str:
+        engine = self.__pyshard__().engine
+        return dask_tokens.token_of(engine) if engine else dask_tokens.fresh_token()
 
     def __repr__(self) -> str:
         return (
@@ -462,14 +528,6 @@ def _checked_out(out: np.ndarray, selection: Selection, dtype: np.dtype) -> np.n
     if not out.flags.writeable:
         raise ValueError("out is read-only")
     return np.empty(out.shape, dtype) if selection.points else out
-
-
-def _lengths(grid: ChunkGrid, shape: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
-    def along(dim: int, count: int) -> tuple[int, ...]:
-        cells = (grid.cell(tuple(n * (d == dim) for d in range(len(shape)))) for n in range(count))
-        return tuple(min(cell[dim].stop, shape[dim]) - cell[dim].start for cell in cells)
-
-    return tuple(along(dim, count) for dim, count in enumerate(grid.counts_for(shape)))
 
 
 def _chunks_in(engine: Engine, position: tuple[int, ...]) -> int:

@@ -12,6 +12,8 @@ import numpy as np
 from pyshard import api
 from pyshard.arrays import Array, as_source
 from pyshard.format import dtypes
+from pyshard.format.fill import DEFAULT
+from pyshard.format.values import exact_values, numpy_dtype
 from pyshard.groups import Group, checked_name
 from pyshard.hierarchy import creation
 from pyshard.spellings.keywords import ArrayKeywords, StoreKeywords, spelled_out
@@ -31,7 +33,7 @@ def create(
     shape: Any = None,
     *,
     data: Any = None,
-    fill_value: Any = None,
+    fill_value: Any = DEFAULT,
     **keywords: Unpack[ArrayKeywords],
 ) -> Array:
     """Like `create_array`, with float64 as the default type."""
@@ -39,21 +41,21 @@ def create(
 
 
 @spelled_out(ArrayKeywords)
-def array(data: Any, *, fill_value: Any = None, **keywords: Unpack[ArrayKeywords]) -> Array:
+def array(data: Any, *, fill_value: Any = DEFAULT, **keywords: Unpack[ArrayKeywords]) -> Array:
     """An array with these values. If they are a Zarr array, it also has that one's layout."""
     given = _like(data, keywords) if _format_of(data) else dict(keywords)
-    return _new(given | ({} if fill_value is None else {"fill_value": fill_value}), data=data)
+    return _new(given | ({} if fill_value is DEFAULT else {"fill_value": fill_value}), data=data)
 
 
 @spelled_out(ArrayKeywords)
-def empty(shape: Any, *, fill_value: Any = None, **keywords: Unpack[ArrayKeywords]) -> Array:
+def empty(shape: Any, *, fill_value: Any = DEFAULT, **keywords: Unpack[ArrayKeywords]) -> Array:
     """An array with nothing stored, which reads as its fill value."""
     return _new(keywords, shape=shape, fill_value=fill_value)
 
 
 def _zero(keywords: Mapping[str, Any]) -> Any:
     """The default fill value is zero or empty for every type but times."""
-    return 0 if dtypes.from_user(keywords.get("dtype")).kind in "Mm" else None
+    return 0 if dtypes.from_user(keywords.get("dtype")).kind in "Mm" else DEFAULT
 
 
 @spelled_out(ArrayKeywords)
@@ -82,9 +84,10 @@ def _format_of(model: Any) -> int | None:
 def _like(model: Any, keywords: Mapping[str, Any], shape: Any = None) -> dict[str, Any]:
     """The keywords, and as much of the model's layout as still fits them."""
     if not hasattr(model, "shape") or not hasattr(model, "dtype"):
-        model = np.asarray(model)
+        model = exact_values(model, None, None)
+    dtype = bytes if _format_of(model) and model.dtype == dtypes.BYTES else numpy_dtype(model)
     given = {name: value for name, value in keywords.items() if value is not None}
-    like: dict[str, Any] = {"shape": model.shape if shape is None else shape, "dtype": model.dtype}
+    like: dict[str, Any] = {"shape": model.shape if shape is None else shape, "dtype": dtype}
     zarr_format = _format_of(model)
     is_same_format = zarr_format and given.get("zarr_format", zarr_format) == zarr_format
     has_same_axes = np.size(like["shape"]) == len(model.shape)
@@ -93,7 +96,7 @@ def _like(model: Any, keywords: Mapping[str, Any], shape: Any = None) -> dict[st
         if has_same_axes and isinstance(chunks, tuple) and "chunks" not in keywords:
             like["chunks"] = chunks if all(type(n) is int and n for n in chunks) else "auto"
             like["shards"] = model.shards if is_same_format else "auto"
-    if zarr_format and dtypes.from_user(given.get("dtype", model.dtype)) == model.dtype:
+    if zarr_format and dtypes.from_user(given.get("dtype", dtype)) == model.dtype:
         like["fill_value"] = model.fill_value
         if is_same_format and has_same_axes and "compressor" not in keywords:
             like |= {name: getattr(model, name) for name in _CODECS} | {"order": model.order}
@@ -101,7 +104,7 @@ def _like(model: Any, keywords: Mapping[str, Any], shape: Any = None) -> dict[st
         like
         | {**keywords}
         | {
-            "dtype": given.get("dtype", model.dtype),
+            "dtype": given.get("dtype", dtype),
             "zarr_format": given.get("zarr_format", zarr_format),
         }
     )
@@ -129,13 +132,13 @@ def ones_like(a: Any, *, shape: Any = None, **keywords: Unpack[ArrayKeywords]) -
 
 @spelled_out(ArrayKeywords)
 def full_like(
-    a: Any, fill_value: Any = None, *, shape: Any = None, **keywords: Unpack[ArrayKeywords]
+    a: Any, fill_value: Any = DEFAULT, *, shape: Any = None, **keywords: Unpack[ArrayKeywords]
 ) -> Array:
     """`empty_like`, with this fill value."""
     like = _like(a, keywords, shape)
-    if fill_value is None and "fill_value" not in like:
+    if fill_value is DEFAULT and "fill_value" not in like:
         raise TypeError("full_like() needs a fill_value")
-    return _new(like) if fill_value is None else _new(like, fill_value=fill_value)
+    return _new(like) if fill_value is DEFAULT else _new(like, fill_value=fill_value)
 
 
 @spelled_out(StoreKeywords)

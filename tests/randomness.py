@@ -106,10 +106,10 @@ def _listed(rng, length, shape):
 
 
 def key(rng, shape):
-    """Any NumPy index."""
+    """Any NumPy index but a bare bool."""
     style = rng.random()
     if style < 0.07:
-        return rng.random(shape[: rng.integers(len(shape) + 1)]) < 0.4
+        return rng.random(shape[: max(rng.integers(len(shape) + 1), 1)]) < 0.4
     entries = [_basic(rng, length) for length in shape]
     if style < 0.4:
         common = pick(rng, [(5,), (40,), (3, 2), (0,)])

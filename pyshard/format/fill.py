@@ -1,12 +1,24 @@
 """Fill values, between JSON and zero-dimensional arrays."""
 
 import base64
+import enum
 import math
 from typing import Any
 
 import numpy as np
 
 from pyshard.format import small_types
+from pyshard.format.values import exact_values
+
+
+class _Default(enum.Enum):
+    DEFAULT = enum.auto()
+
+    def __repr__(self) -> str:
+        return "<zero, empty or NaT>"
+
+
+DEFAULT = _Default.DEFAULT  # no fill_value was given, which in v2 is not the same as None
 
 
 def default(dtype: np.dtype) -> np.ndarray:
@@ -14,7 +26,7 @@ def default(dtype: np.dtype) -> np.ndarray:
 
 
 def from_user(value: Any, dtype: np.dtype) -> np.ndarray:
-    if value is None:
+    if value is None or value is DEFAULT:
         return np.array("NaT", dtype) if dtype.kind in "Mm" else default(dtype)
     kind = small_types.kind(dtype)
     try:
@@ -25,7 +37,7 @@ def from_user(value: Any, dtype: np.dtype) -> np.ndarray:
         elif kind == "f" and small_types.is_small(dtype):
             return _float(float(value), dtype, must_fit=True)
         with np.errstate(invalid="raise", over="raise"):
-            fill = np.array(value, dtype)
+            fill = exact_values(value, dtype, None).copy()
     except (TypeError, ValueError, ArithmeticError, KeyError) as error:
         raise ValueError(f"the fill value {value!r} does not fit {dtype}: {error}") from None
     inexact = kind in "iu" and not fill.ndim and fill.item() != value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -41,12 +42,20 @@ def _out_of_bounds(index: int, dim: int, length: int) -> IndexError:
     return IndexError(f"index {index} is out of bounds for axis {dim} with size {length}")
 
 
-def _entry(index: Any) -> Any:
+def as_index(index: Any) -> Any:
     """An integer, an array of integers or booleans, or what stands for itself."""
     if index is None or index is ... or type(index) in (slice, int):
         return index
-    if not isinstance(index, bool | np.bool_ | np.ndarray) and hasattr(index, "__index__"):
-        return operator.index(index)
+    if isinstance(index, np.integer):
+        return int(index)
+    if hasattr(index, "__index__") and not isinstance(index, bool | np.bool_ | np.ndarray):
+        # A tensor has that method whatever its shape and type, and only sometimes is an integer.
+        with contextlib.suppress(TypeError, ValueError):
+            number = operator.index(index)
+            if not hasattr(index, "__array__") or np.asarray(index).dtype.kind != "b":
+                return number
+    if type(index) is not np.ndarray and isinstance(index, np.ndarray) and np.ma.is_masked(index):
+        raise IndexError("an index has masked items: say what they select, with .filled(value)")
     array = np.asarray(index)
     if array.size == 0 and not isinstance(index, np.ndarray):
         return array.astype(np.int64)
@@ -79,7 +88,12 @@ class _Term(NamedTuple):
 
 
 def _terms(key: tuple[Any, ...], shape: Shape) -> Iterator[_Term]:
-    entries = [_entry(index) for index in key]
+    entries = [as_index(index) for index in key]
+    if shape and any(_is_mask(entry) and not entry.ndim for entry in entries):
+        raise IndexError(
+            "a single True or False is no index: it would select all of the array or none of it. "
+            "For a mask, compare the values, as in a[...] == 2"
+        )
     used = sum(e.ndim if _is_mask(e) else e is not None and e is not ... for e in entries)
     ellipses = sum(entry is ... for entry in entries)
     if ellipses > 1:
@@ -194,7 +208,7 @@ def select(key: Any, shape: Shape, outer: bool = False) -> Selection:
             return Selection(tuple(lengths), box, range(len(box)))
     terms = list(_terms(key, shape))
     if outer:
-        if any(isinstance(e, np.ndarray) and e.ndim != 1 for e in map(_entry, key)):
+        if any(isinstance(e, np.ndarray) and e.ndim != 1 for e in map(as_index, key)):
             raise IndexError("oindex takes only one-dimensional arrays")
     elif any(isinstance(term.picks, np.ndarray) for term in terms):
         return _advanced(terms, len(shape))

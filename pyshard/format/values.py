@@ -85,11 +85,13 @@ def _unmasked(value: Any, dtype: np.dtype | None, fill: np.ndarray | None, depth
         return tuple(parts) if isinstance(value, tuple) else parts  # a tuple may be a record
     if isinstance(value, np.generic) or not hasattr(value, "__array__"):
         return value
+    if hasattr(value, "isna"):  # pandas refuses a missing value itself, if it is told the type
+        return value
     array = _loaded(value)
     if type(array) is np.ndarray:
         return array
-    mask = getattr(array, "mask", False)  # astropy's masked arrays are not NumPy's
-    if not _is_any_set(np.asarray(mask)):
+    is_masked = callable(getattr(array, "filled", None))  # astropy's are not NumPy's
+    if not is_masked or not _is_any_set(mask := np.asarray(getattr(array, "mask", False))):
         return np.asarray(array)
     if dtype is None or fill is None or not _marks_missing(fill, array):
         raise ValueError(
@@ -97,7 +99,7 @@ def _unmasked(value: Any, dtype: np.dtype | None, fill: np.ndarray | None, depth
             ".filled(value), or give the array NaN or the masked array's own fill_value as its "
             "fill_value"
         )
-    return _filled(np.asarray(array), np.asarray(mask), dtype, fill)
+    return _filled(np.asarray(array), mask, dtype, fill)
 
 
 def _is_any_set(mask: np.ndarray) -> bool:
@@ -109,9 +111,10 @@ def _is_any_set(mask: np.ndarray) -> bool:
 def _marks_missing(fill: np.ndarray, masked: np.ndarray) -> bool:
     if masked.dtype.names != fill.dtype.names:
         return False
-    if not fill.dtype.names and fill != fill:
+    if not fill.dtype.names and np.all(fill != fill):
         return True
-    return masked is not np.ma.masked and bool(getattr(masked, "fill_value", None) == fill[()])
+    own = None if masked is np.ma.masked else getattr(masked, "fill_value", None)
+    return own is not None and bool(np.all(own == fill))
 
 
 def _filled(data: np.ndarray, mask: np.ndarray, dtype: np.dtype, fill: np.ndarray) -> np.ndarray:
@@ -148,7 +151,7 @@ def _cast(value: Any, dtype: np.dtype) -> np.ndarray:
     array = value if isinstance(value, np.ndarray) else np.asarray(value, object)
     if array.dtype.kind == "O" or hasattr(array.dtype, "na_object"):
         items = list(_text_items(array.astype(object, copy=False), is_text))
-        array = np.array(items, dtypes.STRING if is_text else "S").reshape(array.shape)
+        array = np.array(items, dtype if dtype.kind == "T" else dtype.kind).reshape(array.shape)
     if dtype.kind != "T" and array.size:
         whole = array if array.dtype.kind in "UST" else array.astype(dtype.kind)
         room = dtype.itemsize // (4 if is_text else 1)
@@ -157,7 +160,8 @@ def _cast(value: Any, dtype: np.dtype) -> np.ndarray:
                 f"a string of length {longest} does not fit {dtype}: use a longer type, or "
                 f"dtype={'str' if is_text else 'bytes'} for any length"
             )
-    return np.asarray(array, dtype)
+    # NumPy's cast from its strings of any length ignores the byte order.
+    return np.asarray(np.asarray(array, dtypes.native(dtype)), dtype)
 
 
 def _text_items(objects: np.ndarray, is_text: bool) -> Iterator[Any]:

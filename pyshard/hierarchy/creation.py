@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -21,6 +22,8 @@ from pyshard.format import (
     shapes,
     xarray_conventions,
 )
+from pyshard.format import fill as fill_values
+from pyshard.format.values import exact_values, numpy_dtype
 from pyshard.hierarchy import drafts, finding, transaction
 from pyshard.hierarchy.drafts import Change, Draft, Site
 from pyshard.stores import Location
@@ -28,16 +31,21 @@ from pyshard.stores import Location
 _DEFAULTS = {"shape": None, "dtype": None} | dict(new_documents.array_document.__kwdefaults__ or {})
 
 
-def _lazy_or_loaded(data: Any) -> tuple[Any, tuple[int, ...], np.dtype]:
+def _lazy_or_loaded(data: Any, layout: Mapping[str, Any]) -> tuple[Any, tuple[int, ...], np.dtype]:
+    """With its shape and type. What has none of its own is converted to the new array's at once."""
     if isinstance(data, Engine):
         return data, data.metadata.shape, data.dtype
-    if sources.is_array_like(data) and not isinstance(data, np.ndarray) and len(data.shape):
-        try:
-            if not (dtype := sources.numpy_type(data)).hasobject or dtype.kind == "T":
+    if isinstance(data, np.ndarray):
+        return data, data.shape, data.dtype
+    if sources.is_array_like(data) and len(data.shape):
+        with contextlib.suppress(TypeError, ValueError):  # only converting it will tell
+            if (dtype := numpy_dtype(data)).kind == "T" or not dtype.hasobject:
                 return data, tuple(map(int, data.shape)), dtype
-        except (TypeError, ValueError):  # only converting it will tell
-            pass
-    data = np.asarray(data)
+    if layout["dtype"] is None:
+        data = exact_values(data, None, None)
+    else:
+        dtype = dtypes.from_user(layout["dtype"])
+        data = exact_values(data, dtype, fill_values.from_user(layout["fill_value"], dtype))
     return data, data.shape, data.dtype
 
 
@@ -77,22 +85,36 @@ def _layout(keywords: Mapping[str, Any]) -> dict[str, Any]:
     return layout
 
 
+def _is_bytes(data: Any) -> bool:
+    """Whether it holds Python's bytes, whose type in NumPy is that of any object."""
+    is_objects = type(data) is np.ndarray and data.dtype.kind == "O" and data.size > 0
+    return is_objects and all(isinstance(item, bytes) for item in data.flat)
+
+
+def _needs_checks(data: Any, dtype: np.dtype) -> bool:
+    """A cast between numbers cannot fail, so it is left to the copy, which needs less memory."""
+    is_numbers = type(data) is np.ndarray and data.dtype.kind in "biufc" and dtype.kind in "biufc"
+    return isinstance(data, np.ndarray) and not is_numbers
+
+
 def _prepared(store: Location, keywords: Mapping[str, Any]) -> tuple[Draft, Any]:
     """A new array, and what to copy into it, if anything."""
     layout, data, attributes = _layout(keywords), keywords.get("data"), keywords.get("attributes")
     if data is not None:
-        data, shape, dtype = _lazy_or_loaded(data)
-        given = {"shape": shape, "dtype": dtype}
+        data, shape, dtype = _lazy_or_loaded(data, layout)
+        given = {"shape": shape, "dtype": bytes if _is_bytes(data) else dtype}
         layout |= {name: value for name, value in given.items() if layout[name] is None}
     if layout["shape"] is None or layout["dtype"] is None:
         raise TypeError("a new array needs shape and dtype, or data")
     layout = _with_plain_shapes(layout, attributes)
-    draft = drafts.array(store, new_documents.array_document(**layout), attributes)
+    document = new_documents.array_document(**layout)
+    if layout["zarr_format"] == 2 and keywords.get("fill_value", fill_values.DEFAULT) is None:
+        document["fill_value"] = None  # or xarray would take the zeros for missing values
+    draft = drafts.array(store, document, attributes)
     metadata = parse_metadata(draft.node)
-    if data is not None and (
-        shape != metadata.shape or (dtype.kind not in "biufc" and isinstance(data, np.ndarray))
-    ):
-        data = selections.fit_value(_loaded(data), metadata.dtype, metadata.shape)
+    if data is not None and (shape != metadata.shape or _needs_checks(data, metadata.dtype)):
+        exact = exact_values(_loaded(data), metadata.dtype, metadata.fill)
+        data = selections.fit_value(exact, metadata.dtype, metadata.shape)
     return draft, data
 
 
@@ -136,9 +158,9 @@ def create_filled_group(
     return transaction.put(settings, Change(tree, fill, overwrite=True))
 
 
-def _loaded(data: Engine | Any) -> np.ndarray:
+def _loaded(data: Engine | Any) -> Any:
     if not isinstance(data, Engine):
-        return np.asarray(data)
+        return data
     values = np.empty(data.metadata.shape, data.dtype)
     if values.size:
         data.read([selections.select(..., values.shape).view(values)])

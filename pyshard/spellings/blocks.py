@@ -1,10 +1,10 @@
 """Indexing by the numbers of chunks."""
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
 from pyshard.format.grid import ChunkGrid
+from pyshard.format.selections import as_index
 
 
 class Blocks:
@@ -36,10 +36,8 @@ class Blocks:
 def _span(part: Any, count: int) -> range:
     if isinstance(part, slice) and part.step in (None, 1):
         return range(count)[part]
-    try:
-        number = operator.index(part)
-    except TypeError:
-        raise IndexError(f"blocks takes integers and slices with no step, not {part!r}") from None
+    if type(number := as_index(part)) is not int:
+        raise IndexError(f"blocks takes integers and slices with no step, not {part!r}")
     if not -count <= number < count:
         raise IndexError(f"block {number} is out of bounds for an axis of {count} blocks")
     return range(number % count, number % count + 1)

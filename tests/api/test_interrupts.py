@@ -44,10 +44,12 @@ def test_writes_after_ctrl_c_at_any_point_are_stored(store, action):
 @pytest.mark.parametrize("save", ["write", "attributes", "append"])
 def test_a_signal_handler_that_writes_is_stored_or_refused(store, save):
     data = noise(1 << 20)
-    array = pyshard.create_array(store, data.shape, "u1", chunks=4096, compressors="gzip")
-    elsewhere = pyshard.create_array(pyshard.MemoryStore(), (0,), "u1")
 
     def main():
+        own = pyshard.MemoryStore() if isinstance(store, pyshard.MemoryStore) else store
+        array = pyshard.create_array(own, data.shape, "u1", chunks=4096, compressors="gzip")
+        elsewhere = pyshard.create_array(pyshard.MemoryStore(), (0,), "u1")
+
         def handler(*_):
             with contextlib.suppress(pyshard.StoreError):
                 ACTIONS[save](array)

@@ -2,34 +2,15 @@
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
+from tensors import Tensor
 
 from pyshard.format.dtypes import BYTES, STRING
 from pyshard.format.values import exact_piece, exact_values, numpy_dtype
 
 F8, I4 = np.dtype("f8"), np.dtype("i4")
 MASKED = np.ma.masked_equal([1, -9, 3], -9)
-
-
-class Tensor:
-    """Like PyTorch's: its type is not NumPy's, and one item of any shape passes for an integer."""
-
-    dtype = object()
-
-    def __init__(self, values):
-        self._values = np.asarray(values)
-        self.shape = self._values.shape
-
-    def __array__(self, dtype=None, copy=None):
-        return np.asarray(self._values, dtype)
-
-    def __getitem__(self, key):
-        return Tensor(self._values[key])
-
-    def __index__(self):
-        if self._values.size != 1:
-            raise TypeError("only a tensor of one item is an index")
-        return int(self._values.item())
 
 
 def test_the_type_of_a_tensor_is_found():
@@ -65,6 +46,13 @@ def test_a_missing_string_is_refused(dtype, missing):
     for value in missing, [b"x", missing], np.array(["x", missing], nullable):
         with pytest.raises(ValueError, match="no string|cannot hold"):
             exact_values(value, dtype, None)
+
+
+def test_a_missing_integer_of_pandas_is_refused():
+    values = pd.array([1, None], "Int64")
+    assert np.isnan(exact_values(values, F8, None)[1])
+    with pytest.raises(ValueError, match="missing|NA"):
+        exact_values(values, I4, None)
 
 
 def test_strings_keep_their_ends():
