@@ -344,11 +344,11 @@ class Array(NodeSpellings):
 
     def resize(self, shape: Any) -> None:
         """Gives the array this shape. What is cut off is gone, and what is added reads as the fill
-        value."""
+        value. It refuses to cut off what others have added since: call `refresh` first."""
         shape = as_shape(shape, "shape", 0)
         if len(shape) != self.ndim:
             raise ValueError(f"shape {shape} must have {self.ndim} dimensions, like the array")
-        resizing.resize(self._writable_now("resize"), shape)
+        resizing.resize(self._writable_now("resize"), shape, seen=self._shape)
         self._shape = shape
 
     def append(self, data: Any, axis: int = 0) -> tuple[int, ...]:

@@ -223,6 +223,7 @@ def test_only_touched_chunks_are_read_and_each_is_decoded_once(path, rng, local)
     store = path if local else pyshard.MemoryStore()
     array = pyshard.create_array(store, data=data, chunks=(64, 64), shards=(512, 512), cache=0)
     stats = array.store.stats
+    array[0, 0]  # the first read also checks the document
     for read, chunks in (
         (lambda: array[::200, 5], 3),
         (lambda: array.oindex[[500, 1, 501, 2], [3, 70]], 4),

@@ -36,7 +36,9 @@ def test_files_keep_the_name_as_it_is(path):
     with array.stream() as out:
         out.write([3, 3])
     array.attrs["x"] = 1
+    (path / NAME / "zarr.json").chmod(0o600)
     group.create_array(NAME, data=array, overwrite=True)
+    assert (path / NAME / "zarr.json").stat().st_mode & 0o777 == 0o600
     pyshard.downsample(group[NAME], path / f"{NAME}2", 1)
     copied = pyshard.convert(path, path.parent / NAME)
     for each in group[NAME], copied[NAME], copied[f"{NAME}2"]:

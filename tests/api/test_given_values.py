@@ -154,6 +154,8 @@ def test_only_refresh_shows_another_writers_rows(path):
     for same in array, copy.copy(array), pickle.loads(pickle.dumps(array)), pyshard.array(array):
         assert (same.shape, same[:].tolist()) == ((4,), [1, 2, 3, 4])
         assert same.nchunks_initialized == same.nchunks == 2
+    with pytest.raises(pyshard.MetadataError, match="refresh"):
+        array.resize(5)
     copy.copy(array)[:] = 9
     array.refresh()
     assert array[:].tolist() == [9, 9, 9, 9, 5, 6, 7, 8]
