@@ -132,13 +132,13 @@ def ones_like(a: Any, *, shape: Any = None, **keywords: Unpack[ArrayKeywords]) -
 
 @spelled_out(ArrayKeywords)
 def full_like(
-    a: Any, fill_value: Any = DEFAULT, *, shape: Any = None, **keywords: Unpack[ArrayKeywords]
+    a: Any, fill_value: Any = None, *, shape: Any = None, **keywords: Unpack[ArrayKeywords]
 ) -> Array:
     """`empty_like`, with this fill value."""
     like = _like(a, keywords, shape)
-    if fill_value is DEFAULT and "fill_value" not in like:
+    if fill_value is None and "fill_value" not in like:
         raise TypeError("full_like() needs a fill_value")
-    return _new(like) if fill_value is DEFAULT else _new(like, fill_value=fill_value)
+    return _new(like) if fill_value is None else _new(like, fill_value=fill_value)
 
 
 @spelled_out(StoreKeywords)

@@ -97,7 +97,7 @@ def _listed_array(instance: Any, data: Any, limit: int, loads: Any) -> Any:
     lengths = shape if isinstance(shape, list) else [shape]
     if len(lengths) > 64 or not all(type(length) is int for length in lengths):
         raise ValueError(f"{shape!r:.100} is no shape")
-    check_size(math.prod(lengths) * np.dtype(dtype).itemsize, limit)
+    check_size(math.prod(lengths) * max(np.dtype(dtype).itemsize, 1), limit)
     return instance.decode(data)
 
 

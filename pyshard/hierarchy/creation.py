@@ -36,7 +36,7 @@ def _lazy_or_loaded(data: Any, layout: Mapping[str, Any]) -> tuple[Any, tuple[in
     if isinstance(data, Engine):
         return data, data.metadata.shape, data.dtype
     if isinstance(data, np.ndarray):
-        return data, data.shape, data.dtype
+        return data if hasattr(data, "mask") else np.asarray(data), data.shape, data.dtype
     if sources.is_array_like(data) and len(data.shape):
         with contextlib.suppress(TypeError, ValueError):  # only converting it will tell
             if (dtype := numpy_dtype(data)).kind == "T" or not dtype.hasobject:

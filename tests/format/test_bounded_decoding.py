@@ -7,6 +7,7 @@ import subprocess
 import sys
 import zlib
 
+import msgpack
 import numcodecs
 import numpy as np
 import pytest
@@ -48,6 +49,8 @@ def test_bombs_are_refused_under_a_cap(tmp_path):
     v2("bz2", bzip, {"id": "bz2"})
     v2("lzma", lzma.compress(bytes(4 * MIB), preset=0) * 240, {"id": "lzma"})
     v2("json", json.dumps([0, "<f8", [10**5, 10**5]]).encode(), {"id": "json2"})
+    v2("json-text", json.dumps(["a", "U", [10**5, 10**5]]).encode(), {"id": "json2"})
+    v2("msgpack", msgpack.packb([0, "<f8", [10**5, 10**5]]), {"id": "msgpack2"})
     v2("cast", bytes(9999), {"id": "astype", "encode_dtype": "u1", "decode_dtype": "S999999"})
     v2("bits", bytes(MIB), *[{"id": "packbits"}] * 9)
     v2("many", bytes(4), *[SHUFFLE] * 99)
