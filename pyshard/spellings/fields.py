@@ -6,6 +6,7 @@ import numpy as np
 
 from pyshard.format import selections
 from pyshard.format.boxes import Shape
+from pyshard.format.values import exact_values
 
 
 def _is_name(part: Any) -> bool:
@@ -52,7 +53,9 @@ class FieldValues(NamedTuple):
         dtype = fill.dtype
         names = _checked(self.names, dtype)
         given = dtype[names] if isinstance(names, str) else np.dtype([(n, dtype[n]) for n in names])
-        values = selections.fit_value(self.value, given.base, shape + given.shape)
+        own_fill = read(fill.reshape(1), ..., names, dtype)[0, ...]
+        values = exact_values(self.value, given.base, own_fill)
+        values = selections.fit_value(values, given.base, shape + given.shape)
         distinct = values[(*(slice(None if s else 1) for s in values.strides[: len(shape)]), ...)]
         records = np.zeros(distinct.shape[: len(shape)], dtype)
         records[names] = distinct
