@@ -137,7 +137,9 @@ typedef struct shard_codec {
 
   shard_transform transform; /* custom; it and `user` must outlive the layout */
   void *user;
-  uint64_t max_size; /* custom: a larger encoded form is refused as corrupt */
+  /* Custom: a larger encoded form is refused as corrupt. Any other, where the decoded size is not
+   * fixed: 0, or a size past which that may be at most 64 times the stored size. */
+  uint64_t max_size;
 } shard_codec;
 
 /* How a box of an array is encoded: as one chunk or, with `inner`, as a shard. Every shape and

@@ -8,6 +8,7 @@ from pyshard.engine.nodes import Node
 from pyshard.engine.opening import open_engine
 from pyshard.engine.settings import Settings
 from pyshard.errors import ExistsError, NotFoundError
+from pyshard.format.fill import DEFAULT
 from pyshard.groups import Group, open_node
 from pyshard.hierarchy import consolidated, creation, finding
 from pyshard.spellings import in_memory
@@ -65,7 +66,7 @@ def _open(kind: str | None, arguments: Mapping[str, Any]) -> Array | Group:
         raise ValueError(f"data is for a new array, and mode {mode!r} creates none")
     found, settings = _located(given, "r" if mode == "r" else "r+")
     of_arrays = {"shape", "data", "fill_value", *arguments.get("keywords", ())} - {"attributes"}
-    describes_array = any(given.get(name) is not None for name in of_arrays)
+    describes_array = any(given.get(n) is not None and given[n] is not DEFAULT for n in of_arrays)
 
     def create() -> Node:
         parents, overwrite = groups_above(found, given["path"]), mode == "w"
@@ -103,7 +104,7 @@ def open_array(
     single_writer: bool = False,
     shape: Any = None,
     data: Any = None,
-    fill_value: Any = None,
+    fill_value: Any = DEFAULT,
     **keywords: Unpack[LayoutKeywords],
 ) -> Array:
     """Opens an array. `store` is a path, a URL or a store object, and `path` a place below it.
@@ -159,7 +160,7 @@ def open(
     single_writer: bool = False,
     shape: Any = None,
     data: Any = None,
-    fill_value: Any = None,
+    fill_value: Any = DEFAULT,
     **keywords: Unpack[LayoutKeywords],
 ) -> Array | Group:
     """Opens whichever is there, like `open_array`. Without a shape, what it creates is a group."""
@@ -179,7 +180,7 @@ def create_array(
     serializer: Any = "auto",
     compressors: Any = "auto",
     compressor: Any = "auto",
-    fill_value: Any = None,
+    fill_value: Any = DEFAULT,
     dimension_names: Sequence[str | None] | None = None,
     attributes: Mapping[str, Any] | None = None,
     index_location: str = "end",

@@ -15,6 +15,7 @@ from pyshard.engine.opening import open_engine
 from pyshard.engine.settings import Settings
 from pyshard.errors import MissingMemberError, PyshardError
 from pyshard.format import dtypes, shapes
+from pyshard.format.fill import DEFAULT
 from pyshard.hierarchy import creation, finding, members, ownership, renaming, transaction
 from pyshard.hierarchy.attributes import Attributes
 from pyshard.hierarchy.members import Directory
@@ -156,7 +157,7 @@ class Group(NodeSpellings, Mapping[str, "Array | Group"]):
         serializer: Any = "auto",
         compressors: Any = "auto",
         compressor: Any = "auto",
-        fill_value: Any = None,
+        fill_value: Any = DEFAULT,
         dimension_names: Sequence[str | None] | None = None,
         attributes: Mapping[str, Any] | None = None,
         index_location: str = "end",
@@ -206,7 +207,7 @@ class Group(NodeSpellings, Mapping[str, "Array | Group"]):
         *,
         exact: bool = False,
         data: Any = None,
-        fill_value: Any = None,
+        fill_value: Any = DEFAULT,
         **keywords: Unpack[LayoutKeywords],
     ) -> Array:
         """The array that is there, or a new one. One that is there must have this shape, and a type

@@ -18,10 +18,12 @@ class FileEngine(Engine):
         if state.guard is None:
             return Context(single_writer=is_alone)
         claim = (
-            None if reach.is_claimed or self.owner else f"{self.store}/{SHAPE_LOCK}{LOCK_SUFFIX}"
+            None
+            if reach.is_claimed or self.owner
+            else f"{self.store.folder}/{SHAPE_LOCK}{LOCK_SUFFIX}"
         )
         return Context(
-            state.guard.where,
+            f"{state.guard.store.folder}/{state.guard.key}",
             state.guard.raw,
             claim,
             reach.prefer_appending,
@@ -49,7 +51,7 @@ class FileEngine(Engine):
                 self.refresh()
 
     def new_shard(self, position: Position, buffer_bytes: int) -> NewShard:
-        path, state = f"{self.store}/{self.grid.key(position)}", self.state
+        path, state = f"{self.store.folder}/{self.grid.key(position)}", self.state
         packer = Packer(self.layout, self.options(state, Reach(state.metadata.shape)), path)
         packer.open(path)
 
@@ -60,7 +62,7 @@ class FileEngine(Engine):
 
     def is_known_absent(self, box: Box) -> bool:
         keys = map(self.grid.key, self.grid.touched(box))
-        return all(_is_missing(f"{self.store}/{key}") for key in keys)
+        return all(_is_missing(f"{self.store.folder}/{key}") for key in keys)
 
 
 def _is_missing(path: str) -> bool:

@@ -21,7 +21,7 @@ from pyshard.engine.base import Engine
 from pyshard.engine.executor import Call, Executor
 from pyshard.engine.index_cache import ShardIndex
 from pyshard.errors import ConflictError
-from pyshard.format.custom_codecs import size_limit
+from pyshard.format.bounded_decoding import size_limit
 from pyshard.stores import Blob, Version
 from pyshard.stores.protocol import Span
 from pyshard.stores.threads import Answer

@@ -9,14 +9,13 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from pyshard.engine import claims
 from pyshard.engine.base import Engine, Reach
 from pyshard.engine.claims import Claim, Purpose
 from pyshard.engine.streaming.background import Background
 from pyshard.engine.streaming.layers import Growth
 from pyshard.engine.streaming.levels import Level, Lower
+from pyshard.format.values import exact_values
 from pyshard.hierarchy import consolidated, resizing
 
 
@@ -83,14 +82,12 @@ class Stream:
     def write(self, frames: Any) -> None:
         """Copies one frame or several. It waits only while the buffers are full."""
         engine, frame = self._engines[0], self._frame
-        given = np.asarray(frames, None if isinstance(frames, np.ndarray) else engine.dtype)
+        given = exact_values(frames, engine.dtype, engine.metadata.fill)
         if given.ndim < len(frame) or given.shape[given.ndim - len(frame) :] != frame:
             raise ValueError(
                 f"{engine.store}: a frame has the shape {frame}, and {given.shape} is neither one "
                 "nor several of them"
             )
-        if given.dtype.kind not in "biufc":  # a cast that can fail must do so before any is taken
-            given = np.asarray(given, engine.dtype)
         self._use(lambda background: background.write(given.reshape(-1, *frame)))
 
     def flush(self) -> None:

@@ -294,7 +294,7 @@ class Place:
     def _permissions(self) -> Permissions | None:
         """Those of the node's document, in a folder."""
         key = next((key for key in nodes.NODE_KEYS[::-1] if key in self.names), "zarr.json")
-        return None if self.store.folder is None else Permissions.of(f"{self.store}/{key}")
+        return None if self.store.folder is None else Permissions.of(f"{self.store.folder}/{key}")
 
     def _retire(self, named: Ownership, spared: Iterable[str], doomed: Ownership) -> Node:
         """Makes the node unopenable, and deletes its files."""
@@ -337,13 +337,13 @@ class Place:
         store = self.store
         if root.node.zarr_format == 3:
             if model:  # the document takes them over from the placeholder
-                model.give_to(f"{store}/zarr.json")
+                model.give_to(f"{store.folder}/zarr.json")
             return self._swap_document(root.node.raw)
         for key, raw in root.files.items():
             _check_owner(Node(store, "zarr.json", self._raw or b"", {}), store)
             store.replace(key, raw, self._settings.durable)
             if model:
-                model.give_to(f"{store}/{key}")
+                model.give_to(f"{store.folder}/{key}")
         self._swap_document(None)
 
 

@@ -78,7 +78,7 @@ class DocumentCache:
         return _CopiedDocuments(self, copies) if copies else self
 
     def where(self, *paths: str) -> str:
-        return join(str(self.store), *paths)
+        return join(f"{self.store}", *paths)
 
     def has_fetched(self, key: str) -> bool:
         return key in self._raw

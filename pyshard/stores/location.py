@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from pyshard._native import lock_is_held
-from pyshard.errors import ConflictError, StoreError
+from pyshard.errors import ConflictError, StoreError, printable
 from pyshard.stores.backend import Backend, Change, Lock
 from pyshard.stores.local import LocalBackend, sync_tree
 from pyshard.stores.memory import MemoryBackend, MemoryLock
@@ -194,7 +194,11 @@ class Location:
         return self.is_held(key)
 
     def __repr__(self) -> str:
-        return f"<pyshard store {self._name}>"
+        return f"<pyshard store {self}>"
+
+    def __format__(self, spec: str) -> str:
+        """For messages. A path is built from `folder` or `str`, which escape nothing."""
+        return format(printable(self._name), spec)
 
     def __str__(self) -> str:
         return self._name

@@ -2,12 +2,13 @@
 
 import math
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any, TypeVar
 
-from pyshard.errors import BusyError, ConflictError
+from pyshard.errors import BusyError, ConflictError, ReadOnlyError
 from pyshard.stores.backend import Backend
 from pyshard.stores.protocol import ANY, Blob, Span, Version, resolve_span
 from pyshard.stores.threads import process_lock
@@ -19,6 +20,13 @@ _lock = process_lock()
 
 _holders: dict[str, "MemoryLock"] = {}  # by place
 os.register_at_fork(after_in_child=_holders.clear)
+
+
+_INTERPRETER = os.urandom(8)  # a process on another machine may have the same id
+
+
+def _process() -> tuple[bytes, int]:
+    return _INTERPRETER, os.getpid()
 
 
 class MemoryLock:
@@ -61,6 +69,20 @@ class MemoryBackend(Backend):
     def __init__(self, objects: MutableMapping[str, Any] | None = None, name: str = "") -> None:
         self._objects = {} if objects is None else objects
         self.name = name or f"memory://{os.urandom(8).hex()}"
+        self._process, self._is_unpickled = _process(), False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _is_unpickled=True)
+
+    def _check_original(self) -> None:
+        """A worker that writes to its copy means to write to the original."""
+        worker = getattr(sys.modules.get("distributed.worker"), "thread_state", None)
+        is_dask_task = self._is_unpickled and hasattr(worker, "execution_state")
+        if is_dask_task or self._process != _process():
+            raise ReadOnlyError(
+                f"{self.name}: cannot write: this is a worker's or another process's copy of a "
+                "store in memory, and the original would not change. Use a folder, or threads"
+            )
 
     def _unwrap(self, value: Any) -> Any:
         return value
@@ -88,6 +110,7 @@ class MemoryBackend(Backend):
         return None if value is None else self._version(value)
 
     def put(self, key: str, data: Any, expect: Version | None) -> Version | None:
+        self._check_original()
         value = None if data is None else self._wrap(data)
         self.stats.add(write_requests=1, bytes_written=0 if data is None else len(data))
         with _lock:

@@ -23,8 +23,8 @@ from pyshard.engine.copying.transfer import Transfer
 from pyshard.engine.executor import run_reads
 from pyshard.errors import CorruptDataError, UnsupportedError
 from pyshard.format import boxes
+from pyshard.format.bounded_decoding import MAX_VARIABLE_CHUNK_BYTES, size_limit
 from pyshard.format.boxes import Box, Shape
-from pyshard.format.custom_codecs import MAX_VARIABLE_CHUNK_BYTES, size_limit
 from pyshard.format.selections import view_of
 from pyshard.stores import Version
 

@@ -235,9 +235,6 @@ def is_array_like(data: Any) -> bool:
     return has_all and not hasattr(data, "iloc") and not isinstance(data, np.generic)
 
 
-numpy_type = numpy_dtype
-
-
 def _declared_chunks(data: Any) -> Shape:
     """As Dask, zarr-python, h5py, xarray and tensorstore tell them. Ones where none is told."""
     ones = (1,) * len(data.shape)

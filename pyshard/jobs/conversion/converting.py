@@ -14,7 +14,7 @@ from pyshard.engine.copying.snapshots import PART_BYTES
 from pyshard.engine.copying.tasks import Task, Tick, Work
 from pyshard.engine.executor import run_reads
 from pyshard.engine.nodes import Node
-from pyshard.errors import CorruptDataError, ExistsError
+from pyshard.errors import CorruptDataError, ExistsError, printable
 from pyshard.groups import open_node
 from pyshard.hierarchy.drafts import Change, Draft, Site
 from pyshard.hierarchy.transaction import Place

@@ -6,25 +6,11 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.backends import BackendArray
-from xarray.core import indexing
 
 from pyshard.arrays import Array
 from pyshard.ome.pyramid import Pyramid
 from pyshard.ome.spec.transforms import Placement
-
-
-class _LazyLevel(BackendArray):
-    def __init__(self, level: Array) -> None:
-        self._level, self.shape, self.dtype = level, level.shape, level.dtype
-
-    def __getitem__(self, key: Any) -> Any:
-        return indexing.explicit_indexing_adapter(
-            key,
-            self.shape,
-            indexing.IndexingSupport.OUTER,
-            lambda each: self._level.oindex[(*each, ...)],
-        )
+from pyshard.spellings.xarray_variables import Variable, lazy_values
 
 
 def data_array(image: Pyramid, number: int) -> xr.DataArray:
@@ -44,7 +30,7 @@ def data_array(image: Pyramid, number: int) -> xr.DataArray:
         else:
             coordinates[axis.name] = np.arange(length)
     encoding = {"preferred_chunks": dict(zip(names, level.chunks, strict=True))}
-    values = xr.Variable(names, indexing.LazilyIndexedArray(_LazyLevel(level)))
+    values = Variable(names, lazy_values(level))
     result = xr.DataArray(values, coordinates, name=image.node.model.name)
     result.encoding = encoding
     return result
