@@ -11,6 +11,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 import urllib.request
 from email.utils import formatdate
 from urllib.parse import unquote, urlsplit
@@ -33,6 +34,7 @@ class Server:
     bandwidth: float = 0  # bytes a second, shared by all requests
     etags: str | None = "strong"  # or "weak", or "unchecked", which ignores If-Match
     last_modified: bool = True
+    clock_error: float = 0  # seconds
     ranges: str | None = "all"  # or "no-suffix", which answers a suffix with 416
     # Called with each Request. It may return a status, "reset", "short" or "stall".
     hook: object = None
@@ -87,6 +89,7 @@ class Server:
         if fault in ("reset", "stall"):
             return False
         headers["Content-Length"] = len(body)
+        headers["Date"] = formatdate(time.time() + self.clock_error, usegmt=True)
         body = b"" if request.method == "HEAD" else body
         request.status, request.size = status, len(body)
         head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())

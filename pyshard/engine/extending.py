@@ -1,7 +1,8 @@
 """A small write to a large shard in a bucket, without moving the shard.
 
-libshard writes into an *excerpt*: a shard with only those old chunks that the write needs. Its new
-chunks, and an index of the whole, then follow the old shard's chunks, which the service copies.
+libshard writes into an *excerpt*: a shard with only those old chunks that the write needs. The new
+shard has no dead bytes. It begins with the long runs of chunks that stay, which the service copies.
+The runs that are too short for that, the new chunks and an index of the whole follow from here.
 """
 
 from __future__ import annotations
@@ -20,14 +21,13 @@ from pyshard.engine.executor import run_reads
 from pyshard.errors import CorruptDataError
 from pyshard.stores import Blob
 
-FREE_DEAD_BYTES = 1 << 20  # or as many as the live ones, as in a file
 LARGE_CHUNK_BYTES = 16 << 10  # of a smaller one, asking whether it is needed saves nothing
 
 
 class Extension(NamedTuple):
-    """The new shard is the old one's first `kept` bytes and then `data`."""
+    """The new shard is these ranges of the old one and then `data`. No data means no change."""
 
-    kept: int
+    kept: list[range]
     data: bytes
 
 
@@ -39,10 +39,6 @@ def may_extend(engine: Engine) -> bool:
     if engine.metadata.encoding.index_encoding:  # encode_index could not report its codecs' failure
         return False
     return engine.is_variable or engine.object_bytes >= least
-
-
-def _stored_bytes(entries: np.ndarray) -> int:
-    return int(entries[entries[:, 0] != ABSENT, 1].sum())
 
 
 def _covered(engine: Engine, part: ObjectViews, options: Options) -> Callable[[int], bool]:
@@ -62,14 +58,13 @@ def _covered(engine: Engine, part: ObjectViews, options: Options) -> Callable[[i
     return is_covered
 
 
-def _excerpt(
-    engine: Engine, key: str, tail: Blob, entries: np.ndarray, needed: list[int]
-) -> bytes | None:
-    if not needed:
-        return None
-    store, ranges = engine.store, entries[needed]
+def _fetch(engine: Engine, key: str, tail: Blob, ranges: np.ndarray) -> list[memoryview]:
+    """The bytes at each offset and size, from the version that `tail` is of."""
+    if not len(ranges):
+        return []
+    store, limit = engine.store, ranged_reading.object_limit(engine)
     spans = _native.merge_ranges(ranges, min(store.backend.link.max_gap, LARGE_CHUNK_BYTES))
-    blobs: list[Any] = run_reads(store, lambda span: store.get(key, span, tail.version), spans)
+    blobs: list[Any] = run_reads(store, lambda s: store.get(key, s, tail.version, limit), spans)
     numbers = np.searchsorted([span.start for span in spans], ranges[:, 0], "right") - 1
     pieces = [
         memoryview(blobs[number].data)[offset - blobs[number].offset :][:size]
@@ -77,9 +72,24 @@ def _excerpt(
     ]
     if list(map(len, pieces)) != ranges[:, 1].tolist():
         raise CorruptDataError(f"{store}/{key}: it is shorter than its index says")
-    index = np.full_like(entries, ABSENT)
-    index[needed] = np.column_stack([np.cumsum(ranges[:, 1]) - ranges[:, 1], ranges[:, 1]])
-    return b"".join([*pieces, encode_index(engine.layout, index)])
+    return pieces
+
+
+def _excerpt(layout: Layout, numbers: list[int], chunks: list[memoryview]) -> bytes | None:
+    if not numbers:
+        return None
+    index = np.full((layout.index_count, 2), ABSENT)
+    sizes = np.array([*map(len, chunks)], np.uint64)
+    index[numbers] = np.column_stack([np.cumsum(sizes) - sizes, sizes])
+    return b"".join([*chunks, encode_index(layout, index)])
+
+
+def _moved(offsets: np.ndarray, runs: list[range]) -> np.ndarray:
+    """Where offsets within the runs lie once these are joined in the order given."""
+    starts, sizes = np.array([(run.start, len(run)) for run in runs], np.uint64).T
+    order = np.argsort(starts)
+    holders = order[np.searchsorted(starts[order], offsets, "right") - 1]
+    return np.asarray(offsets - starts[holders] + (np.cumsum(sizes) - sizes)[holders])
 
 
 def plan(
@@ -87,34 +97,45 @@ def plan(
 ) -> Extension | None:
     """`tail` has the shard's index. None if the shard had better be written whole."""
     backend, root = engine.store.backend, str(engine.store)
-    kept, where = tail.size - layout.index_size, f"{root}/{part.key}"
-    if kept < (backend.min_kept_bytes or tail.size):
+    least, where = backend.min_kept_bytes or tail.size, f"{root}/{part.key}"
+    if tail.size <= least:
         return None
     entries = ranged_reading.decode_index(layout, tail, where)
     touched = touched_entries(layout, part, entries, root)
-    replaced = _stored_bytes(entries[touched])
-    untouched = _stored_bytes(entries) - replaced
-    if untouched <= replaced or not backend.can_extend():
+    merged = entries.copy()
+    merged[touched] = ABSENT
+    stays = merged[:, 0] != ABSENT
+    runs = _native.merge_ranges(merged[stays], 0) if stays.any() else []
+    kept = [run for run in runs if len(run) >= least]
+    short = [run for run in runs if len(run) < least]
+    live = int(entries[entries[:, 0] != ABSENT, 1].sum())
+    if 2 * sum(map(len, kept)) <= live or not entries[:, 1].all() or not backend.can_extend():
         return None
 
     is_covered = _covered(engine, part, options)
     needed = [n for n in touched.tolist() if entries[n, 1] < LARGE_CHUNK_BYTES or not is_covered(n)]
-    old = _excerpt(engine, part.key, tail, entries, needed)
+    wanted = [*entries[needed].tolist(), *((run.start, len(run)) for run in short)]
+    pieces = _fetch(engine, part.key, tail, np.array(wanted, np.uint64))
+    old = _excerpt(layout, needed, pieces[: len(needed)])
     result = _native.write_bytes(layout, part, old, root, options)
     new = old if result.outcome == Outcome.UNCHANGED else result.data
-    merged, chunks = entries.copy(), memoryview(b"")
-    merged[touched] = ABSENT
+    end, chunks = sum(map(len, runs)), memoryview(b"")
+    is_same = new is None and not len(touched) and end + layout.index_size == tail.size
+    if is_same and not backend.has_stray_write(engine.store.prefix + part.key, tail.version):
+        return Extension(kept, b"")
+
+    merged[stays, 0] = _moved(merged[stays, 0], kept + short)
     if new is not None:
         chunks = memoryview(new)[: -layout.index_size]
         added = _native.decode_index(layout, memoryview(new)[len(chunks) :], len(new), where)
         is_added = added[:, 0] != ABSENT
-        merged[is_added] = added[is_added] + np.array([kept, 0], np.uint64)
-    if np.array_equal(merged, entries) and not backend.has_stray_write(
-        engine.store.prefix + part.key
-    ):
-        return Extension(kept, b"")
+        merged[is_added] = added[is_added] + np.array([end, 0], np.uint64)
+    return Extension(kept, b"".join([*pieces[len(needed) :], chunks, encode_index(layout, merged)]))
 
-    live = untouched + len(chunks) + layout.index_size
-    if kept + len(chunks) + layout.index_size > live + max(live, FREE_DEAD_BYTES):
+
+def empty_shard(engine: Engine) -> bytes | None:
+    """A shard that has only its index. None if the array's objects cannot be like that."""
+    layout = engine.layout
+    if not layout.index_count or engine.metadata.encoding.index_encoding:
         return None
-    return Extension(kept, b"".join([chunks, encode_index(layout, merged)]))
+    return encode_index(layout, np.full((layout.index_count, 2), ABSENT))

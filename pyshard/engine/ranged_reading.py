@@ -8,6 +8,7 @@ finally fetched whole, which one request does atomically.
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -20,8 +21,8 @@ from pyshard.engine import chunk_cache, index_cache
 from pyshard.engine.base import Engine
 from pyshard.engine.executor import Call, Executor
 from pyshard.engine.index_cache import ShardIndex
-from pyshard.errors import ConflictError
-from pyshard.format.custom_codecs import size_limit
+from pyshard.errors import ConflictError, LimitError
+from pyshard.format.model import Encoding
 from pyshard.stores import Blob, Version
 from pyshard.stores.protocol import Span
 from pyshard.stores.threads import Answer
@@ -32,6 +33,31 @@ MAX_BYTES_IN_FLIGHT = 32 << 20
 SMALL_SHARD_BYTES = 2 << 20
 RANGED_ATTEMPTS = 3
 DECODINGS = 32  # of one shard's small ranges. Each looks at all wanted chunks, so they gather.
+
+SPARE_BYTES = 64 << 20  # of a shard, for the dead bytes and the padding of other writers
+USUAL_SPARE_BYTES = 1 << 20  # libshard has left at most these, or as many as the live ones
+MAX_VARIABLE_BYTES = 4 << 30  # of an object whose items vary in length
+_COMPACT_CODECS = ("zstd", "gzip", "zlib", "blosc", "lz4", "crc32c")
+
+
+def _most_encoded(encoding: Encoding, item_size: int) -> int:
+    """The most bytes that the codecs can make of a chunk, or of a shard with no dead bytes."""
+    size = math.prod(encoding.shape) * item_size
+    if inner := encoding.inner:
+        count = math.prod(encoding.shape) // math.prod(inner.shape)
+        size = count * (_most_encoded(inner, item_size) + 32)
+    if encoding.filters or any(codec.name not in _COMPACT_CODECS for codec in encoding.codecs):
+        return 16 * size + 4096
+    return size + len(encoding.codecs) * (size // 8 + 64)
+
+
+def object_limit(engine: Engine, spare: int = SPARE_BYTES) -> int:
+    """The `limit` for any get of a shard or a chunk, since a range may be answered with it all."""
+    if engine.is_variable:
+        return MAX_VARIABLE_BYTES
+    encoding = engine.metadata.encoding
+    spare = spare if encoding.inner else USUAL_SPARE_BYTES
+    return min(2 * _most_encoded(encoding, engine.dtype.itemsize) + spare, 1 << 62)
 
 
 def index_span(layout: Layout, size: int = 0) -> Span:
@@ -83,6 +109,10 @@ class _ObjectRead:
         self._part, self._store = part, reading.engine.store
         self._attempt = 0
         self._guessed = False
+        # Many objects are in flight, so the few that need the full limit get it in a second try.
+        is_variable = self._engine.is_variable
+        self._limit = SPARE_BYTES if is_variable else object_limit(self._engine, USUAL_SPARE_BYTES)
+        self._is_oversized = False
 
     @property
     def _cache_key(self) -> Any:
@@ -96,12 +126,13 @@ class _ObjectRead:
         then: Callable[[Blob], list[Call]] | None,
         expect: Version | None = None,
     ) -> Call:
-        engine, limit = self._engine, None
-        size = engine.object_bytes + self._layout.index_size
-        if span is not None:
-            size = len(span) if isinstance(span, range) else min(-span, size)
-        elif not engine.is_variable and not engine.metadata.shards:
-            limit = size_limit(size)
+        limit, size = self._limit, self._engine.object_bytes + self._layout.index_size
+        if isinstance(span, range):
+            size, limit = len(span), max(limit, min(len(span), MAX_REQUEST_BYTES))
+        elif span is not None:
+            size = min(-span, size)
+        if self._is_oversized:
+            size = limit
         return Call(
             lambda: self._store.get(self._part.key, span, expect, limit),
             size,
@@ -139,7 +170,8 @@ class _ObjectRead:
             return self._fetch_chunks(cached, None) or [
                 self._request(range(1), lambda _: [], cached.version)
             ]
-        return [self._request(index_span(self._layout, self._bytes_with_index()), self._use_index)]
+        first_bytes = min(self._bytes_with_index(), self._limit)
+        return [self._request(index_span(self._layout, first_bytes), self._use_index)]
 
     @property
     def _may_skip_fetching(self) -> bool:
@@ -174,6 +206,9 @@ class _ObjectRead:
             return []
         if isinstance(answer.error, ConflictError) and attempt <= RANGED_ATTEMPTS:
             index_cache.replace(self._cache_key, None)
+            return self.start()
+        if isinstance(answer.error, LimitError) and self._limit < object_limit(self._engine):
+            self._is_oversized, self._limit = True, object_limit(self._engine)
             return self.start()
         blob = answer.result()
         if isinstance(blob, _Refused):

@@ -7,51 +7,63 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from pyshard.errors import ConflictError, CorruptDataError, NotFoundError, PyshardError
+from pyshard.errors import ConflictError, CorruptDataError, LimitError, NotFoundError, PyshardError
 from pyshard.stores.backend import Backend
 from pyshard.stores.location import Location
 from pyshard.stores.protocol import Blob, Span, Version, resolve_span
+
+MAX_DIRECTORY_BYTES = 128 << 20  # about two million entries
+MAX_UNRANGED_BYTES = 256 << 20  # of a zip file on a server that has no ranges
+MAX_WHOLE_BYTES = 8 << 30  # of a compressed entry, if its reader gives no limit
 
 _TAIL_BYTES = 128 << 10  # has the end record and, for most archives, the directory
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _END_RECORD = struct.Struct("<10xH")
 _DOCUMENTS = {"zarr.json", ".zarray", ".zgroup"}
+# zipfile bounds only what deflate makes of the bytes that it reads. So few make at most 128 MiB.
+_STEP_BYTES = {zipfile.ZIP_DEFLATED: 1 << 20, zipfile.ZIP_BZIP2: 64}
+_OTHER_STEP_BYTES = 1024
 
 
 def _stored_name(info: zipfile.ZipInfo) -> bytes:
     return info.orig_filename.encode("utf-8" if info.flag_bits & 0x800 else "cp437")
 
 
-def _one_bit_from(key: str) -> list[bytes]:
-    name = key.encode(errors="surrogateescape")
-    return [
-        name[:at] + bytes([byte ^ 1 << bit]) + name[at + 1 :]
-        for at, byte in enumerate(name)
-        for bit in range(8)
-    ]
+def _key(info: zipfile.ZipInfo) -> str | None:
+    """None for a folder. Windows PowerShell writes backslashes, although the format has none."""
+    parts = info.filename.replace("\\", "/").split("/")
+    if not parts[-1] or parts[0] == "__MACOSX":
+        return None
+    return "/".join(part for part in parts if part not in ("", "."))
+
+
+class _Trickle(io.BytesIO):
+    """Gives only a few bytes at a time."""
+
+    step = _OTHER_STEP_BYTES
+
+    def read(self, size: int | None = -1) -> bytes:
+        return super().read(self.step if size is None or size < 0 else min(size, self.step))
 
 
 class _Archive:
     """One version of a zip file."""
 
     def __init__(self, store: Location, key: str) -> None:
-        self._store, self._key = store, key
-        tail = store.get(key, -_TAIL_BYTES)
+        self._store, self._key, self.name = store, key, f"{store}/{key}"
+        tail = store.get(key, -_TAIL_BYTES, limit=MAX_UNRANGED_BYTES)
         if tail is None:
             raise NotFoundError(f"{store}/{key}: no such zip file")
         self.tail = tail
         self.zip = zipfile.ZipFile(_Reader(self))
-        entries = {info.filename: info for info in self.zip.infolist() if not info.is_dir()}
-        entries = {name: info for name, info in entries.items() if not name.startswith("__MACOSX/")}
+        entries = {name: info for info in self.zip.infolist() if (name := _key(info))}
         tops = {name.partition("/")[0] for name in entries}
         # Zipping a folder puts its name ahead of every entry.
         top = f"{min(tops)}/" if len(tops) == 1 and not tops & _DOCUMENTS else ""
         self.top = top
         self.entries = {name.removeprefix(top): info for name, info in entries.items()}
         self._starts: dict[int, int] = {}
-        self._unchecked: dict[bytes, list[zipfile.ZipInfo]] = {}  # damage can repeat a name
-        for info in self.zip.infolist():
-            self._unchecked.setdefault(_stored_name(info), []).append(info)
+        self._has_checked_names = False
         self._check_count()
 
     def _check_count(self) -> None:
@@ -61,26 +73,36 @@ class _Archive:
         if declared not in (0xFFFF, len(self.zip.infolist()) & 0xFFFF):
             raise zipfile.BadZipFile(f"its directory does not have its {declared} entries")
 
-    def check_absent(self, key: str) -> None:
+    def check_names(self) -> None:
         """The directory has no checksum, so a damaged name there would read as the fill value.
-        Each entry's own header has its name too. Where reading them all would take requests,
-        those are read whose names are one bit away."""
-        suspects = list(self._unchecked) if self._is_cheap else _one_bit_from(self.top + key)
-        for name in suspects:
-            for info in self._unchecked.get(name, ()):
-                self.data_start(info)
-            self._unchecked.pop(name, None)
+        Each entry's own header has its name too. Those are compared that take no request."""
+        if not self._has_checked_names:
+            for info in self.zip.infolist():
+                if self._store.folder is not None or info.header_offset >= self.tail.offset:
+                    self.data_start(info)
+            self._has_checked_names = True
 
-    @property
-    def _is_cheap(self) -> bool:
-        return self._store.folder is not None or self.tail.is_whole
+    def inflate(self, info: zipfile.ZipInfo) -> bytearray:
+        """No more than the size that the directory gives."""
+        if info.flag_bits & 1:
+            raise zipfile.BadZipFile("it is encrypted")
+        if info.compress_size > 2 * info.file_size + (1 << 16):
+            raise zipfile.BadZipFile("it is far larger than what it holds")
+        packed = _Trickle(self.read(self.data_start(info), info.compress_size))
+        packed.step = _STEP_BYTES.get(info.compress_type, _OTHER_STEP_BYTES)
+        data = bytearray()
+        with zipfile.ZipExtFile(packed, "r", info) as file:
+            while piece := file.read(1 << 20):
+                data += piece
+        return data
 
     def read(self, start: int, count: int, fresh: bool = False) -> Any:
         blob: Any = self.tail
         if not 0 <= start <= start + count <= blob.size:
             raise zipfile.BadZipFile("an entry lies outside the file")
         if count and (fresh or start < blob.offset):
-            blob = self._store.get(self._key, range(start, start + count), blob.version)
+            limit = max(count, MAX_UNRANGED_BYTES)
+            blob = self._store.get(self._key, range(start, start + count), blob.version, limit)
         return memoryview(blob.data)[max(start - blob.offset, 0) :][:count]
 
     def data_start(self, info: zipfile.ZipInfo) -> int:
@@ -97,7 +119,7 @@ class _Archive:
 
 
 class _Reader(io.RawIOBase):
-    """What zipfile reads the directory and compressed entries through."""
+    """What zipfile reads the directory through."""
 
     def __init__(self, archive: _Archive) -> None:
         self._archive, self._at = archive, 0
@@ -114,7 +136,13 @@ class _Reader(io.RawIOBase):
 
     def read(self, size: int | None = -1) -> bytes:
         rest = max(self._archive.tail.size - self._at, 0)
-        data = self._archive.read(self._at, rest if size is None or size < 0 else min(size, rest))
+        count = rest if size is None or size < 0 else min(size, rest)
+        if count > MAX_DIRECTORY_BYTES:
+            raise LimitError(
+                f"{self._archive.name}: its directory of {count} bytes exceeds the limit of "
+                f"{MAX_DIRECTORY_BYTES}"
+            )
+        data = self._archive.read(self._at, count)
         self._at += len(data)
         return bytes(data)
 
@@ -144,13 +172,12 @@ class ZipBackend(Backend):
     def _read(self, archive: _Archive, key: str, span: Span, limit: int | None) -> Blob | None:
         info = archive.entries.get(key) or archive.entries.get(key.removeprefix(archive.top))
         if info is None:
-            archive.check_absent(key)
+            archive.check_names()
             return None
         version = Version((archive.tail.version.identity, info.CRC))
         if info.compress_type != zipfile.ZIP_STORED or info.flag_bits & 1:
-            self.check_size(key, info.file_size, limit)
-            with archive.zip.open(info) as file:
-                data = file.read(info.file_size)
+            self.check_size(key, info.file_size, MAX_WHOLE_BYTES if limit is None else limit)
+            data: Any = archive.inflate(info)
             return Blob(data, 0, len(data), version)
         if info.compress_size != info.file_size:
             raise zipfile.BadZipFile("its two sizes differ")
@@ -170,6 +197,8 @@ class ZipBackend(Backend):
                 return self._read(self._open(), key, span, limit)
         except PyshardError:
             raise
+        except MemoryError:
+            raise LimitError(f"{self.name}/{key}: it does not fit in memory") from None
         except Exception as error:  # zipfile and its decompressors raise many kinds
             raise CorruptDataError(f"{self.name}/{key}: bad zip entry: {error}") from None
 

@@ -64,7 +64,7 @@ class Backend(Store):
     in_process = False  # what is written stays in this process
     documents_first = False  # it takes only an array's chunks, and those after its zarr.json
     uploads_in_parts = False
-    min_kept_bytes: int | None = None  # the least that `extend` can keep, if there is that method
+    min_kept_bytes: int | None = None  # the shortest range that `extend` can keep
     ranges_per_request = 1
     max_object_bytes = 1 << 62
 
@@ -114,13 +114,19 @@ class Backend(Store):
         """Whether `extend` is known to be safe. Finding out may take requests."""
         return False
 
-    def extend(self, key: str, kept: int, data: Any, expect: Version) -> bool:
-        """Like `put` of the object's first `kept` bytes and then `data`, without moving the former.
+    def extend(self, key: str, kept: Sequence[range], data: Any, expect: Version) -> bool:
+        """Like `put` of these ranges of the object and then `data`, without moving the former.
         False, with nothing changed, if the service turns out not to allow it."""
         return False
 
     def has_stray_write(self, key: str, version: Version | None = None) -> bool:
-        """Whether a request that got no answer may yet change this version of the object."""
+        """Whether a request that got no answer may yet land on the object. If so, each write must
+        store something. The version, if it was just found, tells of other processes' requests."""
+        return False
+
+    def may_delete_late(self) -> bool:
+        """Whether a delete that gets no answer could take what is stored after it, so that an empty
+        shard is the safer way to clear one. It may take requests."""
         return False
 
     def replace(self, key: str, data: Any, durable: bool = False) -> None:

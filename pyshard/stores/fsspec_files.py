@@ -5,10 +5,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pyshard.errors import PyshardError, StoreError
-from pyshard.stores.backend import Backend
+from pyshard.stores.backend import Backend, Lock
+from pyshard.stores.memory import MemoryBackend
 from pyshard.stores.network.options import split
 from pyshard.stores.protocol import Blob, Span, Version, resolve_span
-from pyshard.stores.redaction import digest, public_url, redact, secrets_in
+from pyshard.stores.redaction import digest, public_url, raise_alone, redact, secrets_in
+
+MAX_WHOLE_BYTES = 8 << 30  # of one read, if its reader gives no limit
 
 _VERSION_FIELDS = ("size", "ETag", "etag", "generation", "mtime", "created", "LastModified")
 
@@ -16,6 +19,15 @@ _VERSION_FIELDS = ("size", "ETag", "etag", "generation", "mtime", "created", "La
 def plain_path(filesystem: Any, path: str) -> str:
     """fsspec documents this method for its filesystems, despite the underscore."""
     return str(filesystem._strip_protocol(path))  # noqa: SLF001
+
+
+def split_root(filesystem: Any, root: str) -> tuple[str, str]:
+    """The bucket or the topmost folder, and the prefix of `root` in it. A web server has none."""
+    path = plain_path(filesystem, root)
+    if "://" in path:
+        return root, ""
+    top, _, rest = path.strip("/").partition("/")
+    return "/" * path.startswith("/") + top, f"{rest}/".lstrip("/")
 
 
 def _is_not_found(error: Exception) -> bool:
@@ -26,9 +38,28 @@ def _is_not_found(error: Exception) -> bool:
     if cause is None or isinstance(cause, FileNotFoundError | KeyError):
         return True
     if isinstance(response := getattr(cause, "response", None), Mapping):  # botocore's
-        return response.get("Error", {}).get("Code") in ("NoSuchKey", "404")
+        return bool(response.get("Error", {}).get("Code") == "NoSuchKey")
     names = ("status", "status_code", "code")  # aiohttp's, Azure's and gcsfs's
     return next((getattr(cause, name) for name in names if hasattr(cause, name)), None) == 404
+
+
+class FsspecMemory(MemoryBackend):
+    """It lives in this process, so our own locks make it safe. All roots share them."""
+
+    def __init__(self, filesystem: Any, root: str) -> None:
+        path = plain_path(filesystem, root).strip("/")
+        super().__init__(filesystem.get_mapper(f"/{path}"), f"memory:///{path}".removesuffix("/"))
+        self._whole = FsspecMemory(filesystem, "") if path else None
+        self._prefix = f"{path}/".lstrip("/")
+
+    def outermost(self) -> tuple[Backend, str]:
+        return self._whole or self, self._prefix
+
+    def lock(self, key: str, durable: bool = False) -> Lock:
+        return self._whole.lock(self._prefix + key) if self._whole else super().lock(key)
+
+    def is_locked(self, key: str) -> bool:
+        return self._whole.is_locked(self._prefix + key) if self._whole else super().is_locked(key)
 
 
 class FsspecBackend(Backend):
@@ -40,10 +71,20 @@ class FsspecBackend(Backend):
             raise ValueError(f"an fsspec filesystem is configured already: drop {min(rest)!r}")
         self.link = tuning.link
         self._fs, self._root = filesystem, root.rstrip("/")
-        self._secrets = list(secrets_in(filesystem.storage_options))
+        self._options = dict(storage_options)
+        self._secrets = list(secrets_in({**filesystem.storage_options, "url": root}))
         self.name = public_url(filesystem.unstrip_protocol(self._root))
         self.fingerprint = digest(root, filesystem.storage_args, filesystem.storage_options)
+        self.identity = digest(root) if "***" in self.name else ""
+        self._kind = type(filesystem).__name__
         self.can_list = not self.name.startswith("http")
+
+    def outermost(self) -> tuple[Backend, str]:
+        top, prefix = split_root(self._fs, self._root)
+        return FsspecBackend(self._fs, top, self._options) if prefix else self, prefix
+
+    def missing_exclusion(self) -> str:
+        return "fsspec has no conditional writes"
 
     def _path(self, key: str) -> str:
         return f"{self._root}/{key}" if self._root else key
@@ -59,7 +100,7 @@ class FsspecBackend(Backend):
         except Exception as error:
             if not _is_not_found(error):
                 cause = redact(f"{type(error).__name__}: {error.__cause__ or error}", self._secrets)
-                raise StoreError(f"{self.name}/{key}: {cause}") from None
+                raise_alone(StoreError(f"{self.name}/{key}: {cause}"))
 
     def _describe(self, key: str) -> tuple[int | None, Version] | None:
         with self._request(key):
@@ -69,18 +110,38 @@ class FsspecBackend(Backend):
             return info.get("size"), Version(identity, reliable=False, settled=False)
         return None
 
+    def _stream(self, key: str, wanted: range | None, limit: int) -> bytearray:
+        """fsspec would read a reply to its end, however long. With a size, it sends no HEAD."""
+        headers = dict(self._fs.kwargs.get("headers") or {})
+        if wanted:
+            headers["Range"] = f"bytes={wanted.start}-{wanted.stop - 1}"
+        data = bytearray()
+        with self._fs.open(self._path(key), block_size=0, size=1, headers=headers) as file:
+            while len(data) <= limit and (piece := file.read(1 << 20)):
+                data += piece
+        return data
+
     def get(self, key: str, span: Span, expect: Version | None, limit: int | None) -> Blob | None:
         size, version = None, Version(None, reliable=False, settled=False)
-        if span is not None:
-            if (found := self._describe(key)) is None:
+        is_web = self._kind == "HTTPFileSystem"
+        most = MAX_WHOLE_BYTES if limit is None else limit
+        if span is not None or (limit is not None and not is_web):
+            if found := self._describe(key):
+                size, version = found
+            elif self._kind != "S3FileSystem":  # there only a GET tells absence from a stray 404
                 return None
-            size, version = found
         with self._request(key):
             wanted = resolve_span(span, size) if size else None
-            bounds = {"start": wanted.start, "end": wanted.stop} if wanted else {}
-            data = self._fs.cat_file(self._path(key), **bounds)
+            self.check_size(key, len(wanted or ()), limit)
+            if span is None and self._kind != "ZipFileSystem":  # it may have grown since
+                wanted = None
+            if is_web:
+                data = self._stream(key, wanted, most)
+            else:
+                bounds = {"start": wanted.start, "end": wanted.stop} if wanted else {}
+                data = self._fs.cat_file(self._path(key), **bounds)
             self.stats.add(bytes_read=len(data))
-            self.check_size(key, len(data), limit)
+            self.check_size(key, len(data), most)
             if not wanted or len(data) == size:  # a server may ignore the range
                 return Blob(data, 0, len(data), version)
             if len(data) != len(wanted):

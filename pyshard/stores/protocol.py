@@ -22,6 +22,7 @@ class Version(NamedTuple):
     size: int | None = None  # of the object, where a reply may leave it out
     history: tuple[str, ...] = ()  # its latest writes; see history.py
     age: float | None = None  # seconds from `modified` to the reply, by the server's own clock
+    strays: tuple[tuple[str, float], ...] = ()  # requests that may yet land; see strays.py
 
 
 ANY = Version("any")

@@ -10,11 +10,10 @@ from pyshard.stores.backend import Backend
 from pyshard.stores.custom import CustomBackend
 from pyshard.stores.local import LocalBackend
 from pyshard.stores.location import Location
-from pyshard.stores.memory import MemoryBackend
 from pyshard.stores.network.options import asks_for_obstore, split
 from pyshard.stores.network.s3.login import from_s3fs, needs_obstore
 from pyshard.stores.protocol import Store
-from pyshard.stores.redaction import public_url, redact, secrets_in
+from pyshard.stores.redaction import public_url, raise_alone, redact, secrets_in, split_url
 
 _REMOTE_SCHEMES = ("http", "https", "s3", "s3a", "gs", "az", "azure", "abfs", "abfss")
 _ZIP = r"(?is)(.*?)/([^/?]+\.(?:zip|ozx))(/[^?]*)?"
@@ -50,14 +49,14 @@ def _remote(url: str, scheme: str, options: Mapping[str, Any]) -> Backend:
     try:
         return kind(url, options)
     except ValueError as error:
-        cause = redact(str(error), secrets_in(options))
-        raise ValueError(f"{public_url(url)}: bad URL or storage_options: {cause}") from None
+        cause = redact(str(error), secrets_in({**options, "url": url}))
+        raise_alone(ValueError(f"{public_url(url)}: bad URL or storage_options: {cause}"))
 
 
 def _from_url(url: str, scheme: str, options: Mapping[str, Any]) -> Location:
-    from urllib.parse import unquote, urlsplit
+    from urllib.parse import unquote
 
-    parts = urlsplit(url)
+    parts = split_url(url)
     # A parser would drop what follows, and so lead a write or a delete to the folder above.
     if scheme not in ("http", "https") and (mark := re.search("[#?]", url)):
         raise ValueError(
@@ -78,18 +77,29 @@ def _from_url(url: str, scheme: str, options: Mapping[str, Any]) -> Location:
     return Location(_remote(url, scheme, options))
 
 
-def _from_fsspec(filesystem: Any, root: str, options: Mapping[str, Any]) -> Location:
-    from pyshard.stores.fsspec_files import FsspecBackend, plain_path
+def _own_for_fsspec(filesystem: Any, root: str, options: Mapping[str, Any]) -> Location | None:
+    from urllib.parse import quote
+
+    from pyshard.stores.fsspec_files import FsspecMemory, plain_path
 
     kind = type(filesystem).__name__
-    if kind == "DirFileSystem":
-        return _from_fsspec(filesystem.fs, f"{filesystem.path}/{root}", options)
     if kind == "LocalFileSystem":
         return from_path(plain_path(filesystem, root))
-    backend: Backend = FsspecBackend(filesystem, root, options)
-    if kind == "MemoryFileSystem":  # it lives in this process, so our own lock makes it safe
-        backend = MemoryBackend(filesystem.get_mapper(root), backend.name)
-    return Location(backend)
+    if kind == "MemoryFileSystem":
+        return Location(FsspecMemory(filesystem, root))
+    if (settings := from_s3fs(filesystem)) is not None:
+        url = f"s3://{quote(root.split('://')[-1].strip('/'))}"
+        return Location(_remote(url, "s3", settings | dict(options)))
+    return None
+
+
+def _from_fsspec(filesystem: Any, root: str, options: Mapping[str, Any]) -> Location:
+    from pyshard.stores.fsspec_files import FsspecBackend
+
+    if type(filesystem).__name__ == "DirFileSystem":
+        return _from_fsspec(filesystem.fs, f"{filesystem.path}/{root}", options)
+    own = _own_for_fsspec(filesystem, root, options)
+    return own or Location(FsspecBackend(filesystem, root, options))
 
 
 def _from_obstore(store: Any, options: Mapping[str, Any]) -> Location:
@@ -105,9 +115,11 @@ def own_store_for(theirs: Any, options: Mapping[str, Any]) -> Location | None:
     writers. Only for the exact classes, since a subclass may do more than store bytes."""
     from zarr import storage
 
-    from pyshard.stores.zarr_stores import ZarrMemory
+    from pyshard.stores.zarr_stores import ZarrMemory, layers_of
 
     kind = type(theirs)
+    if kind is storage.WrapperStore:
+        return own_store_for(layers_of(theirs)[1], options)
     if kind is storage.LocalStore:
         return from_path(str(theirs.root))  # where a tilde is a name like any other
     if kind is storage.MemoryStore:
@@ -115,26 +127,30 @@ def own_store_for(theirs: Any, options: Mapping[str, Any]) -> Location | None:
     if kind is storage.ObjectStore:
         return _from_obstore(theirs.store, options)
     if kind is storage.FsspecStore:
-        filesystem = getattr(theirs.fs, "sync_fs", theirs.fs)
-        if type(filesystem).__name__ == "LocalFileSystem":
-            return _from_fsspec(filesystem, theirs.path, options)
-        if (settings := from_s3fs(filesystem)) is not None:
-            from urllib.parse import quote
-
-            url = f"s3://{quote(theirs.path.split('://')[-1].strip('/'))}"
-            return Location(_remote(url, "s3", settings | dict(options)))
+        return _own_for_fsspec(getattr(theirs.fs, "sync_fs", theirs.fs), theirs.path, options)
     return None
+
+
+def through_zarr(theirs: Any, loop: Any = None) -> Location:
+    """Calls a store of zarr-python's, with the locks of the folder that it may lead to."""
+    from zarr.storage import LocalStore
+
+    from pyshard.stores.zarr_stores import ZarrBackend, layers_of
+
+    inner = layers_of(theirs)[-1]
+    if isinstance(inner, LocalStore):
+        return Location(ZarrBackend(theirs, LocalBackend(str(inner.root)), loop))
+    below = own_store_for(inner, {})
+    return Location(ZarrBackend(theirs, below.backend if below else None, loop))
 
 
 def _from_zarr(theirs: Any, options: Mapping[str, Any]) -> Location:
     from zarr.storage import ZipStore
 
-    from pyshard.stores.zarr_stores import ZarrBackend
-
     if type(theirs) is ZipStore and theirs.read_only and theirs.path:
         holder, name = os.path.split(os.path.join(os.getcwd(), theirs.path))
         return _zip(Location(LocalBackend(holder)), name, None)
-    found = own_store_for(theirs, options) or Location(ZarrBackend(theirs))
+    found = own_store_for(theirs, options) or through_zarr(theirs)
     if theirs.read_only:
         found.backend.read_only = "the zarr-python store is read-only"
     return found
@@ -154,6 +170,8 @@ def resolve(
         url = re.match(r"([A-Za-z][\w+.:-]*)://", location)
         if url:
             found = _from_url(location, url[1].lower(), options)
+        elif re.match(r"(?is)\s*(https?|s3a?):/+[^/]*:.*@", location):  # which a path would show
+            raise ValueError("a URL with a password is misspelt, or has passed through pathlib")
         else:
             found = from_path(os.path.expanduser(location))
     elif fsspec and isinstance(store, fsspec.AbstractFileSystem):

@@ -102,6 +102,11 @@ def answer(function: Callable[[], Any], tag: Any, caught: type[BaseException]) -
         return Answer(tag, None, error)
 
 
+def run(task: Callable[[], None]) -> None:
+    """Runs it on another thread. It must not raise."""
+    _pool.run(task)
+
+
 def start(function: Callable[[], Any], tag: Any, answers: "queue.SimpleQueue[Answer]") -> None:
     """Runs it on another thread, which puts its outcome into `answers`."""
     _pool.run(lambda: answers.put(answer(function, tag, BaseException)))

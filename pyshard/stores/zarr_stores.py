@@ -1,9 +1,15 @@
-"""zarr-python's stores. Those that pyshard has a store of its own for are in resolve.py."""
+"""zarr-python's stores. Those that pyshard has a store of its own for are in resolve.py.
+
+They have no versions and no conditions. So a write takes a lock, checks that the object is still as
+it was read, and then calls the store. The lock is the file's own if the store leads to a folder,
+and otherwise holds only in this process.
+"""
 
 import asyncio
 import contextlib
-import os
-import warnings
+import functools
+import hashlib
+import itertools
 import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -12,25 +18,36 @@ from zarr.abc.store import RangeByteRequest
 from zarr.abc.store import Store as ZarrStore
 from zarr.core.buffer import cpu
 from zarr.core.sync import sync
-from zarr.storage import WrapperStore
+from zarr.storage import FsspecStore, LocalStore, LoggingStore, WrapperStore, ZipStore
 
 from pyshard.errors import ConflictError, PyshardError, StoreError, UnsupportedError
-from pyshard.stores.backend import Backend
+from pyshard.stores.backend import Backend, Lock
+from pyshard.stores.fsspec_files import split_root
+from pyshard.stores.local import LEFTOVERS
 from pyshard.stores.memory import MemoryBackend
+from pyshard.stores.network.probing import scratch_key
 from pyshard.stores.protocol import ANY, Blob, Span, Version, resolve_span
-from pyshard.stores.redaction import lasting_name, redact
-from pyshard.stores.threads import GuardedLock
+from pyshard.stores.redaction import lasting_name, raise_alone, redact
 
 STRIPES = 4096
 SMALL_BYTES = 16 << 10  # such an object is read whole
 
 T = TypeVar("T")
 
-# zarr-python's stores have no versions. So this process counts its own writes to each key, in any
-# of them, and takes a lock to compare the count and write. Keys that share a stripe only retry.
+# The number of this process's last write to each key, in any store. Keys that share a stripe retry.
 _writes = [0] * STRIPES
-_locks: dict[int, GuardedLock] = {}
-os.register_at_fork(after_in_child=_locks.clear)
+_numbers = itertools.count(1)
+_process_locks = MemoryBackend(name="zarr-python")
+
+
+def layers_of(theirs: Any) -> list[Any]:
+    """A store, and then those that it wraps."""
+    is_wrapper = isinstance(theirs, WrapperStore)
+    return [theirs, *(layers_of(vars(theirs)["_store"]) if is_wrapper else ())]
+
+
+def _digest(data: memoryview | None) -> str | None:
+    return None if data is None else hashlib.sha256(data).hexdigest()
 
 
 def _stripe(key: str) -> int:
@@ -57,23 +74,74 @@ class ZarrMemory(MemoryBackend):
 class ZarrBackend(Backend):
     concurrency = 32
 
-    def __init__(self, theirs: Any) -> None:
-        self._theirs = self._inner = theirs
-        while isinstance(self._inner, WrapperStore):
-            self._inner = vars(self._inner)["_store"]
+    def __init__(self, theirs: Any, below: Backend | None = None, loop: Any = None) -> None:
+        """`below` is ours for the innermost store, if there is one. Calls run on `loop`, or else on
+        zarr-python's."""
+        self._theirs, self._inner, self._loop = theirs, layers_of(theirs)[-1], loop
+        self._folder = below if below and below.folder is not None else None
         self.name = f"{type(theirs).__name__}://{lasting_name(theirs)}"
         self.can_list = theirs.supports_listing
         # An Icechunk session is private until its commit, which refuses to overwrite a rival's.
         self._is_session = type(self._inner).__module__.partition(".")[0] == "icechunk"
         self.documents_first = self._is_session or not theirs.supports_deletes
         self.in_process = self._is_session or hasattr(self._inner, "_store_dict")
+        self.in_process |= bool(below and below.in_process)
         self._is_settled = self._is_session and theirs.read_only
-        self._has_warned = self._is_session
         self.fingerprint = ""
         if self._is_settled and theirs is self._inner:
             self.name = f"icechunk://{theirs.session.snapshot_id}"
         if not theirs.supports_writes:
             self.read_only = "this zarr-python store cannot be written"
+
+    def missing_exclusion(self) -> str | None:
+        if self.in_process or isinstance(self._inner, ZipStore) or self._files:
+            return None
+        return f"this {type(self._theirs).__name__} has no locks and no conditional writes"
+
+    @property
+    def _files(self) -> Backend | None:
+        """The folder, if its locks keep this store's writers apart."""
+        return self._folder if self._sight is not None else None
+
+    @functools.cached_property
+    def _sight(self) -> bool | None:
+        """Whether the folder's files hold the very bytes that the store gives. None if they do not
+        even decide what it gives, as with a cache or with keys that are renamed."""
+        folder = self._folder
+        if folder is None or self.read_only:
+            return None
+        plain = (WrapperStore.get, LoggingStore.get, LocalStore.get)
+        if all(type(layer).get in plain for layer in layers_of(self._theirs)):
+            return True
+        key = scratch_key("")
+        try:
+            self._set(key, b"first")
+            if (file := folder.get(key, None, None, None)) is None:
+                return None
+            self._set(key, b"second")
+            self._whole(key)
+            folder.replace(key, file.data)
+            return bool(file.data == b"first") if self._whole(key) == b"first" else None
+        except StoreError:
+            return None
+        finally:
+            with contextlib.suppress(StoreError):
+                self._set(key, None)
+
+    def outermost(self) -> tuple[Backend, str]:
+        if self._folder and self._sight:
+            return self._folder.outermost()
+        theirs = self._theirs
+        if type(theirs) is FsspecStore and (parts := split_root(theirs.fs, theirs.path))[1]:
+            whole = FsspecStore(theirs.fs, theirs.read_only, parts[0], theirs.allowed_exceptions)
+            return ZarrBackend(whole, None, self._loop), parts[1]
+        return self, ""
+
+    def lock(self, key: str, durable: bool = False) -> Lock | None:
+        return self._files.lock(key, durable) if self._files else None
+
+    def is_locked(self, key: str) -> bool:
+        return bool(self._folder and self._folder.is_locked(key))
 
     def _run(self, key: str, call: Callable[[], Awaitable[T]], is_write: bool = False) -> T:
         async def run() -> T:
@@ -82,12 +150,12 @@ class ZarrBackend(Backend):
 
         self.stats.add(**{"write_requests" if is_write else "read_requests": 1})
         try:
-            return sync(run())
+            return sync(run(), self._loop)
         except PyshardError:
             raise
         except Exception as error:
             cause = redact(f"{type(error).__name__}: {str(error).partition(chr(10))[0]}")
-            raise StoreError(f"{self.name}/{key}: {cause}") from None
+            raise_alone(StoreError(f"{self.name}/{key}: {cause}"))
 
     def _is_foreign(self, key: str) -> bool:
         """Icechunk holds only zarr.json and chunks, and refuses to look for anything else."""
@@ -117,15 +185,39 @@ class ZarrBackend(Backend):
                 return size if last is not None and len(last) == 1 else 0
         return 0
 
+    def _whole(self, key: str) -> memoryview | None:
+        return self._run(key, lambda: self._read(key, None))
+
+    def _set(self, key: str, data: Any) -> None:
+        if data is None:
+            self._run(key, lambda: self._theirs.delete(key), is_write=True)
+        else:
+            self.stats.add(bytes_written=len(data))
+            self._run(key, lambda: self._theirs.set(key, _buffer(data)), is_write=True)
+
+    def _stamp(self, key: str) -> str:
+        """It changes with this process's writes and, in a folder, with nearly all of others'."""
+        file = None
+        if self._folder and not self.read_only:
+            with contextlib.suppress(StoreError):  # such as a folder, which the store calls absent
+                file = self._folder.version(key)
+        return f"{_writes[_stripe(key)]} {file and file.identity}"
+
+    def _version(self, stamp: str, size: int, whole: memoryview | None) -> Version:
+        """A file's date is coarse, so whoever has its bytes compares those as well."""
+        digest = _digest(whole) if self._folder and not self.read_only else None
+        return Version(size, stamp, False, self._is_settled, digest, size=size)
+
     def get(self, key: str, span: Span, expect: Version | None, limit: int | None) -> Blob | None:
-        count = str(_writes[_stripe(key)])
+        stamp = self._stamp(key)
 
         def blob(data: memoryview, offset: int, size: int) -> Blob:
-            version = Version(size, count, reliable=False, settled=self._is_settled, size=size)
-            return Blob(data, offset, size, version)
+            whole = data if len(data) == size else None
+            return Blob(data, offset, size, self._version(stamp, size, whole))
 
         async def read() -> Blob | None:
             size = 0 if span is None else (expect and expect.size) or await self._size(key)
+            self.check_size(key, len(resolve_span(span, size)), limit)
             if size > SMALL_BYTES and (wanted := resolve_span(span, size)):
                 data = await self._read(key, wanted)
                 if data is not None and len(data) == len(wanted):
@@ -140,38 +232,34 @@ class ZarrBackend(Backend):
             raise self.refusal()
         if self._is_foreign(key):
             raise UnsupportedError(f"{self.name}/{key}: Icechunk holds only Zarr 3 and its chunks")
-        if not self._has_warned:
-            self._has_warned = True
-            warnings.warn(
-                f"a {type(self._theirs).__name__} has no conditional writes, so a writer in "
-                "another process, or zarr-python itself, can lose updates in a shared shard",
-                RuntimeWarning,
-                stacklevel=2,
-            )
-        stripe, theirs = _stripe(key), self._theirs
-        with _locks.setdefault(stripe, GuardedLock()):
-            if expect is None:
-                is_stale = self._run(key, lambda: theirs.exists(key))
-            else:
-                is_stale = expect is not ANY and expect.etag != str(_writes[stripe])
-            if is_stale:
+
+        def write() -> Version | None:
+            if not self._has(key, expect):
                 raise ConflictError(f"{self.name}/{key}: another writer changed it")
             try:
-                if data is None:
-                    self._run(key, lambda: theirs.delete(key), is_write=True)
-                    return None
-                self.stats.add(bytes_written=len(data))
-                self._run(key, lambda: theirs.set(key, _buffer(data)), is_write=True)
+                self._set(key, data)
             finally:
-                _writes[stripe] += 1
-            return Version(len(data), str(_writes[stripe]), reliable=False, settled=False)
+                _writes[_stripe(key)] = next(_numbers)
+            if data is None:
+                return None
+            return self._version(self._stamp(key), len(data), memoryview(data))
+
+        return (self.lock(key) or _process_locks.lock(key)).run(write)
+
+    def _has(self, key: str, expect: Version | None) -> bool:
+        if expect is None:
+            return not self._run(key, lambda: self._theirs.exists(key))
+        if expect is not ANY and expect.etag != self._stamp(key):
+            return False
+        return not expect.generation or expect.generation == _digest(self._whole(key))
 
     def _names(self, prefix: str, listing: Callable[[str], AsyncIterator[str]]) -> list[str]:
         if not self.can_list:
             raise UnsupportedError(f"{self.name}/{prefix}: this store cannot be listed")
 
         async def gather() -> list[str]:
-            return [name async for name in listing(prefix)]
+            ours = LEFTOVERS if self._folder else ()
+            return [name async for name in listing(prefix) if not name.endswith(ours)]
 
         return self._run(prefix, gather)
 

@@ -20,7 +20,9 @@ import pyshard
 from pyshard import ome
 from pyshard.stores import ANY, Blob, ConflictError, Version, conformance
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*has no conditional writes")
+
+class Wrapped(WrapperStore):
+    """pyshard sees through a plain WrapperStore, and calls a subclass."""
 
 
 class Own(pyshard.Store):
@@ -53,8 +55,9 @@ WRITABLE = {
     "zarr memory": lambda _: MemoryStore(),
     "zarr obstore": lambda _: ObjectStore(obstore.store.MemoryStore()),
     "zarr fsspec": lambda folder: FsspecStore.from_url(f"memory://{folder}"),
-    "wrapped memory": lambda _: WrapperStore(MemoryStore()),
-    "wrapped local": lambda folder: WrapperStore(LocalStore(folder)),
+    "wrapped memory": lambda _: Wrapped(MemoryStore()),
+    "wrapped local": lambda folder: Wrapped(LocalStore(folder)),
+    "plain wrapper": lambda folder: WrapperStore(LocalStore(folder)),
 }
 
 
@@ -119,10 +122,9 @@ def test_zarr_pythons_arrays_groups_and_zip_files(tmp_path):
         pyshard.open_group(group.store.with_read_only(True), "r+")
 
 
-def test_a_wrapped_store_is_read_by_ranges_and_warns_of_other_processes(rng):
+def test_a_wrapped_store_is_read_by_ranges_and_its_threads_take_turns(rng):
     data = rng.integers(1, 256, (64, 8192), "u1")
-    with pytest.warns(RuntimeWarning, match="no conditional writes"):
-        array = pyshard.create_array(WrapperStore(MemoryStore()), data=data, chunks=(1, 8192))
+    array = pyshard.create_array(Wrapped(MemoryStore()), data=data, chunks=(1, 8192))
     array.store.stats.reset()
     assert np.array_equal(array[5], data[5]) and array.store.stats.bytes_read < 20_000
     with ThreadPoolExecutor(4) as pool:
@@ -131,7 +133,7 @@ def test_a_wrapped_store_is_read_by_ranges_and_warns_of_other_processes(rng):
 
 
 def test_stores_in_memory_have_tokens_of_their_own():
-    makers = (MemoryStore, obstore.store.MemoryStore, Own, lambda: WrapperStore(MemoryStore()))
+    makers = (MemoryStore, obstore.store.MemoryStore, Own, lambda: Wrapped(MemoryStore()))
     tokens = {tokenize(pyshard.create_array(make(), data=[n])) for make in makers for n in range(5)}
     assert len(tokens) == 20
 

@@ -1,14 +1,14 @@
 """Lost replies, requests that land late, and rivals, between pyshard and real servers."""
 # ruff: noqa: F811
 
-import warnings
-
 import numpy as np
 import pytest
 from buckets import VALUES, bucket, on  # noqa: F401
-from faulty_proxy import DROP, Reply
+from faulty_proxy import DROP, Reply, s3_error
 
 import pyshard
+from pyshard.stores.network import strays
+from pyshard.stores.network.s3 import bucket as s3_bucket
 
 everywhere = on("seaweedfs", "azurite", "obstore")
 
@@ -55,7 +55,6 @@ def test_an_append_whose_fate_cannot_be_known_says_so(bucket):
     assert bucket.open().shape == (25,)
 
 
-@pytest.mark.filterwarnings("ignore:.*a delete got no answer")
 @pytest.mark.parametrize(
     ("bucket", "value"),
     [("seaweedfs", 0), ("seaweedfs", 5), ("azurite", 0), ("azurite", 5), ("obstore", 5)],
@@ -64,10 +63,6 @@ def test_an_append_whose_fate_cannot_be_known_says_so(bucket):
 def test_a_write_whose_reply_is_lost_does_not_undo_the_next(bucket, value):
     array, rival = bucket.create(), bucket.open()
     caught = lose_reply(bucket, "c/0", lambda: rival.__setitem__(0, 9))
-    if bucket.kind == "azurite" and not value:  # it deletes by a POST to the container
-        caught = bucket.proxy.once(
-            lambda r: r.method == "POST", lambda r: (r.send(), rival.__setitem__(0, 9), DROP)[2]
-        )
     array[:12] = value
     assert caught and bucket.in_zarr()[:2].tolist() == [9, value]
 
@@ -148,21 +143,78 @@ def test_two_jobs_into_one_target_never_mix(bucket, zarr_format, replaces):
     assert not any(".pyshard" in key for key in bucket.files())
 
 
-@on("azurite")
-def test_an_unanswered_delete_with_no_condition_gets_a_warning(bucket):
+def as_another_process(bucket):
+    strays._deadlines.clear()
+    return bucket.open()
+
+
+@on("seaweedfs", "azurite")
+@pytest.mark.parametrize("first", [VALUES, VALUES * 0])
+@pytest.mark.parametrize("key", [np.s_[:12], np.s_[1]])
+def test_a_late_put_undoes_nothing_that_other_processes_wrote(bucket, first, key):
+    array = bucket.create(first)
+    late = hold_back(bucket, "c/0")
+    array[key] = 99
+    as_another_process(bucket)[:] = 5
+    as_another_process(bucket)[:] = first
+    assert late[0].send().status in (409, 412)
+    assert np.array_equal(bucket.in_zarr()[:], first)
+
+
+def test_the_note_of_a_stray_request_runs_out_by_the_servers_clock():
+    text = ".".join(strays.encode({"0" * 10: 900, "1" * 10: 100}))
+    assert dict(strays.decode(text, 200)) == {"0" * 10: 700}
+    assert not strays.decode(text, 900)
+
+
+@on("moto", "seaweedfs", "azurite")
+def test_clearing_a_shard_takes_nothing_that_comes_later(bucket):
+    """Not even the same bytes, which on S3 would get the ETag that the delete waits for."""
     array = bucket.create()
-    bucket.proxy.once(lambda request: request.method == "POST", lambda _: DROP)
-    with pytest.warns(RuntimeWarning, match="a delete got no answer"):
-        array[:12] = 0
-    assert sorted(bucket.files()) == ["c/1", "zarr.json"]
+    late = hold_back(bucket, "c/0")
+    array[:12] = 0
+    assert not bucket.in_zarr()[:12].any()
+    try:
+        as_another_process(bucket)[:] = wanted = VALUES
+    except pyshard.StoreError as error:  # where an upload in parts has no condition
+        assert bucket.kind == "moto" and "try again in" in str(error)
+        as_another_process(bucket)[:] = wanted = -VALUES
+    late[0].send()
+    assert np.array_equal(bucket.in_zarr()[:], wanted)
+
+
+@on("azurite", "moto")
+@pytest.mark.parametrize("keys", [["c/0"], ["c/0", "c/1"]])
+@pytest.mark.parametrize("has_landed", [False, True])
+def test_nothing_is_stored_in_the_way_of_a_delete_with_no_condition(
+    bucket, monkeypatch, keys, has_landed
+):
+    monkeypatch.setattr(s3_bucket, "BULK_KEYS", 2)
+
+    def ignore_conditions(request):
+        request.headers.pop("if-match" if request.method == "DELETE" else "", None)
+        if "?delete" in request.target and b"probe" in request.body:
+            return s3_error(501, "NotImplemented")
+        return None
+
+    bucket.proxy.hook = ignore_conditions
+    store = bucket.create().store
+    late = bucket.proxy.once(
+        lambda r: r.method in ("POST", "DELETE") and b"probe" not in r.path.encode() + r.body,
+        lambda request: (has_landed and request.send(), DROP)[1],
+    )
+    store.delete(keys)
+    assert late and not bucket.files().keys() & keys
+    if has_landed:
+        store.put("c/0", b"new", None)
+    else:
+        with pytest.raises(pyshard.StoreError, match="c/0: .*no answer.*try again in"):
+            store.put("c/0", b"new", None)
 
 
 @on("moto")
-@pytest.mark.parametrize("ignored", [None, "if-match", "if-none-match"])
-def test_a_service_that_ignores_a_condition_gets_a_warning(bucket, ignored):
-    bucket.proxy.hook = lambda request: request.headers.pop(ignored, None) and None
-    with warnings.catch_warnings(record=True) as told:
-        warnings.simplefilter("always", RuntimeWarning)
-        bucket.create()
-    assert sum("ignores the conditions" in str(each.message) for each in told) == bool(ignored)
-    assert sorted(bucket.files()) == ["c/0", "c/1", "zarr.json"]
+def test_a_delete_of_what_was_listed_is_repeated(bucket):
+    store = bucket.create().store
+    failed = bucket.proxy.once(lambda r: r.changes("c/0"), lambda _: Reply(503))
+    store.delete(list(store.tree()))
+    assert failed and not bucket.files()

@@ -85,12 +85,14 @@ def test_what_reads_and_writes_cost(url, s3):
     assert stats.bytes_read < 2000  # only the metadata
 
 
-def test_a_shard_is_deleted_only_by_a_write_that_covers_it(url, s3):
-    array = pyshard.create_array(url, data=[1, 0, 0, 0], chunks=(2,), shards=(4,), **s3)
-    array[0] = 0  # S3 cannot delete on a condition
-    assert (len(array._engine.stored_objects()), array[:].tolist()) == (1, [0] * 4)
-    array[:] = 0
-    assert array._engine.stored_objects() == {}
+def test_an_emptied_shard_is_deleted_where_that_has_a_condition(url, s3):
+    for store, left in ((url, 0), (theirs(f"{url}2", s3), 1)):
+        options = s3 if store is url else {}
+        array = pyshard.create_array(store, data=[1, 0, 0, 0], chunks=(2,), shards=(4,), **options)
+        for key in (0, ...):
+            array[0] = 1
+            array[key] = 0
+            assert (len(array._engine.stored_objects()), array[:].tolist()) == (left, [0] * 4)
 
 
 def test_an_oversized_shard_is_refused_before_the_upload(url, s3):

@@ -131,13 +131,15 @@ def test_what_s3_says_to_retry_is_retried(bucket, status, code, is_retried):
     assert array[:2].tolist() == [1, 9]
 
 
+@on("moto")
 @pytest.mark.parametrize("code", ["InternalError", "AccessDenied"])
 def test_one_key_of_a_bulk_delete_fails(bucket, monkeypatch, code):
     monkeypatch.setattr(s3_bucket, "BULK_KEYS", 2)
     bucket.create()
     error = f"<Error><Key>{bucket.prefix}/c/1</Key><Code>{code}</Code></Error>"
     answer = Reply(200, f"<DeleteResult>{error}</DeleteResult>".encode())
-    assert bucket.proxy.once(lambda request: "?delete" in request.target, lambda _: answer) == []
+    bucket.proxy.hook = lambda r: r.method == "DELETE" and r.headers.pop("if-match", 0) and None
+    bucket.proxy.once(lambda r: "?delete" in r.target and b"probe" not in r.body, lambda _: answer)
     if code == "AccessDenied":
         with pytest.raises(pyshard.StoreError, match="c/1 was not deleted .AccessDenied"):
             bucket.create(VALUES * 0, overwrite=True)

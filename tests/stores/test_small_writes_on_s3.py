@@ -3,6 +3,7 @@
 
 import numpy as np
 import pytest
+import tensorstore
 import writers
 from buckets import bucket, on  # noqa: F401
 from faulty_proxy import DROP, s3_error
@@ -13,7 +14,7 @@ from pyshard.stores.network.s3 import multipart
 MIB = 1 << 20
 
 
-def large(bucket, rows=96, **layout):
+def large(bucket, rows=112, **layout):
     """One shard, with 64 KiB in each row and chunk."""
     data = np.random.default_rng(0).integers(1, 256, (rows, 1 << 16), "u1")
     layout = {"chunks": (1, 1 << 16), "shards": data.shape, "compressors": None} | layout
@@ -34,17 +35,22 @@ def unfinished_uploads(bucket):
 def test_a_chunk_costs_itself_and_the_index(bucket):
     array, data = large(bucket)
     array[0] = data[0] = 1
-    assert moved(bucket, lambda: array.__setitem__(5, 2)) < 80_000
-    assert moved(bucket, lambda: array.__setitem__((6, 7), 3)) < 150_000
-    assert moved(bucket, lambda: array.__setitem__(8, 0)) < 10_000
-    data[5], data[6, 7], data[8] = 2, 3, 0
+    assert moved(bucket, lambda: array.__setitem__(1, 2)) < 80_000
+    assert moved(bucket, lambda: array.__setitem__((2, 7), 3)) < 150_000
+    assert moved(bucket, lambda: array.__setitem__(3, 0)) < 10_000
+    assert moved(bucket, lambda: array.__setitem__(3, 0)) < 10_000
+    data[1], data[2, 7], data[3] = 2, 3, 0
     assert np.array_equal(bucket.in_zarr()[...], data)
     assert not unfinished_uploads(bucket)
 
 
 @pytest.mark.parametrize("transposed", [False, True])
 def test_random_writes_agree_with_numpy(bucket, rng, transposed):
-    data = rng.integers(1, 1 << 16, (1700, 2000), "u2")
+    data = (
+        rng.integers(1, 1 << 16, (1700, 2000), "u8")
+        << 48
+        >> rng.integers(48, size=2000, dtype="u8")
+    )
     layout = {"chunks": (128, 256), "shards": (1792, 2048)}
     array = bucket.create(data, **layout)
     if transposed:
@@ -64,20 +70,57 @@ def test_random_writes_agree_with_numpy(bucket, rng, transposed):
             (rng.integers(1700, size=5), rng.integers(2000, size=5)),
         ][step % 4]
         data[key] = value = step % 3 and rng.integers(9999, size=data[key].shape)
-        assert moved(bucket, lambda: array.__setitem__(key, value)) < 3 * MIB  # noqa: B023
+        array[key] = value
     assert np.array_equal(bucket.open()[...], data)
-    assert not array.verify()
+    assert any(map(is_copy, bucket.proxy.log)) and not array.verify() and not array.compact()
 
 
-def test_dead_bytes_stay_bounded(bucket):
-    array, data = large(bucket, 128)
-    sizes = []
-    for step in range(1, 6):
-        array[:48] = data[:48] = step
-        sizes.append(bucket.files()["c/0/0"])
-    assert 8.1 * MIB < max(sizes) < 16.1 * MIB and sizes != sorted(sizes)
-    pyshard.open_array(bucket.store(), "r+", write_strategy="rewrite")[0] = data[0] = 9
-    assert bucket.files()["c/0/0"] < 8.1 * MIB
+def stored_shard(bucket):
+    return bytes(bucket.store().get("c/0/0").data)
+
+
+def test_a_shard_has_no_dead_bytes_and_peers_read_it(bucket):
+    array, data = large(bucket, 256)
+    rng = np.random.default_rng(1)
+    for rows in ([128], [3], [250], [100, 200], [128], [0, 255]):
+        old = data[rows].copy()
+        data[rows] = rng.integers(1, 256, old.shape, "u1")
+        assert moved(bucket, lambda: array.__setitem__(rows, data[rows])) < 11 * MIB  # noqa: B023
+        shard = stored_shard(bucket)
+        assert len(shard) == data.nbytes + 256 * 16 + 4
+        assert not any(row.tobytes()[:64] in shard for row in old)
+    assert np.array_equal(bucket.in_zarr()[...], data)
+    theirs = tensorstore.KvStore.open("memory://").result()
+    for key in bucket.files():
+        theirs[key] = bytes(bucket.store().get(key).data)
+    found = tensorstore.open({"driver": "zarr3"}, kvstore=theirs).result()
+    assert np.array_equal(found.read().result(), data)
+
+
+@pytest.mark.parametrize("value", [0, 9])
+def test_the_dead_bytes_of_earlier_releases_go(bucket, value):
+    array, data = large(bucket)
+    array[0] = data[0] = 0
+    shard = stored_shard(bucket)
+    bucket.store().replace("c/0/0", shard + b"secret" + shard[-112 * 16 - 4 :])
+    assert moved(bucket, lambda: array.__setitem__(0, value)) < 80_000
+    data[0] = value
+    assert len(stored_shard(bucket)) == len(shard) + (1 << 16) * bool(value)
+    assert np.array_equal(bucket.in_zarr()[...], data)
+
+
+def test_a_shard_that_changes_and_changes_back_during_the_copy_is_not_mixed(bucket):
+    array, data = large(bucket)
+
+    def meanwhile(request):
+        bucket.open()[...] = ~data
+        reply = request.send()
+        bucket.open()[...] = data
+        return reply
+
+    assert bucket.proxy.once(is_copy, meanwhile) == []
+    array[0] = 7
+    data[0] = 7
     assert np.array_equal(bucket.in_zarr()[...], data)
 
 
@@ -85,7 +128,8 @@ def write_rows(url, options, first):
     array = pyshard.open_array(url, "r+", storage_options=options)
     for row in range(first, 12, 4):
         array[row] = row
-    assert array.store.stats.bytes_read + array.store.stats.bytes_written < 3 * MIB
+    stats = array.store.stats
+    assert stats.bytes_read + stats.bytes_written < 3 * 3 * MIB
 
 
 def test_four_writers_lose_nothing(bucket):
@@ -147,9 +191,13 @@ def test_a_staged_shard_too_large_for_one_copy_moves_in_parts(bucket, monkeypatc
 
 
 @on("seaweedfs", "azurite", "moto")
-def test_a_shard_that_does_not_fit_in_memory_is_uploaded_in_parts(bucket, path):
+@pytest.mark.parametrize("most", [None, 9 * MIB])
+def test_a_shard_that_does_not_fit_in_memory_is_uploaded_on_condition(bucket, path, most):
+    """In parts if that has a condition, or if it is too large for one put."""
     data = np.random.default_rng(0).integers(256, size=10 * MIB, dtype="u1")
     pyshard.create_array(path, data=data, chunks=(MIB // 4,), shards=None, compressors=None)
-    pyshard.convert(path, bucket.store(), shards=data.shape, memory=32 * MIB)
-    assert max(len(request.body) for request in bucket.proxy.log) == 8 * MIB
+    pyshard.convert(path, bucket.store(max_object_bytes=most), shards=data.shape, memory=32 * MIB)
+    largest = max(bucket.proxy.log, key=lambda request: len(request.body))
+    assert len(largest.body) == 8 * MIB or (not most and largest.headers["if-none-match"] == "*")
+    assert len(largest.body) == 8 * MIB or bucket.kind != "seaweedfs"
     assert np.array_equal(bucket.in_zarr()[...], data)

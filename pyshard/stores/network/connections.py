@@ -20,11 +20,12 @@ from base64 import b64encode
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
-from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.parse import SplitResult, unquote
 from urllib.request import getproxies, proxy_bypass
 
 from pyshard.errors import PyshardError
-from pyshard.stores.network.failures import HopelessError, RequestError
+from pyshard.stores.network.failures import HopelessError, RequestError, UnsentError
+from pyshard.stores.redaction import split_url
 
 IDLE_SECONDS = 15  # S3 closes a connection after about 20
 MAX_IDLE = 128  # for each server
@@ -84,7 +85,7 @@ class Route(NamedTuple):
     is_secure: bool
     host: str  # with its port
     proxy: SplitResult | None
-    trusted: tuple[str | None, ...]  # a file of certificates, and OpenSSL's variables
+    trusted: tuple[Any, ...]  # a file of certificates or whether to check, and OpenSSL's variables
 
 
 _idle: dict[Route, deque[tuple[http.client.HTTPConnection, float]]] = {}
@@ -106,22 +107,27 @@ def basic_authorization(url: SplitResult) -> str:
     return f"Basic {b64encode(user).decode()}"
 
 
-def route_to(url: SplitResult, certificates: str | None = None) -> Route:
+def route_to(url: SplitResult, verify: Any = None, proxy: str | None = None) -> Route:
+    """`verify` is a file of certificate authorities, or False to take any certificate."""
     if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
         raise ValueError("it is no http or https address")
     host, proxies = url.netloc.rpartition("@")[2], getproxies()
     host = host if host.isascii() else host.encode("idna").decode()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
+    proxy = proxy or proxies.get(url.scheme) or proxies.get("all")
     via = None
     if proxy and not proxy_bypass(host):
-        via = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
-    trusted = certificates, os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
+        via = split_url(proxy if "://" in proxy else f"http://{proxy}")
+    trusted = verify, os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
     return Route(url.scheme == "https", host, via, trusted)
 
 
 @functools.lru_cache(8)
-def _tls(trusted: tuple[str | None, ...]) -> ssl.SSLContext:
-    return ssl.create_default_context(cafile=trusted[0])
+def _tls(trusted: tuple[Any, ...]) -> ssl.SSLContext:
+    verify = trusted[0]
+    context = ssl.create_default_context(cafile=None if isinstance(verify, bool) else verify)
+    if verify is False:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
 
 
 def _proxy_headers(proxy: SplitResult) -> dict[str, str]:
@@ -160,15 +166,15 @@ def _take(route: Route, timeout: float) -> http.client.HTTPConnection:
         connection.close()
 
 
-def _failure(error: Exception) -> RequestError:
+def _failure(error: Exception, kind: type[RequestError]) -> RequestError:
     """The library's own texts can quote a header or a URL, and so a secret."""
     if isinstance(error, ssl.SSLCertVerificationError):
         return HopelessError(f"its certificate is not trusted: {error.verify_message}")
     if isinstance(error, ValueError | http.client.InvalidURL):
         return HopelessError("a header or the address has a character that HTTP does not allow")
     if isinstance(error, TimeoutError):
-        return RequestError("timed out")
-    return RequestError(
+        return kind("timed out")
+    return kind(
         f"the connection failed: {getattr(error, 'strerror', None) or type(error).__name__}"
     )
 
@@ -218,7 +224,7 @@ def exchange(
     except PyshardError:
         raise
     except (OSError, ValueError, http.client.HTTPException) as error:
-        raise _failure(error) from None
+        raise _failure(error, RequestError if connection else UnsentError) from None
     finally:
         if response:
             response.close()

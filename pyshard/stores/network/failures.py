@@ -29,6 +29,11 @@ class RequestError(Exception):
     def may_have_landed(self) -> bool:
         return self.is_transient and not 400 <= self.status < 500
 
+    @property
+    def may_land_later(self) -> bool:
+        """The service itself has not answered, so the request may still be on its way."""
+        return self.may_have_landed and self.status in (0, 502, 504)
+
     def final(self, where: str, tries: int) -> RefusedError:
         kind = ForbiddenError if self.status == 403 else RefusedError
         error = kind(f"{where}: {self}" + (f" (tried {tries} times)" if tries > 1 else ""))
@@ -40,6 +45,12 @@ class HopelessError(RequestError):
     """Another try would fail alike, as after a bad certificate."""
 
     is_transient = False
+
+
+class UnsentError(RequestError):
+    """No connection was made."""
+
+    may_have_landed = False
 
 
 class RangeRefusedError(Exception):

@@ -35,11 +35,9 @@ def was_replaced(version: Version | None, now: Version | None) -> bool:
 
 def was_deleted(version: Version, now: Version | None) -> bool:
     """Whether the object has been absent at some time since it had `version`."""
-    return now is None or (was_replaced(None, now) and now.history[-1] not in version.history)
-
-
-def encode(history: tuple[str, ...]) -> str:
-    return ".".join(history)
+    if now is None or not version.history:  # as from a listing
+        return now is None
+    return was_replaced(None, now) and now.history[-1] not in version.history
 
 
 def decode(text: str | None) -> tuple[str, ...]:

@@ -50,6 +50,12 @@ def is_true(value: Any) -> bool:
     return bool(value)
 
 
+def verification(value: Any) -> Any:
+    """The option `verify`: a file of certificate authorities, or a flag, also as text."""
+    is_flag = isinstance(value, str) and value.lower() in ("true", "false", "1", "0")
+    return is_true(value) if is_flag or isinstance(value, int) else value or None
+
+
 def asks_for_obstore(rest: Mapping[str, Any]) -> bool:
     """Whether these set something of obstore's HTTP client that ours lacks."""
     client = set(rest.get("client_options", ())) - {"allow_http", "default_headers"}

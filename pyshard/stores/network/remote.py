@@ -2,35 +2,32 @@
 
 Every write is conditional on the version that it replaces, even where the caller does not care
 what was there. So a request that is repeated, or that lands late, finds its condition false.
+strays.py keeps it so.
 """
 
 import abc
 import contextlib
 import random
 import time
-import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from pyshard.errors import ConflictError, StoreError, UnsupportedError
 from pyshard.stores import local
 from pyshard.stores.backend import Backend, ForbiddenError, until_no_conflict
-from pyshard.stores.executor import finish
-from pyshard.stores.network import history, probing
+from pyshard.stores.executor import finish, run_to_the_end
+from pyshard.stores.network import history, probing, strays
 from pyshard.stores.network.failures import RangeRefusedError, RequestError, UnknownSizeError
 from pyshard.stores.network.options import Tuning
 from pyshard.stores.protocol import ANY, Blob, Span, Version, resolve_span
-from pyshard.stores.stats import Stats
 from pyshard.stores.threads import interruptibly
 
 PART_BYTES = 8 << 20  # S3 takes no part under 5 MiB,
 MAX_PARTS = 10_000  # and no more than this many
-STRAY_SECONDS = 900  # after which the services refuse a request's signature
+MAX_LISTED = 100_000_000  # names in one listing
 
 T = TypeVar("T")
 History = tuple[str, ...]
-
-_strays: dict[str, float] = {}  # when a write to each object last went unanswered
 
 
 class RemoteBackend(Backend):
@@ -38,10 +35,18 @@ class RemoteBackend(Backend):
     retries_unseen = False  # its client repeats requests without telling us
     serves_suffixes = True
     service = ""  # stores with the same one behave alike
+    probe_folder = ""  # where the user is likely to be allowed a scratch object
 
     def __init__(self, tuning: Tuning) -> None:
         self.link, self._tuning = tuning.link, tuning
-        self._is_checked = False
+
+    def sibling(self) -> "RemoteBackend":
+        """Another of its class for the same place and connections, with counters of its own."""
+        raise self.refusal()
+
+    def become_outermost_of(self, part: "RemoteBackend", prefix: str) -> None:
+        self.stats, self.link, self.read_only = part.stats, part.link, part.read_only
+        self.probe_folder = prefix
 
     # Each of these four makes one try, and raises RequestError if that fails.
 
@@ -53,7 +58,8 @@ class RemoteBackend(Backend):
     @abc.abstractmethod
     def head(self, key: str) -> Version | None: ...
 
-    def send(self, key: str, data: Any, expect: Version | None, marks: History) -> Version:
+    def send(self, key: str, data: Any, expect: Version | None, marks: str) -> Version:
+        """With ANY, it has no condition."""
         raise self.refusal()
 
     def remove(self, key: str, expect: Version) -> None:
@@ -142,7 +148,8 @@ class RemoteBackend(Backend):
     def put(self, key: str, data: Any, expect: Version | None) -> Version | None:
         if data is not None:
             self.check_size(key, len(data), self.max_object_bytes)
-        self.check_conditions()
+        if self.read_only:
+            raise self.refusal()
         if expect is ANY:
             return self._over_anything(key, lambda found: self.put(key, data, found))
         if data is not None:
@@ -170,30 +177,50 @@ class RemoteBackend(Backend):
             self._over_anything(key, lambda found: self.upload(key, path, 0, found))
 
     def store_once(self, key: str, data: Any, expect: Version | None) -> Version | None:
-        marks = history.following(expect)
-        return self.write_once(key, expect, marks, lambda: self.send(key, data, expect, marks))
+        is_conditional = True
+        with contextlib.suppress(StoreError):  # unless the condition is known to be of no use
+            is_conditional = self._checks_puts()
+        return self._store(key, data, expect, is_conditional)
+
+    def _store(
+        self, key: str, data: Any, expect: Version | None, is_conditional: bool = True
+    ) -> Version | None:
+        def send(marks: str) -> Version:
+            if not is_conditional:
+                self.check_version(key, expect)
+            return self.send(key, data, expect if is_conditional else ANY, marks)
+
+        return self.write_once(key, expect, history.following(expect), send)
+
+    def metadata_for(self, key: str, expect: Version | None, marks: History) -> str:
+        return ".".join([*marks, *strays.encode(self.strays_of(key, expect))])
 
     def write_once(
-        self, key: str, expect: Version | None, marks: History, send: Callable[[], Version]
+        self, key: str, expect: Version | None, marks: History, send: Callable[[str], Version]
     ) -> Version | None:
-        """`send` stores the object with these marks, on condition that it has that version."""
+        """`send` stores the object with some metadata, on condition that it has that version."""
         if expect and not expect.etag:
             raise UnsupportedError(f"{self.name}/{key}: no ETag, so it cannot be updated safely")
+        self.check_no_stray_delete(key)
         is_in_doubt, has_failed = self.retries_unseen, False
 
         def once() -> Version | None:
             nonlocal is_in_doubt, has_failed
             try:
-                return send()
+                return send(self.metadata_for(key, expect, marks))
             except RequestError as error:
                 failure = error
-            has_failed |= self.note_failure(key, failure)
+            has_failed |= failure.may_have_landed
             if not (is_in_doubt := is_in_doubt or has_failed):
                 raise failure
+            now = None
             try:
                 now = self.head(key) if failure.is_transient else self.version(key)
             except (RequestError, StoreError):
                 raise self._conflict(key, True) if failure.status == 412 else failure from None
+            finally:
+                if failure.may_land_later and not (now and marks[0] in now.history):
+                    strays.note(self._place(key), strays.state_of(expect and expect.etag))
             if now and marks[0] in now.history:
                 return now if now.history[0] == marks[0] else None
             if (now and (now.identity, now.history)) == (
@@ -210,78 +237,112 @@ class RemoteBackend(Backend):
             raise
 
     def check_version(self, key: str, expect: Version | None) -> None:
-        """Within one try of a write, it stands in for a condition that cannot be had."""
+        """Within one try of a write. The marks also show a change that was taken back."""
         now = self.head(key)
-        if (now and now.etag) != (expect and expect.etag):
+        marks = {each.history[0] for each in (now, expect) if each and each.history}
+        if (now and now.etag) != (expect and expect.etag) or len(marks) > 1:
             raise RequestError("it has changed", 412)
 
     def delete_once(self, key: str, expect: Version) -> None:
-        is_repeated = False
+        """With ANY, whatever is there."""
+        is_repeated, unanswered = False, 0
 
         def once() -> None:
-            nonlocal is_repeated
+            nonlocal is_repeated, unanswered
             if is_repeated:  # not every service checks the condition of a delete
                 now = self.head(key)
                 if history.was_deleted(expect, now):
+                    unanswered -= 1
                     return
-                if now and now.etag != expect.etag:
+                if now and expect.etag not in (None, now.etag):
                     raise self._conflict(key, True)
             is_repeated = True
             try:
                 self.remove(key, expect)
             except RequestError as failure:
-                self.note_failure(key, failure)
+                unanswered += failure.may_land_later
                 raise
 
-        self.request(key, once, is_write=True)
+        try:
+            self.request(key, once, is_write=True)
+        finally:
+            if unanswered > 0:
+                self._note_stray_delete(key, expect.etag if self.deletes_conditionally else None)
 
-    def note_failure(self, key: str, failure: RequestError) -> bool:
-        """Returns whether the failed write may have been stored, or may yet be."""
-        if failure.may_have_landed and failure.status in (0, 502, 504):
-            for place in [*_strays] if len(_strays) % 1024 == 1023 else ():
-                if _strays.get(place, 0) < time.monotonic() - STRAY_SECONDS:
-                    _strays.pop(place, None)
-            _strays[f"{self.identity} {self.name}/{key}"] = time.monotonic()
-        return failure.may_have_landed
+    def _place(self, key: str) -> str:
+        return f"{self.identity} {self.name}/{key}"
 
-    def warn_of_stray_delete(self, key: str, failure: RequestError) -> None:
-        """For a delete that has no condition, or one that many services ignore."""
-        if self.note_failure(key, failure) and self.has_stray_write(key):
-            warnings.warn(
-                f"{self.name}: a delete got no answer; if it is still on its way, it may take what "
-                "is written there next",
-                RuntimeWarning,
-                stacklevel=2,
-            )
+    def _note_stray_delete(self, key: str, etag: str | None) -> None:
+        strays.note(self._place(key), strays.state_of(etag) if etag else strays.ANY_STATE)
+
+    def note_stray_deletes(self, etags: Mapping[str, str | None]) -> None:
+        """After a bulk delete on those conditions got no answer. It has reached what is gone."""
+
+        def note(key: str) -> None:
+            with contextlib.suppress(RequestError):
+                if self.head(key) is None:
+                    return
+            self._note_stray_delete(key, etags[key])
+
+        run_to_the_end(self.link.concurrency, note, etags)
+
+    def strays_of(self, key: str, version: Version | None) -> dict[str, float]:
+        """The states of the object that requests may be waiting for, and for how many seconds."""
+        found = dict(version.strays if version else ()) | strays.noted(self._place(key))
+        found.pop(strays.ANY_STATE, None)
+        return found
 
     def has_stray_write(self, key: str, version: Version | None = None) -> bool:
-        since = _strays.get(f"{self.identity} {self.name}/{key}")
-        return since is not None and time.monotonic() < since + STRAY_SECONDS
+        return bool(self.strays_of(key, version))
 
-    def check_conditions(self) -> None:
-        """Comes before any write."""
-        if self.read_only:
-            raise self.refusal()
-        if self._is_checked:
-            return
-        if self.honours_conditions("put", RemoteBackend.store_once) is False:
-            warnings.warn(
-                f"{self.name}: this service ignores the conditions of writes, so writers that meet "
-                "in one shard or document can lose each other's updates",
-                RuntimeWarning,
-                stacklevel=2,
-            )
-        self._is_checked = True
+    def may_delete_late(self) -> bool:
+        return not (self.in_process or self.deletes_conditionally)
 
-    def honours_conditions(self, kind: str, store: Callable[..., Version | None]) -> bool | None:
-        """Whether it does for `store(self, key, data, expect)`. None if that cannot be tried."""
+    def check_no_stray_delete(self, key: str) -> None:
+        """Our own leases and scratch objects hold no data, and their users expect to lose them."""
+        seconds = strays.noted(self._place(key)).get(strays.ANY_STATE)
+        if seconds and not key.rpartition("/")[2].startswith(".pyshard"):
+            raise self.stray_refusal(key, seconds)
+
+    def stray_refusal(self, key: str, seconds: float) -> StoreError:
+        return StoreError(
+            f"{self.name}/{key}: an earlier request for it got no answer, and could still undo "
+            f"this write; try again in {seconds:.0f} seconds"
+        )
+
+    def missing_exclusion(self) -> str | None:
+        try:
+            if self.read_only or self._checks_puts():
+                return None
+        except probing.ProbeRefusedError as error:
+            return f"this service refuses the object that would try its conditions ({error})"
+        return "this service ignores or refuses the conditions of writes"
+
+    def check_exclusion(self, key: str) -> None:
+        if self.missing_exclusion():  # the user may be allowed to write only further down
+            with contextlib.suppress(probing.ProbeRefusedError):
+                self._checks_puts(key[: key.rfind("/") + 1])
+        super().check_exclusion(key)
+
+    def _checks_puts(self, folder: str | None = None) -> bool:
+        return self.probed("put", RemoteBackend._try_puts, folder)
+
+    def _try_puts(self, key: str) -> bool:
+        return probing.honours_conditions(
+            key, lambda key, expect: self._store(key, b"probe", expect), lambda: self.clear(key)
+        )
+
+    def clear(self, key: str) -> None:
+        """Deletes a scratch object."""
+        self.request(key, lambda: self.remove(key, ANY), is_write=True)
+
+    def probed(
+        self, kind: str, trial: Callable[[Any, str], bool], folder: str | None = None
+    ) -> bool:
+        """What `trial` finds out, given a sibling and a scratch key. See probing.verdict."""
+        place = self.probe_folder if folder is None else folder
 
         def probe() -> bool:
-            uncounted = object.__new__(type(self))
-            vars(uncounted).update(vars(self), stats=Stats())
-            return probing.honours_conditions(
-                lambda key, expect: store(uncounted, key, b"probe", expect),
-                lambda key: uncounted.request(key, lambda: uncounted.remove(key, ANY), True),
-            )
+            return finish(lambda: trial(self.sibling(), probing.scratch_key(place)))
 
-        return probing.verdict((self.service, kind), lambda: finish(probe))
+        return probing.verdict((self.service, kind), self._place(place), probe)

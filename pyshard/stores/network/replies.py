@@ -5,13 +5,13 @@ import http
 import re
 import time
 import zlib
+from collections.abc import Iterable, Iterator
 from email.utils import mktime_tz, parsedate_tz
-from typing import Any
 
 import numpy as np
 
 from pyshard.errors import LimitError
-from pyshard.stores.network import history
+from pyshard.stores.network import history, strays
 from pyshard.stores.network.connections import Response
 from pyshard.stores.network.failures import (
     HopelessError,
@@ -24,6 +24,7 @@ from pyshard.stores.protocol import Blob, Span, Version
 SETTLE_SECONDS = 2  # twice the resolution of Last-Modified
 MAX_UNDECLARED_BYTES = 8 << 30  # of a body with no length, which might never end
 STEP_BYTES = 1 << 20
+MAX_CODINGS = 2
 RANGE_REFUSALS = (400, 416, 501)
 
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d{1,19})-(\d{1,19})/(\d{1,19}|\*)", re.IGNORECASE)
@@ -37,16 +38,25 @@ _PHRASES = {status.value: status.phrase for status in http.HTTPStatus}
 
 
 def make_version(
-    etag: str | None, size: int, modified: int, marks: str | None, generation: str | None = None
+    etag: str | None,
+    size: int,
+    modified: int,
+    marks: str | None,
+    generation: str | None = None,
+    date: int = 0,
 ) -> Version:
-    settled = 0 < modified < time.time() - SETTLE_SECONDS
+    """`date` is the reply's. Only that can tell how old the object is, since clocks differ."""
+    age = max(date - modified, 0) if date > 0 and modified > 0 else None
+    settled = age is not None and age > SETTLE_SECONDS
     strong = etag is not None and etag != "" and not etag.startswith("W/")
     # nginx's tag is just the second and the size, so a change within that second can keep it.
     reliable = strong and (settled or etag != f'"{modified:x}-{size:x}"')
     identity = (etag, size) if strong else (etag, size, modified)
-    tag = etag if strong else None
+    # A service refuses the signature of a writer whose clock is further off than this.
+    least_age = max(time.time() - strays.SECONDS - modified, 0) if modified > 0 else 0
     return Version(
-        identity, tag, reliable, settled, generation, modified, size, history.decode(marks)
+        *(identity, etag if strong else None, reliable, settled, generation, modified, size),
+        *(history.decode(marks), age, strays.decode(marks, least_age if age is None else age)),
     )
 
 
@@ -61,7 +71,15 @@ def _seconds(date: str | None) -> int:
 def version_of(response: Response, size: int) -> Version:
     header = response.headers.get
     marks = header(f"x-amz-meta-{history.METADATA_NAME}")
-    return make_version(header("etag"), size, _seconds(header("last-modified")), marks)
+    modified, date = _seconds(header("last-modified")), _seconds(header("date"))
+    return make_version(header("etag"), size, modified, marks, None, date)
+
+
+def whole_size(response: Response) -> int | None:
+    """Of the object that a 200 or a 206 is of, if it says."""
+    if found := _CONTENT_RANGE.fullmatch(response.headers.get("content-range", "")):
+        return None if found[3] == "*" else int(found[3])
+    return declared_size(response) if response.status == 200 else None
 
 
 def declared_size(response: Response) -> int | None:
@@ -72,7 +90,8 @@ def declared_size(response: Response) -> int | None:
 def failure_of(response: Response, code: str = "") -> RequestError:
     """A reply's own words are left out, since they can echo the request's credentials."""
     status, after = response.status, response.headers.get("retry-after", "")
-    pause = int(after) if after.isdecimal() else _seconds(after) - time.time()
+    now = _seconds(response.headers.get("date")) or time.time()
+    pause = int(after[:9]) if after.isdecimal() else _seconds(after) - now
     cause = f"{status} {_PHRASES.get(status, 'Unknown')}" + (f" ({code})" if code else "")
     return RequestError(cause, status, code, max(pause, 0))
 
@@ -90,13 +109,20 @@ def _check(size: int, limit: int | None, where: str) -> None:
         raise LimitError(f"{where}: {size} bytes exceed the limit of {limit}")
 
 
+def _gathered(pieces: Iterable[bytes], limit: int | None, where: str) -> memoryview:
+    data = bytearray()
+    try:
+        for piece in pieces:
+            _check(len(data) + len(piece), MAX_UNDECLARED_BYTES if limit is None else limit, where)
+            data += piece
+    except MemoryError:
+        raise LimitError(f"{where}: its {len(data)} bytes and more do not fit in memory") from None
+    return memoryview(data)
+
+
 def read_body(response: Response, limit: int | None, where: str) -> memoryview:
     if (size := response.length) is None:
-        data = bytearray()
-        while piece := response.read(STEP_BYTES):
-            data += piece
-            _check(len(data), MAX_UNDECLARED_BYTES if limit is None else limit, where)
-        return memoryview(data)
+        return _gathered(iter(lambda: response.read(STEP_BYTES), b""), limit, where)
     _check(size, limit, where)
     try:
         buffer, at = np.empty(size, np.uint8).data, 0
@@ -115,21 +141,26 @@ def _codings(response: Response) -> list[str]:
     return [name for name in names if name not in ("identity", "aws-chunked", "utf-8", "none")]
 
 
-def _decoded(data: Any, coding: str, limit: int | None, where: str) -> memoryview:
+def _inflated(data: memoryview, coding: str) -> Iterator[bytes]:
+    """gzip may have several members. Small steps bound what each of them costs."""
     if coding not in ("gzip", "x-gzip", "deflate"):
         raise HopelessError(f"it has the Content-Encoding {coding[:20]!r}, which is not supported")
-    limit, result = MAX_UNDECLARED_BYTES if limit is None else limit, bytearray()
-    while len(data):  # gzip may have several members
+    at = members = size = 0
+    while at < len(data):
+        if (members := members + 1) > 16 + size // 1024:
+            raise HopelessError(f"its {coding} stream has too many members")
         stream = zlib.decompressobj(zlib.MAX_WBITS | 32)
-        try:
-            result += stream.decompress(data, limit + 1 - len(result))
-        except zlib.error:
-            raise HopelessError(f"its Content-Encoding is {coding}, but it is not that") from None
-        _check(len(result), limit, where)
-        if not stream.eof:
-            raise RequestError(f"short body: its {coding} stream is cut off")
-        data = stream.unused_data
-    return memoryview(result)
+        while not stream.eof:
+            step = data[at : at + (64 << 10)]
+            try:
+                piece = stream.decompress(step, STEP_BYTES)
+            except zlib.error:
+                raise HopelessError(f"its Content-Encoding is {coding}, but it is not") from None
+            if not (piece or len(step) or stream.eof):
+                raise RequestError(f"short body: its {coding} stream is cut off")
+            at += len(step) - len(stream.unused_data if stream.eof else stream.unconsumed_tail)
+            size += len(piece)
+            yield piece
 
 
 def blob_of(
@@ -138,10 +169,12 @@ def blob_of(
     """Of a 200 or a 206."""
     header, codings = response.headers.get("content-range"), _codings(response)
     if response.status == 200 and (header is None or span is None):
+        if len(codings) > MAX_CODINGS:
+            raise HopelessError(f"its Content-Encoding has more than {MAX_CODINGS} layers")
         data = read_body(response, limit, where)
         sent = len(data)
         for coding in reversed(codings):
-            data = _decoded(data, coding, limit, where)
+            data = _gathered(_inflated(data, coding), limit, where)
         return Blob(data, 0, len(data), version_of(response, sent))
     if not (found := _CONTENT_RANGE.fullmatch(header or "")) or codings:
         if span is None:

@@ -11,10 +11,10 @@ from pyshard.stores.backend import RefusedError
 from pyshard.stores.network import connections, replies
 from pyshard.stores.network.connections import Response
 from pyshard.stores.network.failures import HopelessError, RangeRefusedError, RequestError
-from pyshard.stores.network.options import split
+from pyshard.stores.network.options import split, verification
 from pyshard.stores.network.remote import RemoteBackend
 from pyshard.stores.protocol import Blob, Span, Version
-from pyshard.stores.redaction import digest, public_url
+from pyshard.stores.redaction import digest, public_url, split_url
 
 MAX_REDIRECTS = 10
 RANGES_PER_REQUEST = 128  # Apache takes 200, and nginx a header of 8 KB
@@ -34,19 +34,21 @@ class WebBackend(RemoteBackend):
         tuning, rest = split(storage_options)
         super().__init__(tuning)
         self._url, self._options = url, dict(storage_options)
-        self.name = public_url(url.partition("?")[0]).rstrip("/")
+        self.name = public_url(url).rstrip("/")
+        self.identity = digest(url.partition("?")[0]) if "***" in self.name else ""
         headers = {**rest.pop("client_options", {}).get("default_headers", {})}
         headers |= rest.pop("headers", {})
+        self._verify = verification(rest.pop("verify", None))
         if unknown := rest.keys() - {"skip_signature", "allow_http"}:
             raise ValueError(f"HTTP has no option {min(unknown)!r}")
-        parts = urlsplit(url)
-        self._route = connections.route_to(parts)
+        parts = split_url(url)
+        self._route = connections.route_to(parts, self._verify)
         self._headers = {name.lower(): value for name, value in headers.items()}
         if parts.username:
             self._headers["authorization"] = connections.basic_authorization(parts)
         self._path = quote(parts.path.rstrip("/"), _IN_A_URL)  # S3 would take a + for a space
         self._query = f"?{quote(parts.query, _IN_A_URL + '+?[]')}" if parts.query else ""
-        self.fingerprint = digest(self._query, sorted(self._headers.items()))
+        self.fingerprint = digest(self.identity, self._query, sorted(self._headers.items()))
         self._answers_head = self._may_serve_several = True
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -69,7 +71,7 @@ class WebBackend(RemoteBackend):
             try:
                 here = f"{'https' if route.is_secure else 'http'}://{route.host}{target}"
                 parts = urlsplit(urljoin(here, quote(location, _IN_A_URL + "+?#[]", "latin-1")))
-                route = connections.route_to(parts)
+                route = connections.route_to(parts, self._verify)
             except ValueError:
                 raise HopelessError("it redirects to no http or https address") from None
             if self._route.is_secure and not route.is_secure:

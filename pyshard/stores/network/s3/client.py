@@ -6,19 +6,23 @@ import hashlib
 import hmac
 import re
 import time
+from base64 import b64encode
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 from xml.etree import ElementTree
 
+from pyshard.errors import LimitError
 from pyshard.stores.local import named_errors
 from pyshard.stores.network import connections, replies
 from pyshard.stores.network.connections import Response
 from pyshard.stores.network.failures import RequestError
 from pyshard.stores.network.s3.login import Keys, Login
+from pyshard.stores.redaction import split_url
 
 PIECE_BYTES = 64 << 10  # each must be sent within the timeout
-MAX_XML_BYTES = 64 << 20
+MAX_XML_BYTES = 8 << 20  # twice a page of 1,000 of the longest keys
+MAX_ERROR_BYTES = 64 << 10
 
 _STALE_KEYS = ("ExpiredToken", "InvalidToken", "TokenRefreshRequired", "InvalidAccessKeyId")
 _WORD = re.compile(r"[\w.-]{1,64}", re.ASCII)
@@ -53,6 +57,13 @@ def _sha256(body: Any) -> str:
     return digest.hexdigest()
 
 
+def md5(body: Any) -> bytes:
+    digest = hashlib.md5(usedforsecurity=False)
+    for piece in _pieces(body):
+        digest.update(piece)
+    return digest.digest()
+
+
 @functools.lru_cache(16)
 def _signing_key(secret: str, scope: str) -> bytes:
     key = f"AWS4{secret}".encode()
@@ -78,12 +89,11 @@ def authorization(
     )
 
 
-def _document(response: Response, where: str) -> ElementTree.Element | None:
+def _document(response: Response, limit: int, where: str) -> ElementTree.Element | None:
     """A slow operation sends spaces ahead of its XML, to keep the connection alive."""
+    text = bytes(replies.read_body(response, limit, where)).lstrip()
     try:
-        return ElementTree.fromstring(
-            bytes(replies.read_body(response, MAX_XML_BYTES, where)).lstrip()
-        )
+        return None if b"<!DOCTYPE" in text else ElementTree.fromstring(text)
     except ElementTree.ParseError:
         return None
 
@@ -100,6 +110,7 @@ class Client:
         if not _WORD.fullmatch(login.region):
             raise ValueError("the region is not a region's name")
         self.bucket, self._login, self._timeout = bucket, login, timeout
+        self.endpoint: str = login.endpoint or ""
         self._move_to(login.region)
 
     def _move_to(self, region: str) -> None:
@@ -109,9 +120,19 @@ class Client:
             # Amazon's certificates do not cover a bucket with a dot in its name.
             is_virtual_host = bool(re.fullmatch(r"[a-z0-9-]+", self.bucket))
             endpoint = f"https://{self.bucket}.{host}" if is_virtual_host else f"https://{host}"
-        parts = urlsplit(endpoint)
+        parts = split_url(endpoint)
         root = parts.path.rstrip("/") + ("" if is_virtual_host else f"/{quote(self.bucket)}")
-        self._address = region, connections.route_to(parts, self._login.certificates), root
+        route = connections.route_to(parts, self._login.verify, self._login.proxy)
+        self._address = region, route, root
+
+    def _encryption(self, method: str, query: Mapping[str, Any], is_copy: bool) -> dict[str, str]:
+        """For a request about an object. S3 refuses these headers where it needs none."""
+        own_key = {} if method == "DELETE" else self._login.customer_key
+        is_new = method in ("PUT", "POST") and "uploadId" not in query
+        headers = own_key | (self._login.encryption if is_new else {})
+        for name in own_key if is_copy else ():
+            headers[name.replace("x-amz-", "x-amz-copy-source-")] = own_key[name]
+        return headers
 
     @contextlib.contextmanager
     def exchange(
@@ -131,6 +152,10 @@ class Client:
         }
         if method in ("PUT", "POST"):
             common["content-length"] = str(size_of(body))
+        if "delete" in (query or ()) or (login.sends_checksums and method == "PUT" and body):
+            common["content-md5"] = b64encode(md5(body)).decode()
+        if path and (login.encryption or login.customer_key):
+            common |= self._encryption(method, query or {}, "x-amz-copy-source" in common)
         if login.pays:
             common["x-amz-request-payer"] = "requester"
         for is_last in (False, False, True):
@@ -150,7 +175,9 @@ class Client:
                 if 200 <= response.status < 300:
                     yield response
                     return
-                document = _document(response, self.bucket)
+                document = None
+                with contextlib.suppress(LimitError):
+                    document = _document(response, MAX_ERROR_BYTES, self.bucket)
             failure = replies.failure_of(response, word_in(document, "Code"))
             home = response.headers.get("x-amz-bucket-region") or word_in(document, "Region")
             if is_last or response.status not in (301, 302, 307, 400, 403):
@@ -166,7 +193,7 @@ class Client:
     def call(self, method: str, path: str, *arguments: Any) -> ElementTree.Element:
         """For a request that is answered with XML, which may report an error despite a 200."""
         with self.exchange(method, path, *arguments) as response:
-            document = _document(response, self.bucket)
+            document = _document(response, MAX_XML_BYTES, f"s3://{self.bucket}/{path}")
         if document is None:
             raise RequestError("its answer is cut off, or is not XML")
         if document.tag.rpartition("}")[2] == "Error":

@@ -1,25 +1,29 @@
 """Where a bucket is and who asks: from storage_options, the environment and botocore's chain."""
 
+import base64
+import hashlib
 import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from pyshard.errors import require
 from pyshard.stores.network.failures import HopelessError
-from pyshard.stores.network.options import asks_for_obstore, is_true, split
+from pyshard.stores.network.options import asks_for_obstore, is_true, split, verification
+from pyshard.stores.redaction import raise_alone
 from pyshard.stores.threads import GuardedLock
 
 _FLAGS = ("skip_signature", "request_payer", "virtual_hosted_style_request", "unsigned_payload")
+_ENCRYPTION = (
+    *("server_side_encryption", "sse_kms_key_id"),
+    *("sse_bucket_key_enabled", "sse_customer_key_base64"),
+)
 _KNOWN = {
     *_FLAGS,
+    *_ENCRYPTION,
     *("access_key_id", "secret_access_key", "session_token", "profile", "endpoint", "region"),
     *("default_region", "verify", "allow_http", "client_options"),
 }
-_OBSTORE_VARIABLES = (
-    *("AWS_SERVER_SIDE_ENCRYPTION", "AWS_SSE_KMS_KEY_ID", "AWS_SSE_CUSTOMER_KEY_BASE64"),
-    *("AWS_CHECKSUM_ALGORITHM", "AWS_S3_EXPRESS", "AWS_PROXY_URL"),
-    "AWS_ALLOW_INVALID_CERTIFICATES",
-)
+_S3FS_ENCRYPTION = {"ServerSideEncryption": _ENCRYPTION[0], "SSEKMSKeyId": _ENCRYPTION[1]}
 _S3FS_TUNING = (
     *("asynchronous", "loop", "max_concurrency", "use_listings_cache", "skip_instance_cache"),
     *("default_block_size", "default_fill_cache", "default_cache_type", "listings_expiry_time"),
@@ -51,12 +55,10 @@ def spelled_alike(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def needs_obstore(url: str, options: Mapping[str, Any]) -> bool:
-    """Whether something is set that only obstore does, such as encryption or S3 Express."""
+    """For S3 Express, or an option that only obstore has. The environment has no say."""
     if url.split("/")[2].endswith("--x-s3"):
         return True
-    if asks_for_obstore(options) or not isinstance(options.get("verify", ""), str | os.PathLike):
-        return True
-    return bool(spelled_alike(options).keys() - _KNOWN or os.environ.keys() & _OBSTORE_VARIABLES)
+    return asks_for_obstore(options) or bool(spelled_alike(options).keys() - _KNOWN)
 
 
 def from_s3fs(filesystem: Any) -> dict[str, Any] | None:
@@ -67,7 +69,8 @@ def from_s3fs(filesystem: Any) -> dict[str, Any] | None:
     given = dict(filesystem.storage_options)
     if set(given.pop("config_kwargs", None) or ()) - _BOTOCORE_TUNING:
         return None
-    names = {"username": "key", "password": "secret"}
+    given |= given.pop("s3_additional_kwargs", None) or {}
+    names = {"username": "key", "password": "secret"} | _S3FS_ENCRYPTION
     options = {
         names.get(name, name): value
         for name, value in given.items()
@@ -82,6 +85,24 @@ def _variable(*names: str) -> str | None:
     return next(filter(None, map(os.environ.get, names)), None)
 
 
+def _encryption_headers(options: Mapping[str, Any]) -> tuple[dict[str, str], dict[str, str]]:
+    """Those that make a new object encrypted, and those that bring the user's own key."""
+    kind, kms_key, has_bucket_key, own_key = (
+        options.get(name, _variable(f"AWS_{name.upper()}")) for name in _ENCRYPTION
+    )
+    name = "x-amz-server-side-encryption"
+    if kind == "sse-c" or own_key:
+        if kind not in (None, "sse-c") or not own_key:
+            raise ValueError("server_side_encryption='sse-c' goes with sse_customer_key_base64")
+        md5 = hashlib.md5(base64.b64decode(own_key), usedforsecurity=False).digest()
+        values = {"algorithm": "AES256", "key": own_key, "key-md5": base64.b64encode(md5).decode()}
+        return {}, {f"{name}-customer-{part}": value for part, value in values.items()}
+    headers = {name: kind or (kms_key and "aws:kms"), f"{name}-aws-kms-key-id": kms_key}
+    if has_bucket_key is not None:
+        headers[f"{name}-bucket-key-enabled"] = str(is_true(has_bucket_key)).lower()
+    return {name: value for name, value in headers.items() if value}, {}
+
+
 class Login:
     def __init__(self, options: Mapping[str, Any]) -> None:
         options = spelled_alike(options)
@@ -89,6 +110,9 @@ class Login:
             is_true(options.get(name, _variable(f"AWS_{name.upper()}"))) for name in _FLAGS
         )
         self.headers = dict(options.get("client_options", {}).get("default_headers", {}))
+        self.encryption, self.customer_key = _encryption_headers(options)
+        self.sends_checksums = bool(_variable("AWS_CHECKSUM_ALGORITHM"))
+        self.proxy = _variable("AWS_PROXY_URL")
         self.profile: str | None = options.get("profile")
         self._given: Keys | None = None
         self._found: tuple[int, Any] | None = None  # a process, and botocore's credentials
@@ -103,11 +127,14 @@ class Login:
         self.endpoint = options.get("endpoint") or _variable(*_ENDPOINT_VARIABLES)
         region = options.get("region") or options.get("default_region")
         region = region or _variable("AWS_REGION", "AWS_DEFAULT_REGION")
-        self.certificates = options.get("verify") or _variable("AWS_CA_BUNDLE")
+        is_lax = is_true(_variable("AWS_ALLOW_INVALID_CERTIFICATES"))
+        self.verify = verification(options.get("verify", not is_lax))
+        if self.verify is True:
+            self.verify = _variable("AWS_CA_BUNDLE")
         if self.profile or not (self.endpoint and (self._given or self.is_anonymous)):
             endpoint, their_region, certificates = self._from_files()
             self.endpoint, region = self.endpoint or endpoint, region or their_region
-            self.certificates = self.certificates or certificates
+            self.verify = certificates if self.verify is None else self.verify
         self.region: str = region or "us-east-1"
 
     def _session(self) -> Any:
@@ -136,10 +163,12 @@ class Login:
         except HopelessError:
             raise
         except Exception as error:  # its text may quote what a credential program printed
-            raise HopelessError(
-                f"the AWS login failed with {type(error).__name__}; if it has expired, log in "
-                "again, as with `aws sso login`"
-            ) from None
+            raise_alone(
+                HopelessError(
+                    f"the AWS login failed with {type(error).__name__}; if it has expired, log in "
+                    "again, as with `aws sso login`"
+                )
+            )
 
     def _setting(self) -> Any:
         names = sorted(name for name in os.environ if name.startswith("AWS_") or name == "HOME")

@@ -10,9 +10,9 @@ from pyshard.errors import StoreError
 from pyshard.stores.executor import run_to_the_end
 from pyshard.stores.network import history, replies
 from pyshard.stores.network.failures import RequestError
-from pyshard.stores.network.remote import MAX_PARTS, History, RemoteBackend
+from pyshard.stores.network.remote import MAX_PARTS, RemoteBackend
 from pyshard.stores.network.s3.client import Client, size_of
-from pyshard.stores.protocol import Version
+from pyshard.stores.protocol import ANY, Version
 
 MIN_PART_BYTES = 5 << 20  # of all but the last
 COPY_BYTES = 128 << 20  # longer copies are split, and run side by side
@@ -23,19 +23,21 @@ class Copy(NamedTuple):
     span: range
 
 
-def copies(source: str, size: int) -> list[Copy]:
-    """Parts for an object's first `size` bytes, none much smaller than another."""
-    count = min(-(-size // COPY_BYTES), MAX_PARTS - 1)
-    ends = [0, *(size * number // count for number in range(1, count + 1))]
-    return [Copy(source, range(*pair)) for pair in itertools.pairwise(ends)]
+def copies(source: str, span: range) -> list[Copy]:
+    """Parts for a range of an object, none much smaller than another."""
+    count = min(-(-len(span) // COPY_BYTES), MAX_PARTS - 1)
+    ends = [0, *(len(span) * number // count for number in range(1, count + 1))]
+    return [Copy(source, span[start:stop]) for start, stop in itertools.pairwise(ends)]
 
 
 def condition(expect: Version | None) -> dict[str, str]:
+    if expect is ANY:
+        return {}
     return {"if-none-match": "*"} if expect is None else {"if-match": expect.etag or ""}
 
 
-def metadata(marks: History) -> dict[str, str]:
-    return {f"x-amz-meta-{history.METADATA_NAME}": history.encode(marks)}
+def metadata(marks: str) -> dict[str, str]:
+    return {f"x-amz-meta-{history.METADATA_NAME}": marks}
 
 
 @contextlib.contextmanager
@@ -59,21 +61,24 @@ class Upload:
         self._query: dict[str, str] = {}
 
     def run(self, parts: Sequence[Any], expect: Version | None, at_once: int) -> Version | None:
-        """Nothing shows until the completion, whose condition also covers what was copied."""
+        """Nothing shows until the completion. That cannot land late, since it is either repeated
+        or aborted."""
         backend, marks = self._backend, history.following(expect)
         size = sum(len(part.span) if isinstance(part, Copy) else size_of(part) for part in parts)
-        backend.request(self._key, lambda: self._begin(marks), is_write=True)
+        text = backend.metadata_for(self._key, expect, marks)
+        backend.request(self._key, lambda: self._begin(text), is_write=True)
         is_complete = False
 
-        def complete() -> Version:
+        def complete(_: str) -> Version:
             nonlocal is_complete
-            if not self._is_atomic:
+            # The ETag would not show that other bytes were there while a part was copied.
+            if not self._is_atomic or isinstance(parts[0], Copy):
                 backend.check_version(self._key, expect)
             headers = condition(expect) if self._is_atomic else {}
             with lost_races():
                 answer = self._client.call("POST", self._path, self._query, headers, body)
             is_complete = True
-            return replies.make_version(answer.findtext("{*}ETag"), size, 0, history.encode(marks))
+            return replies.make_version(answer.findtext("{*}ETag"), size, 0, text)
 
         try:
             listed = run_to_the_end(at_once, self._add, enumerate(parts, 1))
@@ -84,7 +89,7 @@ class Upload:
                 with contextlib.suppress(StoreError):
                     backend.request(self._key, self._abort, is_write=True)
 
-    def _begin(self, marks: History) -> None:
+    def _begin(self, marks: str) -> None:
         answer = self._client.call("POST", self._path, {"uploads": ""}, metadata(marks))
         if not (name := answer.findtext("{*}UploadId")):
             raise RequestError("it began no upload", 501)
