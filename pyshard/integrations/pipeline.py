@@ -6,7 +6,7 @@ zarr-python imports this module whenever pyshard is installed, so at import it n
 from __future__ import annotations
 
 import asyncio
-import warnings
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -16,11 +16,15 @@ from pyshard._native import Listed
 from pyshard.errors import require
 from pyshard.format import selections
 from pyshard.format.selections import Selection
+from pyshard.integrations import foreign_writes
 from pyshard.integrations.zarr_bridge import DeclinedError, Objects, describe
 
 _Default: Any = require("zarr.core.codec_pipeline", "zarr", "the pipeline").BatchedCodecPipeline
 
-_warned: set[str] = set()
+
+def _has_store(batch: list[Any]) -> bool:
+    """The chunks within one shard have none."""
+    return bool(batch) and hasattr(batch[0][0], "store")
 
 
 class Pipeline(_Default):
@@ -28,7 +32,7 @@ class Pipeline(_Default):
 
     async def read(self, batch_info: Iterable[Any], out: Any, drop_axes: Any = ()) -> Any:
         batch = list(batch_info)
-        objects = self._objects(batch, writing=False)
+        objects = self._objects(batch)
         if objects is None:
             return await super().read(batch, out, drop_axes)
         await asyncio.to_thread(_read, objects, batch, out.as_numpy_array(), drop_axes)
@@ -36,28 +40,18 @@ class Pipeline(_Default):
 
     async def write(self, batch_info: Iterable[Any], value: Any, drop_axes: Any = ()) -> None:
         batch = list(batch_info)
-        objects = self._objects(batch, writing=True)
-        if objects is None:
-            await super().write(batch, value, drop_axes)
-        else:
+        default = functools.partial(super().write, value=value, drop_axes=drop_axes)
+        if not _has_store(batch) or batch[0][0].store.read_only:  # which zarr-python refuses
+            await default(batch)
+        elif objects := self._objects(batch):
             await asyncio.to_thread(_write, objects, batch, value.as_numpy_array(), drop_axes)
+        else:
+            await foreign_writes.write_objects(batch, default, self.__dict__)
 
-    def _objects(self, batch: list[Any], writing: bool) -> Objects | None:
-        if not batch or not hasattr(batch[0][0], "store"):  # or the chunks within one shard
-            return None
-        if writing and batch[0][0].store.read_only:  # for zarr-python to refuse in its own way
-            return None
+    def _objects(self, batch: list[Any]) -> Objects | None:
         try:
-            return describe(tuple(self), batch, self.__dict__)
-        except DeclinedError as error:
-            reason = str(error)
-            if writing and reason not in _warned:
-                _warned.add(reason)
-                warnings.warn(
-                    f"pyshard leaves these writes to zarr-python, which takes no lock, so "
-                    f"concurrent writes to one shard or chunk can be lost: {reason}",
-                    stacklevel=2,
-                )
+            return describe(tuple(self), batch, self.__dict__) if _has_store(batch) else None
+        except DeclinedError:
             return None
 
     def __getstate__(self) -> dict[str, Any]:

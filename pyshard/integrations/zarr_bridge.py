@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 from pyshard.engine.base import Engine, parse_metadata
 from pyshard.engine.nodes import Node
 from pyshard.engine.opening import open_engine
-from pyshard.engine.settings import Settings
+from pyshard.engine.settings import Settings, single_writer_in_environment
 from pyshard.errors import MetadataError, PyshardError, UnsupportedError
-from pyshard.format import v2, v3
 from pyshard.format.documents import Document
 from pyshard.format.dtypes import to_v3
 from pyshard.format.grid import KeyEncoding, Position
@@ -23,7 +22,7 @@ from pyshard.stores.resolve import own_store_for
 
 
 class DeclinedError(UnsupportedError):
-    """zarr-python must do this batch itself. The message names no place, to be shown only once."""
+    """zarr-python must do this batch itself."""
 
 
 class Objects(NamedTuple):
@@ -99,11 +98,15 @@ def _open(theirs: Any, path: str, codecs: Sequence[Any], spec: Any) -> tuple[str
     folder, keys = _array_and_keys(path, len(spec.shape))
     root = _store(theirs)
     # zarr-python keeps the shape, so nothing counts as out of bounds, and no write drops any row.
-    settings = Settings(writable=True, store_fill=spec.config.write_empty_chunks, bounded=False)
+    settings = Settings(
+        writable=True,
+        store_fill=spec.config.write_empty_chunks,
+        bounded=False,
+        single_writer=single_writer_in_environment(),
+    )
     try:
         document = json.loads(json.dumps(_document(codecs, spec, keys)))
         key = "zarr.json" if document["zarr_format"] == 3 else ".zarray"
-        (v3 if key == "zarr.json" else v2).parse(document)  # for a reason that names no place
         told = Node(root.child(folder), key, b"", document)
         engine = open_engine(told, settings, chunks_at=told.store)
     except (TypeError, ValueError, PyshardError) as error:
@@ -130,7 +133,8 @@ def describe(codecs: Sequence[Any], batch: list[Any], cache: dict[str, Any]) -> 
         raise DeclinedError("the chunks differ in shape")
     if spec.prototype != cpu.buffer_prototype:
         raise DeclinedError("the buffers are not NumPy's")
-    version = (id(theirs), spec.shape, spec.dtype, repr(spec.fill_value), spec.config)
+    is_alone = single_writer_in_environment()
+    version = (id(theirs), spec.shape, spec.dtype, repr(spec.fill_value), spec.config, is_alone)
 
     def located(folder: str, engine: Engine) -> Objects | None:
         start = f"{folder}/".lstrip("/")

@@ -3,7 +3,7 @@
 import concurrent.futures
 import multiprocessing
 import pickle
-import warnings
+from unittest import mock
 
 import dask.array as da
 import dask.base
@@ -40,7 +40,7 @@ def test_the_pipeline_agrees_with_numpy(path, pipeline, seed):
     array = zarr.create_array(store, shape=shape, dtype=dtype, chunks=(4, 5, 3), **layout)
     array = pickle.loads(pickle.dumps(array))
     model = np.zeros(shape, dtype)
-    with warnings.catch_warnings(action="error"):  # so nothing falls back
+    with mock.patch("pyshard.integrations.foreign_writes.write_objects", None):
         for _ in range(4):
             ends = np.sort(rng.integers(0, 9, (3, 2)))
             box = tuple(
@@ -79,16 +79,6 @@ def test_dask_stores_small_blocks_into_zarr_pythons_shards(path, pipeline, rng, 
     )
     da.store(da.from_array(data, chunks=7), target, lock=False, num_workers=8)
     assert_same(target[...], data)
-
-
-def test_what_the_pipeline_cannot_do_falls_back_and_warns_once(path, pipeline, monkeypatch):
-    monkeypatch.setattr("pyshard.integrations.pipeline._warned", set())
-    store = zarr.storage.WrapperStore(zarr.storage.LocalStore(path))
-    array = zarr.create_array(store, shape=(8,), dtype="u1", chunks=(2,), shards=(4,))
-    with pytest.warns(UserWarning, match="takes no lock.*WrapperStore") as caught:
-        array[:5], array[5:] = 1, 2
-    assert len(caught) == 1
-    assert array[:].tolist() == [1] * 5 + [2] * 3
 
 
 def test_the_pipeline_honours_write_empty_chunks(path, pipeline):
