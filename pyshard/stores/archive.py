@@ -20,7 +20,7 @@ _TAIL_BYTES = 128 << 10  # has the end record and, for most archives, the direct
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _END_RECORD = struct.Struct("<10xH")
 _DOCUMENTS = {"zarr.json", ".zarray", ".zgroup"}
-# zipfile bounds only what deflate makes of the bytes that it reads. So few make at most 128 MiB.
+# zipfile bounds only what deflate makes of its input, so other methods get few bytes at a time.
 _STEP_BYTES = {zipfile.ZIP_DEFLATED: 1 << 20, zipfile.ZIP_BZIP2: 64}
 _OTHER_STEP_BYTES = 1024
 

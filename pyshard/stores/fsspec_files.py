@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pyshard.errors import PyshardError, StoreError
-from pyshard.stores.backend import Backend, Lock
+from pyshard.stores.backend import Backend
 from pyshard.stores.memory import MemoryBackend
 from pyshard.stores.network.options import split
 from pyshard.stores.protocol import Blob, Span, Version, resolve_span
@@ -44,22 +44,15 @@ def _is_not_found(error: Exception) -> bool:
 
 
 class FsspecMemory(MemoryBackend):
-    """It lives in this process, so our own locks make it safe. All roots share them."""
+    """It lives in this process, so our own locks make it safe."""
 
     def __init__(self, filesystem: Any, root: str) -> None:
         path = plain_path(filesystem, root).strip("/")
         super().__init__(filesystem.get_mapper(f"/{path}"), f"memory:///{path}".removesuffix("/"))
-        self._whole = FsspecMemory(filesystem, "") if path else None
-        self._prefix = f"{path}/".lstrip("/")
+        self._fs, self._prefix = filesystem, f"{path}/".lstrip("/")
 
     def outermost(self) -> tuple[Backend, str]:
-        return self._whole or self, self._prefix
-
-    def lock(self, key: str, durable: bool = False) -> Lock:
-        return self._whole.lock(self._prefix + key) if self._whole else super().lock(key)
-
-    def is_locked(self, key: str) -> bool:
-        return self._whole.is_locked(self._prefix + key) if self._whole else super().is_locked(key)
+        return FsspecMemory(self._fs, ""), self._prefix
 
 
 class FsspecBackend(Backend):

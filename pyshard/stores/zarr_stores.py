@@ -20,14 +20,15 @@ from zarr.core.buffer import cpu
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, LoggingStore, WrapperStore, ZipStore
 
+from pyshard._native import lock_is_held
 from pyshard.errors import ConflictError, PyshardError, StoreError, UnsupportedError
 from pyshard.stores.backend import Backend, Lock
 from pyshard.stores.fsspec_files import split_root
 from pyshard.stores.local import LEFTOVERS
-from pyshard.stores.memory import MemoryBackend
+from pyshard.stores.memory import MemoryBackend, MemoryLock
 from pyshard.stores.network.probing import scratch_key
 from pyshard.stores.protocol import ANY, Blob, Span, Version, resolve_span
-from pyshard.stores.redaction import lasting_name, raise_alone, redact
+from pyshard.stores.redaction import lasting_name, public_url, raise_alone, redact
 
 STRIPES = 4096
 SMALL_BYTES = 16 << 10  # such an object is read whole
@@ -37,7 +38,6 @@ T = TypeVar("T")
 # The number of this process's last write to each key, in any store. Keys that share a stripe retry.
 _writes = [0] * STRIPES
 _numbers = itertools.count(1)
-_process_locks = MemoryBackend(name="zarr-python")
 
 
 def layers_of(theirs: Any) -> list[Any]:
@@ -88,6 +88,12 @@ class ZarrBackend(Backend):
         self.in_process |= bool(below and below.in_process)
         self._is_settled = self._is_session and theirs.read_only
         self.fingerprint = ""
+        # Claims know a place by its name, which must be the one that `outermost` leads to.
+        if self._folder:
+            self.name, self.fingerprint = self._folder.name, self.name
+        elif type(theirs) is FsspecStore:
+            self.identity = self.fingerprint = lasting_name(theirs.fs)
+            self.name = public_url(theirs.fs.unstrip_protocol(theirs.path)).rstrip("/")
         if self._is_settled and theirs is self._inner:
             self.name = f"icechunk://{theirs.session.snapshot_id}"
         if not theirs.supports_writes:
@@ -141,7 +147,7 @@ class ZarrBackend(Backend):
         return self._files.lock(key, durable) if self._files else None
 
     def is_locked(self, key: str) -> bool:
-        return bool(self._folder and self._folder.is_locked(key))
+        return bool(self._folder and lock_is_held(f"{self._folder.folder}/{key}"))
 
     def _run(self, key: str, call: Callable[[], Awaitable[T]], is_write: bool = False) -> T:
         async def run() -> T:
@@ -244,7 +250,7 @@ class ZarrBackend(Backend):
                 return None
             return self._version(self._stamp(key), len(data), memoryview(data))
 
-        return (self.lock(key) or _process_locks.lock(key)).run(write)
+        return (self.lock(key) or MemoryLock(f"zarr-python/{key}")).run(write)
 
     def _has(self, key: str, expect: Version | None) -> bool:
         if expect is None:

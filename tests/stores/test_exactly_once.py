@@ -34,25 +34,30 @@ def ahead_of(bucket, key, action):
 @pytest.mark.parametrize("has_rival", [False, True])
 def test_an_append_whose_reply_is_lost_happens_once(bucket, has_rival):
     array, rival = bucket.create(), bucket.open()
-    assert lose_reply(bucket, "zarr.json", lambda: has_rival and rival.append([8, 8])) == []
+    lost = lose_reply(bucket, "zarr.json", lambda: has_rival and rival.attrs.update(by="rival"))
     array.append([7, 7])
-    assert bucket.in_zarr()[24:].tolist() == [7, 7] + [8, 8] * has_rival
+    assert lost and bucket.in_zarr()[24:].tolist() == [7, 7]
+    assert ("by" in bucket.in_zarr().attrs) == has_rival
+
+
+def add_a_byte(store):
+    store.backend.update("key", lambda old: (old or b"") + b"x", 99, False, repeatable=False)
 
 
 @on("seaweedfs", "azurite")
-def test_a_rival_who_stores_the_same_shape_is_not_taken_for_ourselves(bucket):
-    array, rival = bucket.create(), bucket.open()
-    bucket.proxy.once(lambda r: r.changes("zarr.json"), lambda _: rival.append([8]) and DROP)
-    array.append([7])
-    assert bucket.in_zarr()[24:].tolist() == [8, 7]
+def test_a_rival_who_stores_the_same_bytes_is_not_taken_for_ourselves(bucket):
+    add_a_byte(store := bucket.store())
+    bucket.proxy.once(lambda r: r.changes("key"), lambda _: add_a_byte(bucket.store()) or DROP)
+    add_a_byte(store)
+    assert bytes(store.get("key").data) == b"xxx"
 
 
-def test_an_append_whose_fate_cannot_be_known_says_so(bucket):
-    array = bucket.create()
-    lose_reply(bucket, "zarr.json", lambda: bucket.in_zarr().attrs.update(by="zarr"))
+def test_an_update_whose_fate_cannot_be_known_says_so(bucket):
+    where = {"Bucket": "bucket", "Key": f"{bucket.prefix}/key"}
+    lose_reply(bucket, "key", lambda: bucket.client.put_object(**where, Body=b"xy"))
     with pytest.raises(pyshard.StoreError, match="may or may not"):
-        array.append([7])
-    assert bucket.open().shape == (25,)
+        add_a_byte(bucket.store())
+    assert bytes(bucket.store().get("key").data) == b"xy"
 
 
 @pytest.mark.parametrize(
@@ -133,13 +138,16 @@ def test_two_jobs_into_one_target_never_mix(bucket, zarr_format, replaces):
     if replaces:
         bucket.create(VALUES * 2, **layout)
     first_chunk = f"{bucket.prefix}/{'c/' * (zarr_format == 3)}0"
-    bucket.proxy.once(
-        lambda request: request.method == "PUT" and request.changes(first_chunk),
-        lambda _: bucket.create(second, **layout).shape and None,
-    )
-    with pytest.raises(pyshard.PyshardError):
-        bucket.create(VALUES, **layout)
-    assert np.array_equal(bucket.in_zarr()[:], second)
+    refusals = []
+
+    def second_job(_):
+        with pytest.raises(pyshard.PyshardError) as refusal:
+            bucket.create(second, **layout)
+        refusals.append(refusal)
+
+    bucket.proxy.once(lambda r: r.method == "PUT" and r.changes(first_chunk), second_job)
+    bucket.create(VALUES, **layout)
+    assert refusals and np.array_equal(bucket.in_zarr()[:], VALUES)
     assert not any(".pyshard" in key for key in bucket.files())
 
 

@@ -5,6 +5,7 @@ import dataclasses
 import multiprocessing
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from zarr.core.buffer import cpu
 from zarr.storage import LocalStore, LoggingStore, MemoryStore, WrapperStore
 
 import pyshard
+from pyshard.errors import BusyError
 from pyshard.stores import ANY, ConflictError, resolve
 
 PIPELINE = {"codec_pipeline.path": "pyshard.zarr_pipeline.Pipeline"}
@@ -89,6 +91,17 @@ def test_a_change_below_a_wrapper_is_a_conflict_even_if_the_file_looks_alike(tmp
     os.utime(tmp_path / "key", ns=(before.st_atime_ns, before.st_mtime_ns))
     with pytest.raises(ConflictError):
         store.put("key", b"our", version)
+
+
+def test_claims_hold_between_a_wrapper_and_its_folder(path):
+    group = pyshard.create_group(Wrapped(LocalStore(path)))
+    wrapped = group.create_array("g/a", data=VALUES)
+    direct = pyshard.open_array(path / "g/a", "r+")
+    for one, other in ((wrapped, direct), (direct, wrapped)):
+        with one.stream(), ThreadPoolExecutor(1) as pool, pytest.raises(BusyError):
+            pool.submit(other.append, [1]).result()
+    pyshard.convert(group["g"], Wrapped(LocalStore(path / "copy")))
+    assert np.array_equal(read_tensorstore(path / "copy/a"), VALUES)
 
 
 def count_up(way, path, column, start):
@@ -175,6 +188,29 @@ def test_a_service_without_conditions_says_so_and_takes_whole_objects(bucket, ho
     with pytest.raises(ConflictError):
         store.put("key", b"333", None)
     assert dict(store.walk()) == {"key": 2}
+
+
+@on("moto")
+@pytest.mark.parametrize("hook", [without("if-match"), not_implemented])
+def test_such_a_service_serves_a_single_writer(bucket, hook):
+    bucket.proxy.hook = hook
+    bucket.create(single_writer=True)[0] = 7
+    with pytest.raises(pyshard.StoreError, match="single_writer"):
+        bucket.open()[1] = 7
+    assert bucket.in_zarr()[:2].tolist() == [7, 2]
+
+
+@on("moto")
+def test_a_service_that_takes_only_bare_etags_keeps_its_conditions(bucket):
+    def like_ceph(request):
+        is_quoted = request.headers.get("if-match", "").startswith('"')
+        return request.method == "PUT" and is_quoted and s3_error(412, "PreconditionFailed")
+
+    bucket.proxy.hook = like_ceph
+    array, rival = bucket.create(), bucket.open()
+    bucket.proxy.once(lambda request: request.changes("c/0"), lambda _: rival.__setitem__(1, 8))
+    array[0] = 7
+    assert bucket.in_zarr()[:3].tolist() == [7, 8, 3]
 
 
 @on("moto")

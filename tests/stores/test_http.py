@@ -52,10 +52,13 @@ def server(path, data):
         yield running
 
 
-def cost(server, read):
+def cost(server, read, opens=False):
+    """Of the shard. Its document is checked beside each new version, once at most."""
     server.log.clear()
     read()
-    return len(server.log), sum(request.size for request in server.log)
+    shard = [request for request in server.log if request.path != "zarr.json"]
+    assert len(server.log) - len(shard) <= 1 + opens
+    return len(shard), sum(request.size for request in shard)
 
 
 def test_requests_and_bytes(server, data):
@@ -75,10 +78,8 @@ def test_requests_and_bytes(server, data):
 
     wide = pyshard.open_array(server.url, storage_options={"max_gap": 15 * 4096})
     assert cost(server, lambda: wide[:256, :64]) == (2, 4100 + 49 * 4096)
-    assert cost(server, lambda: pyshard.open_array(server.url)[...]) == (
-        2,
-        server.log[0].size + 240 * 4096 + 4100,
-    )
+    whole = cost(server, lambda: pyshard.open_array(server.url)[...], opens=True)
+    assert whole == (1, 240 * 4096 + 4100)
 
 
 def test_the_gap_follows_the_cost_of_a_request():
@@ -172,9 +173,9 @@ def test_only_not_found_is_the_fill_value_and_credentials_stay_secret(server, st
     array = pyshard.open_array(url, storage_options={"headers": {"x-api-key": "abracadabra"}})
     assert server.log[0].query == "token=sesame"
     assert server.log[0].headers["authorization"] == "Basic dXNlcjpodW50ZXIy"
-    server.hook = lambda _: 404
+    server.hook = lambda request: 404 if request.path.startswith("c/") else None
     assert array[0, 0] == 0
-    server.hook = lambda _: status
+    server.hook = lambda request: status if request.path.startswith("c/") else None
     with pytest.raises(pyshard.StoreError, match=f"c/0/0: .*{status}") as failure:
         array[0, 0]
     shown = "".join(traceback.format_exception(failure.value)) + repr((array, array.store))
@@ -218,7 +219,7 @@ def test_fsspec_does_not_hide_a_refusal(server):
     server.hook = lambda _: 403
     with pytest.raises(pyshard.StoreError, match="403"):
         array[0, 0]
-    server.hook = lambda _: 404
+    server.hook = lambda request: 404 if request.path.startswith("c/") else None
     assert array[0, 0] == 0
 
 

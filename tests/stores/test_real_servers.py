@@ -82,7 +82,7 @@ def test_what_reads_and_writes_cost(url, s3):
     assert_same(array[...], data)
     stats.reset()
     array[...] = data
-    assert stats.bytes_read < 2000  # only the metadata
+    assert stats.bytes_read < 3000  # only the metadata
 
 
 def test_an_emptied_shard_is_deleted_where_that_has_a_condition(url, s3):

@@ -111,7 +111,7 @@ def test_the_region_is_found_and_the_requester_pays(bucket, status):
 def test_an_error_that_echoes_the_request_shows_no_secret(bucket):
     array = bucket.create()
     bucket.proxy.hook = lambda r: Reply(403, f"<Error><Code>No</Code>{r.headers}</Error>".encode())
-    with pytest.raises(pyshard.StoreError, match="c/0: .*403") as failure:
+    with pytest.raises(pyshard.StoreError, match="(c/0|zarr.json): .*403") as failure:
         array[0]
     shown = "".join(traceback.format_exception(failure.value)) + repr((array, array.store))
     assert not any(secret in shown for secret in ("-key", "SharedKey", "Signature"))

@@ -49,6 +49,7 @@ def _unless_absent() -> Iterator[None]:
 
 class S3Backend(RemoteBackend):
     min_kept_bytes: int | None = multipart.MIN_PART_BYTES
+    _wants_bare_tags = False  # as Ceph does, whose puts never match an ETag in quotes
 
     def __init__(
         self, url: str, storage_options: Mapping[str, Any], client: Client | None = None
@@ -118,6 +119,8 @@ class S3Backend(RemoteBackend):
 
     def send(self, key: str, data: Any, expect: Version | None, marks: str) -> Version:
         headers = multipart.condition(expect) | multipart.metadata(marks)
+        if self._wants_bare_tags and "if-match" in headers:
+            headers["if-match"] = headers["if-match"].strip('"')
         self.stats.add(bytes_written=size_of(data))
         with (
             multipart.lost_races(),
@@ -145,6 +148,16 @@ class S3Backend(RemoteBackend):
         with contextlib.suppress(StoreError):
             return self.probed(kind, trial)
         return False
+
+    def _checks_puts(self, folder: str | None = None) -> bool:
+        if super()._checks_puts(folder):
+            return True
+        self._wants_bare_tags = self.probed("bare put", S3Backend._try_bare_puts, folder)
+        return self._wants_bare_tags
+
+    def _try_bare_puts(self, key: str) -> bool:
+        self._wants_bare_tags = True
+        return self._try_puts(key)
 
     def _checks_completions(self) -> bool:
         return self._is_shown("completion", S3Backend._try_completions)
