@@ -115,14 +115,23 @@ class FsspecBackend(Backend):
         return data
 
     def get(self, key: str, span: Span, expect: Version | None, limit: int | None) -> Blob | None:
+        if (blob := self._get(key, span, limit)) or self._kind != "S3FileSystem":
+            return blob
+        with self._request(key):  # s3fs takes any 404 to a HEAD for absence, and a GET tells more
+            self._fs.cat_file(self._path(key), start=0, end=1)
+            if blob := self._get(key, span, limit):
+                return blob
+            raise OSError("its answers disagree on whether it exists")
+        return None
+
+    def _get(self, key: str, span: Span, limit: int | None) -> Blob | None:
         size, version = None, Version(None, reliable=False, settled=False)
         is_web = self._kind == "HTTPFileSystem"
         most = MAX_WHOLE_BYTES if limit is None else limit
         if span is not None or (limit is not None and not is_web):
-            if found := self._describe(key):
-                size, version = found
-            elif self._kind != "S3FileSystem":  # there only a GET tells absence from a stray 404
+            if (found := self._describe(key)) is None:
                 return None
+            size, version = found
         with self._request(key):
             wanted = resolve_span(span, size) if size else None
             self.check_size(key, len(wanted or ()), limit)

@@ -26,6 +26,11 @@ def hold_back(bucket, key):
     return bucket.proxy.once(lambda request: request.changes(key), lambda _: DROP)
 
 
+def as_another_process(bucket):
+    strays._deadlines.clear()
+    return bucket.open()
+
+
 def ahead_of(bucket, key, action):
     return bucket.proxy.once(lambda request: request.changes(key), lambda _: action() and None)
 
@@ -86,11 +91,13 @@ def test_creating_and_shrinking_survive_a_lost_reply(bucket):
 @on("seaweedfs", "azurite")
 @pytest.mark.parametrize("first", [VALUES, VALUES * 0])
 @pytest.mark.parametrize("key", [np.s_[:12], np.s_[1]])
-def test_a_late_put_undoes_nothing_even_if_the_old_bytes_are_back(bucket, first, key):
+@pytest.mark.parametrize("is_forgotten", [False, True], ids=["this process", "another"])
+def test_a_late_put_undoes_nothing_even_if_the_old_bytes_are_back(bucket, first, key, is_forgotten):
     array = bucket.create(first)
     late = hold_back(bucket, "c/0")
     array[key] = 99
-    array[:] = first
+    for values in (5, first):
+        (as_another_process(bucket) if is_forgotten else array)[:] = values
     assert late[0].send().status in (409, 412)
     assert np.array_equal(bucket.in_zarr()[:], first)
 
@@ -149,24 +156,6 @@ def test_two_jobs_into_one_target_never_mix(bucket, zarr_format, replaces):
     bucket.create(VALUES, **layout)
     assert refusals and np.array_equal(bucket.in_zarr()[:], VALUES)
     assert not any(".pyshard" in key for key in bucket.files())
-
-
-def as_another_process(bucket):
-    strays._deadlines.clear()
-    return bucket.open()
-
-
-@on("seaweedfs", "azurite")
-@pytest.mark.parametrize("first", [VALUES, VALUES * 0])
-@pytest.mark.parametrize("key", [np.s_[:12], np.s_[1]])
-def test_a_late_put_undoes_nothing_that_other_processes_wrote(bucket, first, key):
-    array = bucket.create(first)
-    late = hold_back(bucket, "c/0")
-    array[key] = 99
-    as_another_process(bucket)[:] = 5
-    as_another_process(bucket)[:] = first
-    assert late[0].send().status in (409, 412)
-    assert np.array_equal(bucket.in_zarr()[:], first)
 
 
 def test_the_note_of_a_stray_request_runs_out_by_the_servers_clock():

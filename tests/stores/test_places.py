@@ -13,7 +13,7 @@ import obstore.store
 import pytest
 import zarr
 from buckets import VALUES, bucket, on  # noqa: F401
-from faulty_proxy import Proxy, Reply
+from faulty_proxy import Proxy, Reply, s3_error
 from http_server import serve
 
 import pyshard
@@ -40,6 +40,24 @@ def test_a_gateways_404_is_never_absence(bucket):
     bucket.proxy.hook = None
     assert store.version("c/7") is None and store.get("c/7") is None
     assert np.array_equal(array[:], VALUES)
+
+
+@pytest.mark.skipif(zarr.__version__.startswith("3.1."), reason="it needs a newer s3fs than ours")
+@pytest.mark.parametrize("more", [{}, {"s3_additional_kwargs": {"ACL": "private"}}])
+def test_nor_is_it_through_s3fs(tmp_path, more):
+    pyshard.create_array(tmp_path / "bucket/a", data=VALUES, chunks=(3,), shards=(6,))
+    answers = {"c/1": s3_error(404, "NoSuchKey"), "c/2": GATEWAY}
+
+    def hook(request):
+        is_listing = "list-type" in request.target
+        return Reply(200, b"<ListBucketResult/>") if is_listing else answers.get(request.path[-3:])
+
+    with serve(tmp_path) as server, Proxy(server.url, hook) as proxy:
+        keys = {"key": "dummy", "secret": "dummy-secret", "endpoint_url": proxy.url}
+        array = pyshard.open_array(fsspec.get_mapper("s3://bucket/a", **keys, **more))
+        assert array[5:7].tolist() == [6, 0]
+        with pytest.raises(pyshard.StoreError, match="c/2: .*404"):
+            array[12]
 
 
 @on("azurite")

@@ -222,6 +222,11 @@ def test_https_trusts_only_its_authorities_and_survives_a_fork(root, tmp_path, m
             pyshard.open_array(f"{url}/end")
         options = {"endpoint": url, "anonymous": True, "verify": str(tmp_path / "ca.pem")}
         assert pyshard.open_array("s3://end", storage_options=options)[0, 0] == DATA[0, 0]
+        for place, more in ((f"{url}/end", {}), ("s3://end", options)):
+            lax = pyshard.open_array(place, storage_options=more | {"verify": False})
+            assert lax[0, 0] == DATA[0, 0]
+            with pytest.raises(pyshard.StoreError, match="certificate is not trusted"):
+                pyshard.open_array(place, storage_options=more | {"verify": True})
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
         array = pyshard.open_array(f"{url}/end")
         assert np.array_equal(array[KEY], DATA[KEY])
