@@ -1,14 +1,14 @@
 """Lost replies, requests that land late, and rivals, between pyshard and real servers."""
 # ruff: noqa: F811
 
-import warnings
-
 import numpy as np
 import pytest
 from buckets import VALUES, bucket, on  # noqa: F401
-from faulty_proxy import DROP, Reply
+from faulty_proxy import DROP, Reply, s3_error
 
 import pyshard
+from pyshard.stores.network import strays
+from pyshard.stores.network.s3 import bucket as s3_bucket
 
 everywhere = on("seaweedfs", "azurite", "obstore")
 
@@ -26,6 +26,11 @@ def hold_back(bucket, key):
     return bucket.proxy.once(lambda request: request.changes(key), lambda _: DROP)
 
 
+def as_another_process(bucket):
+    strays._deadlines.clear()
+    return bucket.open()
+
+
 def ahead_of(bucket, key, action):
     return bucket.proxy.once(lambda request: request.changes(key), lambda _: action() and None)
 
@@ -34,28 +39,32 @@ def ahead_of(bucket, key, action):
 @pytest.mark.parametrize("has_rival", [False, True])
 def test_an_append_whose_reply_is_lost_happens_once(bucket, has_rival):
     array, rival = bucket.create(), bucket.open()
-    assert lose_reply(bucket, "zarr.json", lambda: has_rival and rival.append([8, 8])) == []
+    lost = lose_reply(bucket, "zarr.json", lambda: has_rival and rival.attrs.update(by="rival"))
     array.append([7, 7])
-    assert bucket.in_zarr()[24:].tolist() == [7, 7] + [8, 8] * has_rival
+    assert lost and bucket.in_zarr()[24:].tolist() == [7, 7]
+    assert ("by" in bucket.in_zarr().attrs) == has_rival
+
+
+def add_a_byte(store):
+    store.backend.update("key", lambda old: (old or b"") + b"x", 99, False, repeatable=False)
 
 
 @on("seaweedfs", "azurite")
-def test_a_rival_who_stores_the_same_shape_is_not_taken_for_ourselves(bucket):
-    array, rival = bucket.create(), bucket.open()
-    bucket.proxy.once(lambda r: r.changes("zarr.json"), lambda _: rival.append([8]) and DROP)
-    array.append([7])
-    assert bucket.in_zarr()[24:].tolist() == [8, 7]
+def test_a_rival_who_stores_the_same_bytes_is_not_taken_for_ourselves(bucket):
+    add_a_byte(store := bucket.store())
+    bucket.proxy.once(lambda r: r.changes("key"), lambda _: add_a_byte(bucket.store()) or DROP)
+    add_a_byte(store)
+    assert bytes(store.get("key").data) == b"xxx"
 
 
-def test_an_append_whose_fate_cannot_be_known_says_so(bucket):
-    array = bucket.create()
-    lose_reply(bucket, "zarr.json", lambda: bucket.in_zarr().attrs.update(by="zarr"))
+def test_an_update_whose_fate_cannot_be_known_says_so(bucket):
+    where = {"Bucket": "bucket", "Key": f"{bucket.prefix}/key"}
+    lose_reply(bucket, "key", lambda: bucket.client.put_object(**where, Body=b"xy"))
     with pytest.raises(pyshard.StoreError, match="may or may not"):
-        array.append([7])
-    assert bucket.open().shape == (25,)
+        add_a_byte(bucket.store())
+    assert bytes(bucket.store().get("key").data) == b"xy"
 
 
-@pytest.mark.filterwarnings("ignore:.*a delete got no answer")
 @pytest.mark.parametrize(
     ("bucket", "value"),
     [("seaweedfs", 0), ("seaweedfs", 5), ("azurite", 0), ("azurite", 5), ("obstore", 5)],
@@ -64,10 +73,6 @@ def test_an_append_whose_fate_cannot_be_known_says_so(bucket):
 def test_a_write_whose_reply_is_lost_does_not_undo_the_next(bucket, value):
     array, rival = bucket.create(), bucket.open()
     caught = lose_reply(bucket, "c/0", lambda: rival.__setitem__(0, 9))
-    if bucket.kind == "azurite" and not value:  # it deletes by a POST to the container
-        caught = bucket.proxy.once(
-            lambda r: r.method == "POST", lambda r: (r.send(), rival.__setitem__(0, 9), DROP)[2]
-        )
     array[:12] = value
     assert caught and bucket.in_zarr()[:2].tolist() == [9, value]
 
@@ -86,11 +91,13 @@ def test_creating_and_shrinking_survive_a_lost_reply(bucket):
 @on("seaweedfs", "azurite")
 @pytest.mark.parametrize("first", [VALUES, VALUES * 0])
 @pytest.mark.parametrize("key", [np.s_[:12], np.s_[1]])
-def test_a_late_put_undoes_nothing_even_if_the_old_bytes_are_back(bucket, first, key):
+@pytest.mark.parametrize("is_forgotten", [False, True], ids=["this process", "another"])
+def test_a_late_put_undoes_nothing_even_if_the_old_bytes_are_back(bucket, first, key, is_forgotten):
     array = bucket.create(first)
     late = hold_back(bucket, "c/0")
     array[key] = 99
-    array[:] = first
+    for values in (5, first):
+        (as_another_process(bucket) if is_forgotten else array)[:] = values
     assert late[0].send().status in (409, 412)
     assert np.array_equal(bucket.in_zarr()[:], first)
 
@@ -138,31 +145,73 @@ def test_two_jobs_into_one_target_never_mix(bucket, zarr_format, replaces):
     if replaces:
         bucket.create(VALUES * 2, **layout)
     first_chunk = f"{bucket.prefix}/{'c/' * (zarr_format == 3)}0"
-    bucket.proxy.once(
-        lambda request: request.method == "PUT" and request.changes(first_chunk),
-        lambda _: bucket.create(second, **layout).shape and None,
-    )
-    with pytest.raises(pyshard.PyshardError):
-        bucket.create(VALUES, **layout)
-    assert np.array_equal(bucket.in_zarr()[:], second)
+    refusals = []
+
+    def second_job(_):
+        with pytest.raises(pyshard.PyshardError) as refusal:
+            bucket.create(second, **layout)
+        refusals.append(refusal)
+
+    bucket.proxy.once(lambda r: r.method == "PUT" and r.changes(first_chunk), second_job)
+    bucket.create(VALUES, **layout)
+    assert refusals and np.array_equal(bucket.in_zarr()[:], VALUES)
     assert not any(".pyshard" in key for key in bucket.files())
 
 
-@on("azurite")
-def test_an_unanswered_delete_with_no_condition_gets_a_warning(bucket):
+def test_the_note_of_a_stray_request_runs_out_by_the_servers_clock():
+    text = ".".join(strays.encode({"0" * 10: 900, "1" * 10: 100}))
+    assert dict(strays.decode(text, 200)) == {"0" * 10: 700}
+    assert not strays.decode(text, 900)
+
+
+@on("moto", "seaweedfs", "azurite")
+def test_clearing_a_shard_takes_nothing_that_comes_later(bucket):
+    """Not even the same bytes, which on S3 would get the ETag that the delete waits for."""
     array = bucket.create()
-    bucket.proxy.once(lambda request: request.method == "POST", lambda _: DROP)
-    with pytest.warns(RuntimeWarning, match="a delete got no answer"):
-        array[:12] = 0
-    assert sorted(bucket.files()) == ["c/1", "zarr.json"]
+    late = hold_back(bucket, "c/0")
+    array[:12] = 0
+    assert not bucket.in_zarr()[:12].any()
+    try:
+        as_another_process(bucket)[:] = wanted = VALUES
+    except pyshard.StoreError as error:  # where an upload in parts has no condition
+        assert bucket.kind == "moto" and "try again in" in str(error)
+        as_another_process(bucket)[:] = wanted = -VALUES
+    late[0].send()
+    assert np.array_equal(bucket.in_zarr()[:], wanted)
+
+
+@on("azurite", "moto")
+@pytest.mark.parametrize("keys", [["c/0"], ["c/0", "c/1"]])
+@pytest.mark.parametrize("has_landed", [False, True])
+def test_nothing_is_stored_in_the_way_of_a_delete_with_no_condition(
+    bucket, monkeypatch, keys, has_landed
+):
+    monkeypatch.setattr(s3_bucket, "BULK_KEYS", 2)
+
+    def ignore_conditions(request):
+        request.headers.pop("if-match" if request.method == "DELETE" else "", None)
+        if "?delete" in request.target and b"probe" in request.body:
+            return s3_error(501, "NotImplemented")
+        return None
+
+    bucket.proxy.hook = ignore_conditions
+    store = bucket.create().store
+    late = bucket.proxy.once(
+        lambda r: r.method in ("POST", "DELETE") and b"probe" not in r.path.encode() + r.body,
+        lambda request: (has_landed and request.send(), DROP)[1],
+    )
+    store.delete(keys)
+    assert late and not bucket.files().keys() & keys
+    if has_landed:
+        store.put("c/0", b"new", None)
+    else:
+        with pytest.raises(pyshard.StoreError, match="c/0: .*no answer.*try again in"):
+            store.put("c/0", b"new", None)
 
 
 @on("moto")
-@pytest.mark.parametrize("ignored", [None, "if-match", "if-none-match"])
-def test_a_service_that_ignores_a_condition_gets_a_warning(bucket, ignored):
-    bucket.proxy.hook = lambda request: request.headers.pop(ignored, None) and None
-    with warnings.catch_warnings(record=True) as told:
-        warnings.simplefilter("always", RuntimeWarning)
-        bucket.create()
-    assert sum("ignores the conditions" in str(each.message) for each in told) == bool(ignored)
-    assert sorted(bucket.files()) == ["c/0", "c/1", "zarr.json"]
+def test_a_delete_of_what_was_listed_is_repeated(bucket):
+    store = bucket.create().store
+    failed = bucket.proxy.once(lambda r: r.changes("c/0"), lambda _: Reply(503))
+    store.delete(list(store.tree()))
+    assert failed and not bucket.files()

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pyshard.arrays import Array
 from pyshard.ome.pyramid import Pyramid
 from pyshard.ome.spec.transforms import Placement
 from pyshard.spellings.xarray_variables import Variable, lazy_values
