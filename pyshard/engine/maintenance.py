@@ -124,7 +124,9 @@ def mended_document(engine: Engine) -> Document | None:
 def usage(engine: Engine, position: Position) -> Usage:
     engine = _engine_at(engine, position)
     key, layout = engine.grid.key(position), engine.layout
-    blob = engine.store.get(key, ranged_reading.index_span(layout, 1))
+    blob = engine.store.get(
+        key, ranged_reading.index_span(layout, 1), None, ranged_reading.object_limit(engine)
+    )
     if blob is None or not layout.index_count:
         return Usage(blob.size if blob else 0, 0)
     sizes = ranged_reading.decode_index(layout, blob, f"{engine.store}/{key}")[:, 1]

@@ -152,9 +152,21 @@ class ObjectEngine(Engine):
             return self.store.version(key)
         return None
 
-    def _has_stray_write(self, key: str, version: Version | None) -> bool:
-        """Then the fill value is stored too. Only a new version makes that request fail."""
-        return self.store.backend.has_stray_write(self.store.prefix + key, version)
+    def _must_stay(self, key: str, version: Version | None) -> bool:
+        """Whether the fill value is stored too. A delete could land late, or let a request land
+        that got no answer."""
+        backend = self.store.backend
+        is_blind = version is not None and backend.may_delete_late()
+        return is_blind or backend.has_stray_write(self.store.prefix + key, version)
+
+    def _put(self, key: str, data: Any, old: Version | None) -> Version | None:
+        if must_stay := data is None and self._must_stay(key, old):
+            data = extending.empty_shard(self)
+        new = self.store.put(key, data, old)
+        if data is None and not must_stay and self._must_stay(key, None):
+            # The next try stores the fill value, with a note that other processes see.
+            raise ConflictError(f"{self.store}/{key}: a delete got no answer")
+        return new
 
     def _overwrite(
         self,
@@ -182,10 +194,10 @@ class ObjectEngine(Engine):
                 self._check_unclaimed(part.origin, reach)
             self._check_for(part, state, reach, None if version else began)
             data = encoded(False)
-            if data is None and self._has_stray_write(key, version):
-                data = encoded(True)
+            if data is None and self._must_stay(key, version):
+                data = extending.empty_shard(self) or encoded(True)
             if version or data is not None:
-                self._confirm(key, version, self.store.put(key, data, version), state, reach)
+                self._confirm(key, version, self._put(key, data, version), state, reach)
 
         until_no_conflict(attempt, f"{root}/{key}")
 
@@ -198,7 +210,8 @@ class ObjectEngine(Engine):
         if not self.settings.single_writer:
             store.check_exclusion(key)
         is_large = extending.may_extend(self)
-        blob = store.get(key, ranged_reading.index_span(layout) if is_large else None)
+        limit = ranged_reading.object_limit(self)
+        blob = store.get(key, ranged_reading.index_span(layout) if is_large else None, None, limit)
         self._check_for(part, state, reach)
         if blob and not blob.is_whole:
             extension = extending.plan(self, layout, part, options, blob)
@@ -207,7 +220,7 @@ class ObjectEngine(Engine):
             if extension and store.backend.extend(store.prefix + key, *extension, blob.version):
                 self._confirm(key, blob.version, None, state, reach)
                 return
-            blob = store.get(key, None, blob.version)
+            blob = store.get(key, None, blob.version, limit)
 
         def encode(layout: Layout) -> Result:
             return _native.write_bytes(layout, part, blob and blob.data, str(store), options)
@@ -217,7 +230,7 @@ class ObjectEngine(Engine):
         is_blind = (
             blob and result.outcome == Outcome.DELETED and not store.backend.deletes_conditionally
         )
-        if result.data is None and (is_blind or self._has_stray_write(key, version)):
+        if result.data is None and (is_blind or self._must_stay(key, version)):
             result = encode(self.make_layout(table, True))
         self._publish(key, result, blob, state, reach)
 
@@ -228,7 +241,7 @@ class ObjectEngine(Engine):
         may_delete = old and self.store.backend.deletes_conditionally
         if result.outcome == Outcome.UNCHANGED or (result.data is None and not may_delete):
             return
-        new = self.store.put(key, result.data, old and old.version)
+        new = self._put(key, result.data, old and old.version)
         self._confirm(key, old, new, state, reach)
 
     def _confirm(
@@ -281,7 +294,7 @@ class ObjectEngine(Engine):
         return is_older and nodes.read_bytes(self.node.store, self.node.key) == self.node.raw
 
     def whole_object(self, key: str) -> list[StoredBytes]:
-        blob = self.store.get(key)
+        blob = self.store.get(key, limit=ranged_reading.object_limit(self))
         return [StoredBytes(blob and blob.data)]
 
     def rework(self, key: str, operation: Callable[..., Result]) -> tuple[int, Result]:
@@ -290,7 +303,7 @@ class ObjectEngine(Engine):
             self.store.check_exclusion(key)
 
         def attempt() -> tuple[int, Result]:
-            blob = self.store.get(key)
+            blob = self.store.get(key, limit=ranged_reading.object_limit(self))
             state, stored = self.refresh(), [StoredBytes(blob and blob.data)]
             result = operation(
                 layout, ObjectViews(key), stored, str(self.store), self.options(state)
@@ -321,7 +334,7 @@ class ObjectEngine(Engine):
                     new = store.backend.upload(store.prefix + key, path, buffer_bytes, old)
                     self._confirm(key, old, new, state, reach)
                 elif old or result.data is not None:
-                    self._confirm(key, old, store.put(key, result.data, old), state, reach)
+                    self._confirm(key, old, self._put(key, result.data, old), state, reach)
 
             def publish() -> None:
                 until_no_conflict(functools.partial(store_whole, packer.commit()), f"{store}/{key}")

@@ -32,31 +32,28 @@ def clear(
     job has taken the place over, whose files a listing may then hold."""
 
     def doomed() -> list[str]:
-        keys = [k for k in listing(root, owned) if not k.startswith(spared) and owned.has(root, k)]
-        if keys and root.folder is None:
-            check()
-        return keys
+        return [k for k in listing(root, owned) if not k.startswith(spared) and owned.has(root, k)]
 
     keys = doomed()
-    root.delete(filter(_is_guard, keys))
-    _delete_unlocked(root, [key for key in keys if not _is_guard(key)])
+    root.delete_while(filter(_is_guard, keys), check)
+    _delete_unlocked(root, [key for key in keys if not _is_guard(key)], check)
     # A writer who had begun may have stored its file since.
     if root.folder is not None:
-        _delete_unlocked(root, doomed())
+        _delete_unlocked(root, doomed(), check)
         root.delete(key for key in doomed() if not key.endswith(LOCK_SUFFIX))
         return
     for _ in range(MAX_PASSES):
         if not (keys := keys and doomed()):
             return
-        root.delete(keys)
+        root.delete_while(keys, check)
     raise StoreError(f"{root}/{keys[0]}: it is still there after it was deleted")
 
 
-def _delete_unlocked(root: Location, keys: list[str]) -> None:
+def _delete_unlocked(root: Location, keys: list[str], check: Callable[[], None]) -> None:
     for key in keys:
         if key.endswith(LOCK_SUFFIX):
             _outwait(root, key.removesuffix(LOCK_SUFFIX))
-    root.delete(key for key in keys if not key.endswith(LOCK_SUFFIX))
+    root.delete_while([key for key in keys if not key.endswith(LOCK_SUFFIX)], check)
 
 
 def _outwait(root: Location, key: str) -> None:

@@ -123,8 +123,7 @@ def _copy_and_delete(node: Node, target: Location, settings: Settings) -> None:
     claims.check_held()
     others = copied & set(source.keys())  # the files that are not Zarr's
     for keys in reversed(moving.by_turn(sorted(others))):
-        claims.check_held()
-        source.delete(keys)
+        source.delete_while(keys, claims.check_held)
 
 
 def _copy(members: dict[str, Node], target: Location, settings: Settings) -> set[str]:

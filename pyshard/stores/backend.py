@@ -1,5 +1,6 @@
 """A Store with all else that pyshard asks of one."""
 
+import contextlib
 import functools
 import os
 import random
@@ -138,9 +139,15 @@ class Backend(Store):
         self.replace(key, b"".join(parts), durable)
 
     def copy(self, source: str, target: str, durable: bool) -> None:
-        if (blob := self.get(source, None, None, None)) is None:
-            raise StoreError(f"{self.name}/{source}: not found when copying")
-        self.replace(target, blob.data, durable)
+        """Its condition is older than the source, so it does no harm if the copier stalls."""
+
+        def attempt() -> None:
+            old = self.version(target)
+            if (blob := self.get(source, None, None, None)) is None:
+                raise StoreError(f"{self.name}/{source}: not found when copying")
+            self.put(target, blob.data, old)
+
+        until_no_conflict(attempt, f"{self.name}/{target}")
 
     def upload(
         self, key: str, path: str, buffer_bytes: int, expect: Version | None
@@ -191,6 +198,14 @@ class Backend(Store):
         has changed since."""
         for key in keys:
             self.put(key, None, ANY)
+
+    def delete_while(self, keys: Sequence[str], check: Callable[[], None]) -> None:
+        """Like `delete`, for a job that may stall. `check` raises once its place is another's."""
+        for key in keys:
+            if version := self.version(key):
+                check()
+                with contextlib.suppress(ConflictError):
+                    self.put(key, None, version)
 
     def is_link(self, key: str) -> bool:
         return False

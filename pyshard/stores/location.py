@@ -118,6 +118,12 @@ class Location:
     def delete(self, keys: Iterable[str]) -> None:
         self.backend.delete([self.prefix + key for key in keys])
 
+    def delete_while(self, keys: Iterable[str], check: Callable[[], None]) -> None:
+        """A lock cannot be taken over, so only a holder of a lease needs the `check`."""
+        if self.has_locks:
+            return self.delete(keys)
+        self.backend.delete_while([self.prefix + key for key in keys], check)
+
     def update(
         self,
         key: str,
@@ -185,7 +191,9 @@ class Location:
     def is_held(self, key: str) -> bool:
         if self.folder is not None:
             return lock_is_held(f"{self.folder}/{key}")
-        return isinstance(lock := self.lock(key), MemoryLock) and lock.is_held
+        if isinstance(lock := self.lock(key), MemoryLock):
+            return lock.is_held
+        return self.backend.is_locked(self.prefix + key)
 
     def is_locked(self, key: str) -> bool:
         """Like `is_held`, but it may also be true after the holder has died."""

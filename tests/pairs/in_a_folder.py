@@ -73,7 +73,7 @@ def trial(path, first, second, step, kills):
         other.pipe.poll(WAIT_SECONDS)
         os.kill(one.id, signal.SIGCONT)
         results = [one.result(), other.result()]
-        assert any(has_succeeded for has_succeeded, _ in results), f"both failed: {results}"
+        operations.check_progress(results)
         assert not (stale := operations.stale_copies(path)), f"the copies are stale: {stale}"
     operations.check(path, first, second, results)
 

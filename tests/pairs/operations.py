@@ -254,6 +254,12 @@ def _outcomes(operation, has_succeeded):
     return [*(operation.steps[:n] for n in range(len(operation.steps) + 1)), *operation.leftovers]
 
 
+def check_progress(results):
+    """One of the two wins. Only a job whose source the loser has edited fails too."""
+    has_won = (has_succeeded or "a job was reading it" in cause for has_succeeded, cause in results)
+    assert any(has_won), f"both failed: {results}"
+
+
 def check(store, first, second, results):
     """Some order of the steps must give what is stored and what was read. Whatever was
     acknowledged has to be part of it."""

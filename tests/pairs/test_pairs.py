@@ -129,7 +129,7 @@ def trial(start, first, second, step, fate):
             may_go_on.set()
         results = [each.result(60) for each in running]
     if fate == "paused":
-        assert any(has_succeeded for has_succeeded, _ in results), f"both failed: {results}"
+        operations.check_progress(results)
         assert not (stale := operations.stale_copies(Client(bucket))), f"stale copies: {stale}"
     operations.check(Client(bucket), first, second, results)
 

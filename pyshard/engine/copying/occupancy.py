@@ -26,7 +26,9 @@ def chunks_per_shard(array: Engine) -> Shape:
 
 def read_index(array: Engine, position: Shape) -> Index | None:
     key = array.grid.key(position)
-    blob = array.store.get(key, ranged_reading.index_span(array.layout))
+    blob = array.store.get(
+        key, ranged_reading.index_span(array.layout), None, ranged_reading.object_limit(array)
+    )
     if blob is None:
         return None
     entries = ranged_reading.decode_index(array.layout, blob, f"{array.store}/{key}")

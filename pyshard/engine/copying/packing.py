@@ -21,6 +21,7 @@ from pyshard.engine.copying.tasks import Tick
 from pyshard.engine.copying.tiling import TILE_BYTES, Tiling
 from pyshard.engine.copying.transfer import Transfer
 from pyshard.engine.executor import run_reads
+from pyshard.engine.ranged_reading import object_limit
 from pyshard.errors import CorruptDataError, UnsupportedError
 from pyshard.format import boxes
 from pyshard.format.bounded_decoding import MAX_VARIABLE_CHUNK_BYTES, size_limit
@@ -153,7 +154,10 @@ class Packing(Transfer):
             requests += [(key, span, index.version) for span in spans]
         if not rows:
             return
-        blobs = [blob for blob in run_reads(store, lambda r: store.get(*r), requests) if blob]
+        limit = object_limit(self._old)
+        blobs = [
+            blob for blob in run_reads(store, lambda r: store.get(*r, limit), requests) if blob
+        ]
         table = np.concatenate(rows)
         table = table[table[:, 0].argsort()]
         table[:, 2] -= np.array([blob.offset for blob in blobs])[table[:, 1]]

@@ -40,11 +40,11 @@ def source_changed(where: object) -> StoreError:
     )
 
 
-def parts_of(store: Location, key: str) -> Iterator[memoryview]:
+def parts_of(store: Location, key: str, limit: int | None = None) -> Iterator[memoryview]:
     """An object that may not fit in memory, all from one version."""
     at, size, version = 0, 1, None
     while at < size:
-        if (blob := store.get(key, range(at, at + PART_BYTES), version)) is None:
+        if (blob := store.get(key, range(at, at + PART_BYTES), version, limit)) is None:
             raise source_changed(f"{store}/{key}")
         part, size, version = memoryview(blob.data)[at - blob.offset :], blob.size, blob.version
         if not len(part) and at < size:

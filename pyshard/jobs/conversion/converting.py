@@ -6,7 +6,6 @@ import functools
 import warnings
 from typing import Any, NamedTuple
 
-from pyshard.display.text import printable
 from pyshard.engine import nodes
 from pyshard.engine.copying.budget import TaskBudget
 from pyshard.engine.copying.resuming import delete_if_there

@@ -27,7 +27,7 @@ def record(target: Location, keys: Collection[str], is_resumed: bool) -> None:
 
 def parts(store: Location, key: str, size: int) -> Iterator[bytes]:
     """All but the last have PART_BYTES."""
-    for part in parts_of(store, key):
+    for part in parts_of(store, key, size):
         size -= len(part)
         if size < 0:
             break

@@ -107,6 +107,7 @@ def delete(store: Any, keys: list[str]) -> bool:
     return True
 
 
+@_call
 def _within(seconds: float, begin: Callable[[], Awaitable[Any]]) -> Any:
     """obstore follows a listing's tokens for ever, and only its asynchronous calls can be ended."""
     import asyncio

@@ -9,7 +9,7 @@ import abc
 import contextlib
 import random
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from pyshard.errors import ConflictError, StoreError, UnsupportedError
@@ -24,6 +24,7 @@ from pyshard.stores.threads import interruptibly
 
 PART_BYTES = 8 << 20  # S3 takes no part under 5 MiB,
 MAX_PARTS = 10_000  # and no more than this many
+DELETES_PER_CHECK = 4000
 MAX_LISTED = 100_000_000  # names in one listing
 
 T = TypeVar("T")
@@ -268,6 +269,11 @@ class RemoteBackend(Backend):
         finally:
             if unanswered > 0:
                 self._note_stray_delete(key, expect.etag if self.deletes_conditionally else None)
+
+    def delete_while(self, keys: Sequence[str], check: Callable[[], None]) -> None:
+        for at in range(0, len(keys), DELETES_PER_CHECK):
+            check()
+            self.delete(keys[at : at + DELETES_PER_CHECK])
 
     def _place(self, key: str) -> str:
         return f"{self.identity} {self.name}/{key}"
