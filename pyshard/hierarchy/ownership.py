@@ -182,7 +182,7 @@ def _walk(
 
 def _is_closed(found: object, path: str, root: Location) -> bool:
     is_refusal = isinstance(found, StoreError) and found.errno == errno.EACCES
-    return is_refusal and bool(path) and not os.access(f"{root}/{path}", os.R_OK | os.X_OK)
+    return is_refusal and bool(path) and not os.access(f"{root.folder}/{path}", os.R_OK | os.X_OK)
 
 
 def survey(root: Location, keeps: Callable[[str], bool] = lambda _: False) -> Ownership:

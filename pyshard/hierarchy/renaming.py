@@ -55,7 +55,7 @@ def _touch_documents(store: Location) -> None:
     document's new version tells it so."""
     for path, key in itertools.product(ownership.node_paths(store), ("zarr.json", ".zarray")):
         with contextlib.suppress(OSError):
-            os.utime(f"{store.child(path)}/{key}", follow_symlinks=False)
+            os.utime(f"{store.child(path).folder}/{key}", follow_symlinks=False)
 
 
 def _rename_folder(node: Node, target: Location, settings: Settings) -> None:

@@ -15,7 +15,7 @@ from typing import Any
 
 from pyshard.engine.ranged_reading import MAX_VARIABLE_BYTES
 from pyshard.engine.settings import single_writer_in_environment
-from pyshard.format.codecs import size_limit
+from pyshard.format.bounded_decoding import size_limit
 from pyshard.stores import Location, threads
 from pyshard.stores.executor import run_to_the_end
 from pyshard.stores.resolve import own_store_for, through_zarr
