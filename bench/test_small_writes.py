@@ -48,10 +48,10 @@ def overwrite(measure, row, name, kind, library, path, rounds, target, durable=F
 @pytest.mark.parametrize(
     ("name", "kind", "target", "ours", "theirs"),
     [
-        ("em", "chunk", 150, 3500, 8),
-        ("em1024", "chunk", 500, 3500, 2),
-        ("blosc", "chunk", 15, 1500, 30),
-        ("em", "40^3 box", 80, 1000, 8),
+        ("em", "chunk", 70, 3500, 8),
+        ("em1024", "chunk", 250, 3500, 2),
+        ("blosc", "chunk", 7, 1500, 30),
+        ("em", "40^3 box", 35, 1000, 8),
     ],
 )
 @pytest.mark.turns(3)

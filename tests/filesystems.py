@@ -66,8 +66,7 @@ def mounting(*arguments):
 
 
 @contextlib.contextmanager
-def mounted(kind, megabytes=400, options="loop", settings=()):
-    """A new file system in an image file. `settings` are for mkfs."""
+def _image(kind, megabytes, settings=()):
     tool = shutil.which(f"mkfs.{kind}", path=f"{os.environ['PATH']}:/usr/sbin:/sbin")
     if not tool:
         # CI can install this, so there it is a failure. What a kernel can mount is beyond it.
@@ -76,8 +75,46 @@ def mounted(kind, megabytes=400, options="loop", settings=()):
     with tempfile.NamedTemporaryFile() as image:
         image.truncate(megabytes << 20)
         _run(tool, "-q", *settings, image.name)
-        with mounting("-o", options, image.name) as folder:
-            yield folder
+        yield image.name
+
+
+@contextlib.contextmanager
+def mounted(kind, megabytes=400, options="loop", settings=()):
+    """A new file system in an image file. `settings` are for mkfs."""
+    with _image(kind, megabytes, settings) as image, mounting("-o", options, image) as folder:
+        yield folder
+
+
+class Disk(NamedTuple):
+    """A file system whose power can be cut."""
+
+    folder: Path
+    image: str
+    options: str
+
+    def sync(self):
+        _run("sync", "--file-system", self.folder)
+
+    @contextlib.contextmanager
+    def after_a_power_cut(self):
+        """Mounts a copy of what has reached the disk. The moment is the worst: names and sizes
+        have been committed, but no data that nobody asked to sync."""
+        with (
+            tempfile.NamedTemporaryFile(dir=self.folder) as other,
+            tempfile.NamedTemporaryFile() as copy,
+        ):
+            os.fsync(other.fileno())
+            _run("cp", "--sparse=always", self.image, copy.name)
+            with mounting("-o", self.options, copy.name) as folder:
+                yield folder
+
+
+@contextlib.contextmanager
+def disk(kind):
+    """ext4 is told not to guess which renames need their data first."""
+    options = {"ext4": "loop,noauto_da_alloc", "xfs": "loop,nouuid"}[kind]
+    with _image(kind, 300) as image, mounting("-o", options, image) as folder:
+        yield Disk(folder, image, options)
 
 
 @contextlib.contextmanager

@@ -22,6 +22,10 @@ typedef struct {
   atomic_bool cancelled;
   atomic_bool met_unchecked; /* a read must check its guard before it returns */
   atomic_bool met_cold;      /* a read has found bytes that are not in the page cache */
+  /* If set, this gives up the locks of finished files, so that two calls never wait for each other.
+   */
+  void (*before_waiting)(void *waiter);
+  void *waiter;
 } call;
 
 void call_begin(call *self, const shard_options *options);

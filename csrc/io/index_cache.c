@@ -101,12 +101,3 @@ void cache_insert(const struct stat *file, const shard_layout *shard, shared_ind
   used += shard->index_size;
   unlock();
 }
-
-void cache_insert_copy(const struct stat *file, const shard_layout *shard,
-                       const shard_range *entries) {
-  shared_index *index = index_allocate(shard);
-  if (!index) return;
-  memcpy(index->entries, entries, shard->cell_count * sizeof *entries);
-  cache_insert(file, shard, index);
-  index_release(index);
-}

@@ -8,7 +8,10 @@
  *
  * tensorstore writes into the lock file, without truncating it, and renames it. So we leave it
  * empty, and write PATH.__tmp, which the lock also guards. Waiting is by polling, so that any
- * thread's wait can be cancelled. */
+ * thread's wait can be cancelled.
+ *
+ * On a file system without locks the steps are the same, but only keep one process's threads apart.
+ */
 #include "io/lock.h"
 
 #include <errno.h>
@@ -23,7 +26,6 @@
 #include <unistd.h>
 
 #include "io/guard.h"
-#include "io/network.h"
 
 enum { FIRST_PAUSE_NS = 20000, LONGEST_PAUSE_NS = 2000000 };
 
@@ -47,11 +49,11 @@ __attribute__((constructor)) static void watch_forks(void) {
   pthread_atfork(before_fork, after_fork, drop_locks_in_child);
 }
 
-bool any_lock_is_open(void) {
+bool shard_refresh_name(const char *path, bool has_failed) {
   pthread_mutex_lock(&held_mutex);
-  bool found = held;
+  bool is_under_lock = held;
   pthread_mutex_unlock(&held_mutex);
-  return found;
+  return network_refresh_name(path, has_failed, is_under_lock);
 }
 
 /* Returns 0 or an errno. */
@@ -66,7 +68,7 @@ static int set_lock(int fd, bool locked) {
 
 static void close_lock_file(shard_lock *self) {
   if (self->fd < 0) return;
-  set_lock(self->fd, false);
+  if (!self->refusal) set_lock(self->fd, false);
   pthread_mutex_lock(&held_mutex);
   *(self->previous ? &self->previous->next : &held) = self->next;
   if (self->next) self->next->previous = self->previous;
@@ -76,60 +78,40 @@ static void close_lock_file(shard_lock *self) {
 }
 
 static void give_up(shard_lock *self) {
-  if (self->fd >= 0) unlink(self->lock_path);
+  if (self->fd >= 0 && self->owns_file) unlink(self->lock_path);
   close_lock_file(self);
 }
 
-shard_status sync_file(int fd, shard_error *error) {
-#ifdef F_FULLFSYNC
-  if (fcntl(fd, F_FULLFSYNC) == 0) return SHARD_OK;
-#endif
-  while (fsync(fd))
-    if (errno != EINTR) return fail_os(error, errno, "sync it");
-  return SHARD_OK;
-}
-
-bool path_is_missing(const char *path) {
-  struct stat unused;
-  network_refresh(path);
-  return lstat(path, &unused) && errno == ENOENT;
-}
-
-char *parent_of(const char *path) {
-  const char *slash = strrchr(path, '/');
-  return slash ? strndup(path, (size_t)MAX(slash - path, 1)) : strdup(".");
-}
-
-shard_status sync_parent(const char *path, shard_error *error) {
-  char *parent AUTO_FREE = parent_of(path);
-  if (!parent) return fail_memory(error);
-  int fd;
-  while ((fd = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
-    if (errno != EINTR) return fail_os(error, errno, "open its directory");
-  shard_status status = sync_file(fd, error);
-  close(fd);
-  return status;
-}
-
-static shard_status make_parent(const char *path, bool durable, shard_error *error) {
+static shard_status make_parent(const char *path, int *made, shard_error *error) {
   char *parent AUTO_FREE = parent_of(path);
   if (!parent) return fail_memory(error);
   int failed = mkdir(parent, 0777);
   if (failed && errno == ENOENT && strcmp(parent, path)) {
-    TRY(make_parent(parent, durable, error));
+    TRY(make_parent(parent, made, error));
     failed = mkdir(parent, 0777);
   }
   if (failed && errno != EEXIST) return fail_os(error, errno, "make its directory");
-  return durable ? sync_parent(parent, error) : SHARD_OK;
+  ++*made;
+  return SHARD_OK;
+}
+
+static int open_or_create(shard_lock *self) {
+  int flags = O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
+  int fd = open(self->lock_path, flags | O_EXCL, 0666);
+  self->owns_file = fd >= 0;
+  if (fd >= 0 || errno != EEXIST) return fd;
+  if ((fd = open(self->lock_path, flags & ~O_CREAT)) >= 0 || errno != ENOENT) return fd;
+  self->owns_file = true; /* its holder has just unlinked it */
+  return open(self->lock_path, flags, 0666);
 }
 
 static shard_status open_lock_file(shard_lock *self, const call *in, shard_error *error) {
-  int flags = O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, tries = 0;
-  for (bool made_parent = false; (self->fd = open(self->lock_path, flags, 0666)) < 0;) {
+  int tries = 0;
+  for (bool made_parent = false; (self->fd = open_or_create(self)) < 0;) {
     if (errno == EINTR || (errno == ESTALE && ++tries < MAX_STALE_TRIES)) continue;
     if (errno != ENOENT || made_parent) return fail_os(error, errno, "create its lock file");
     TRY(guard_write(in, error)); /* so as not to bring back the folders of a deleted array */
-    TRY(make_parent(self->path, in->options.durable, error));
+    TRY(make_parent(self->path, &self->made_folders, error));
     made_parent = true;
   }
   pthread_mutex_lock(&held_mutex);
@@ -145,9 +127,19 @@ static atomic_bool refuses_deadlocks;
 
 void shard_refuse_deadlocks(void) { refuses_deadlocks = true; }
 
-static void note_holder(shard_lock *self, const call *in, const struct stat *file) {
+/* It needs the mutex. */
+static bool has_holder(const struct stat *file) {
+  for (const shard_lock *each = held; each; each = each->next)
+    if (each->holder.thread && each->device == file->st_dev && each->inode == file->st_ino)
+      return true;
+  return false;
+}
+
+/* Without locks, this is what keeps the process's threads apart. */
+static void become_holder(shard_lock *self, const call *in, const struct stat *file) {
   pthread_mutex_lock(&held_mutex);
-  self->holder = in->id, self->device = file->st_dev, self->inode = file->st_ino;
+  if (!self->refusal || !has_holder(file))
+    self->holder = in->id, self->device = file->st_dev, self->inode = file->st_ino;
   pthread_mutex_unlock(&held_mutex);
 }
 
@@ -194,40 +186,78 @@ static shard_status confirm_lock(shard_lock *self, const call *in, shard_error *
   if (is_gone && errno != ENOENT && errno != ESTALE)
     return fail_os(error, errno, "examine its lock file");
   if (!is_gone && locked.st_dev == named.st_dev && locked.st_ino == named.st_ino)
-    note_holder(self, in, &locked);
+    become_holder(self, in, &locked);
   else
     close_lock_file(self);
   return SHARD_OK;
+}
+
+static bool means_no_locks(int refusal) {
+  return refusal == ENOSYS || refusal == ENOLCK || refusal == EOPNOTSUPP || refusal == ENOTSUP;
 }
 
 static shard_status wait_for_lock(shard_lock *self, call *in, shard_error *error) {
   for (long pause = FIRST_PAUSE_NS;; pause = MIN(pause + pause / 4, LONGEST_PAUSE_NS)) {
     if (self->fd < 0) TRY(open_lock_file(self, in, error));
     int refusal = set_lock(self->fd, true);
-    if (refusal == 0) {
-      TRY(confirm_lock(self, in, error));
-      if (self->fd >= 0) return SHARD_OK;
-    } else if (was_unlinked(self, refusal)) {
+    self->refusal = means_no_locks(refusal) ? refusal : 0;
+    if (was_unlinked(self, refusal)) {
       close_lock_file(self);
-    } else if (refusal == EAGAIN || refusal == EACCES || refusal == EINTR) {
+    } else if (refusal == 0 || self->refusal) {
+      TRY(confirm_lock(self, in, error));
+      if (self->holder.thread) return SHARD_OK;
+    } else if (refusal != EAGAIN && refusal != EACCES && refusal != EINTR) {
+      return fail_os(error, refusal, "lock it, and writing unlocked could lose data");
+    }
+    if (self->fd >= 0) {
+      if (in->before_waiting) in->before_waiting(in->waiter);
       TRY(check_worth_waiting(self, in, error));
       nanosleep(&(struct timespec){.tv_nsec = pause}, NULL);
-    } else {
-      return fail_os(error, refusal, "lock it, and writing unlocked could lose data");
     }
     TRY(call_poll(in, error));
   }
 }
 
+bool lock_is_exclusive(const shard_lock *self, const call *in) {
+  if (!self->refusal) return true;
+  const shard_context *context = context_of(in);
+  const char *setting = getenv("PYSHARD_SINGLE_WRITER");
+  return (context && context->single_writer) || (setting && !strcmp(setting, "1"));
+}
+
+shard_status lock_check_exclusive(const shard_lock *self, const call *in, shard_error *error) {
+  if (!self || lock_is_exclusive(self, in)) return SHARD_OK;
+  fail(error, SHARD_IO,
+       "cannot lock it (%s), so this write could undo another's. If nobody else writes here, pass "
+       "single_writer=True or set PYSHARD_SINGLE_WRITER=1",
+       strerror(self->refusal));
+  if (error) error->os_error = ENOLCK;
+  return SHARD_IO;
+}
+
 static shard_status set_paths(shard_lock *self, const char *path, shard_error *error) {
-  size_t room = strlen(path) + sizeof LOCK_SUFFIX;
-  if (!(self->path = allocate(3, room))) return fail_memory(error);
+  size_t room = strlen(path) + sizeof FIRST_SUFFIX;
+  if (!(self->path = allocate(4, room))) return fail_memory(error);
   self->lock_path = self->path + room;
   self->temporary_path = self->lock_path + room;
+  self->first_path = self->temporary_path + room;
   strcpy(self->path, path);
   snprintf(self->lock_path, room, "%s" LOCK_SUFFIX, path);
   snprintf(self->temporary_path, room, "%s" TEMPORARY_SUFFIX, path);
+  snprintf(self->first_path, room, "%s" FIRST_SUFFIX, path);
   return SHARD_OK;
+}
+
+shard_status lock_resolve_orphan(const shard_lock *self, bool is_whole, shard_error *error) {
+  if (is_whole ? rename(self->temporary_path, self->path) : unlink(self->temporary_path))
+    return fail_os(error, errno, "take over what a dead writer left");
+  return SHARD_OK;
+}
+
+void lock_remove_leftovers(const shard_lock *self) {
+  if (network_was_met()) unlink(self->first_path);
+  if (companion_exists(self->path, TEMPORARY_SUFFIX) && !shard_has_orphan(self->path))
+    unlink(self->temporary_path);
 }
 
 /* Renaming a held lock file to a free name gives up one lock and takes another, at a fraction of
@@ -245,17 +275,22 @@ static bool rename_if_free(const char *from, const char *to) {
 static shard_status take_lock(shard_lock *self, call *in, const char *path, shard_error *error) {
   shard_lock named = {0};
   TRY(set_paths(&named, path, error));
-  if (self->fd >= 0 && !rename_if_free(self->lock_path, named.lock_path)) give_up(self);
+  if (self->fd >= 0 && (self->refusal || !rename_if_free(self->lock_path, named.lock_path)))
+    give_up(self);
   free(self->path);
   self->path = named.path;
   self->lock_path = named.lock_path;
   self->temporary_path = named.temporary_path;
+  self->first_path = named.first_path;
+  self->made_folders = 0;
   if (self->fd < 0) {
     shard_status status = wait_for_lock(self, in, error);
     if (status != SHARD_OK) close_lock_file(self);
     TRY(status);
-    unlink(self->temporary_path); /* a dead writer's */
+    /* A writer whose locks still work may hold a lock file that this one did not create. */
+    self->owns_file |= lock_is_exclusive(self, in);
     network_look_up(self->path);
+    if (!self->refusal) lock_remove_leftovers(self);
   }
   return guard_write(in, error);
 }
@@ -273,24 +308,78 @@ shard_status lock_acquire(call *in, const char *path, shard_lock **lock, shard_e
   return status;
 }
 
+/* Whether a text that begins a JSON object also ends it. */
+static bool closes_its_braces(bytes text) {
+  size_t depth = 0;
+  bool is_in_string = false;
+  for (size_t i = 0; i < text.size; i++) {
+    uint8_t byte = text.data[i];
+    if (byte == '"') is_in_string = !is_in_string;
+    if (is_in_string && byte == '\\') i++;
+    if (!is_in_string && byte == '{') depth++;
+    if (!is_in_string && byte == '}' && --depth == 0) return true;
+  }
+  return false;
+}
+
+/* Only a document shows whether it is whole. Any other orphan stays until its file is replaced. */
+static shard_status adopt_document(const shard_lock *self, shard_error *error) {
+  if (!shard_has_orphan(self->path)) return SHARD_OK;
+  CALL(uncounted, NULL);
+  SOURCE(file, &uncounted);
+  TRY(source_open_file(&file, self->temporary_path, error));
+  if (!file.present || file.size > SHARD_MAX_METADATA_BYTES) return SHARD_OK;
+  SCRATCH(spare);
+  bytes text;
+  TRY(source_read(&file, (shard_range){0, file.size}, &spare, &text, error));
+  source_close(&file);
+  if (text.size && text.data[0] != '{') return SHARD_OK;
+  return lock_resolve_orphan(self, closes_its_braces(text), error);
+}
+
+static shard_status prepare_for_caller(const shard_lock *self, const call *in, shard_error *error) {
+  TRY(lock_check_exclusive(self, in, error));
+  TRY(adopt_document(self, error));
+  if (!in->options.durable || !self->made_folders) return SHARD_OK;
+  FOLDER_SET(folders);
+  TRY(folder_set_add(&folders, self->path, self->made_folders + 1, error));
+  return folder_set_sync(&folders, error);
+}
+
+static shard_status acquire_for_caller(const char *path, const shard_options *options,
+                                       shard_lock **lock, shard_error *error) {
+  CALL(self, options);
+  TRY(lock_acquire(&self, path, lock, error));
+  shard_status status = prepare_for_caller(*lock, &self, error);
+  if (status != SHARD_OK) shard_lock_release(*lock), *lock = NULL;
+  return status;
+}
+
 shard_status shard_lock_acquire(const char *path, const shard_options *options, shard_lock **lock,
                                 shard_error *error) {
   if (!path || !lock) return fail(error, SHARD_INVALID, "a path and a result are needed");
-  CALL(self, options);
   *lock = NULL;
-  return lock_acquire(&self, path, lock, error);
+  return acquire_for_caller(path, options, lock, error);
 }
 
 shard_status shard_lock_try(const char *path, double seconds, const shard_options *options,
                             shard_lock **lock, shard_error *error) {
-  CALL(self, options);
   if (!(*lock = malloc(sizeof **lock))) return fail_memory(error);
   **lock = (shard_lock){.fd = -1, .deadline = monotonic_ns() + (uint64_t)(seconds * 1e9)};
   shard_error cause;
-  shard_status status = lock_acquire(&self, path, lock, &cause);
+  shard_status status = acquire_for_caller(path, options, lock, &cause);
   if (status == SHARD_IO && (cause.os_error == EBUSY || cause.os_error == EDEADLK)) return SHARD_OK;
   if (status != SHARD_OK && error) *error = cause;
   return status;
+}
+
+static bool is_held_here(int fd) {
+  struct stat file;
+  if (fstat(fd, &file)) return false;
+  pthread_mutex_lock(&held_mutex);
+  bool found = has_holder(&file);
+  pthread_mutex_unlock(&held_mutex);
+  return found;
 }
 
 bool shard_lock_is_held(const char *path) {
@@ -307,6 +396,7 @@ bool shard_lock_is_held(const char *path) {
   else
 #endif
     is_held = flock(fd, LOCK_SH | LOCK_NB) && errno == EWOULDBLOCK;
+  is_held = is_held || is_held_here(fd);
   close(fd);
   return is_held;
 }

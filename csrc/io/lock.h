@@ -4,33 +4,39 @@
 #include <sys/types.h>
 
 #include "base/pool.h"
-
-#define LOCK_SUFFIX ".__lock"
-#define TEMPORARY_SUFFIX ".__tmp"
+#include "io/network.h"
+#include "io/path.h"
+#include "io/sync.h"
 
 struct shard_lock {
   int fd;
   call_id holder; /* zero while the lock is only waited for */
   dev_t device;
-  ino_t inode;                             /* of the lock file */
-  uint64_t deadline;                       /* of the wait, in monotonic_ns, or 0 */
-  char *path, *lock_path, *temporary_path; /* one allocation */
+  ino_t inode;       /* of the lock file */
+  uint64_t deadline; /* of the wait, in monotonic_ns, or 0 */
+  /* The errno of a file system without locks, or 0. Only this process's threads then take turns. */
+  int refusal;
+  bool owns_file;   /* so it unlinks the lock file */
+  int made_folders; /* how many of those above the file had to be made */
+  char *path, *lock_path, *temporary_path, *first_path; /* one allocation */
   struct shard_lock *previous, *next;
 };
 
-/* If `*lock` holds another file's lock, that is given up. On failure `*lock` is NULL. */
+/* If `*lock` holds another file's lock, that is given up. On failure `*lock` is NULL. It succeeds
+ * on a file system without locks, so a caller that will store what it has read asks the next. */
 shard_status lock_acquire(call *in, const char *path, shard_lock **lock, shard_error *error);
 static inline void lock_release(shard_lock **lock) { shard_lock_release(*lock); }
 
-/* Whether this process holds, or waits for, any lock. */
-bool any_lock_is_open(void);
+/* Whether no other writer can be at work: the lock is real, or the user has said so. */
+bool lock_is_exclusive(const shard_lock *self, const call *in);
+/* The same as a failure with ENOLCK. A NULL lock passes. */
+shard_status lock_check_exclusive(const shard_lock *self, const call *in, shard_error *error);
 
-bool path_is_missing(const char *path);
-/* To be freed. NULL if there is no memory. */
-char *parent_of(const char *path);
+/* Deletes a dead writer's temporary file, unless it is an orphan. Real locks do so by themselves.
+ */
+void lock_remove_leftovers(const shard_lock *self);
 
-/* Makes a file's contents, or the directory entry of `path`, survive a power cut. */
-shard_status sync_file(int fd, shard_error *error);
-shard_status sync_parent(const char *path, shard_error *error);
+/* Gives the file's orphan its name if it is whole, and otherwise deletes it. */
+shard_status lock_resolve_orphan(const shard_lock *self, bool is_whole, shard_error *error);
 
 #endif

@@ -1,5 +1,6 @@
 #include "io/network.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -8,7 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "io/lock.h"
+#include "io/path.h"
 
 #ifdef __linux__
 #include <sys/syscall.h>
@@ -97,6 +98,19 @@ void network_refresh(const char *path) {
   if (was_met) visit_folder(path, reopen);
 }
 
+bool path_is_missing(const char *path) {
+  struct stat unused;
+  network_refresh(path);
+  return lstat(path, &unused) && errno == ENOENT;
+}
+
+bool companion_exists(const char *path, const char *suffix) {
+  char name[PATH_MAX];
+  struct stat unused;
+  return (size_t)snprintf(name, sizeof name, "%s%s", path, suffix) < sizeof name &&
+         lstat(name, &unused) == 0;
+}
+
 void network_look_up(const char *path) {
   network_refresh(path);
   if (!nfs_was_met) return;
@@ -118,28 +132,56 @@ bool network_wants_retry(shard_status status, const shard_error *error, const ch
 
 static int open_now(const char *path) {
   network_refresh(path);
-  int fd;
-  do fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO must not block */
-  while (fd < 0 && errno == EINTR);
-  return fd;
+  /* A FIFO must not block. A file that a writer holds a lease on is worth waiting for. */
+  for (int flags = O_NONBLOCK;;) {
+    int fd = open(path, O_RDONLY | O_CLOEXEC | flags);
+    if (fd >= 0 || (errno != EINTR && (errno != EWOULDBLOCK || !flags))) return fd;
+    if (errno == EWOULDBLOCK) flags = 0;
+  }
 }
 
-/* To replace a file that is open on its own machine, an NFS client first moves it aside. Its name
- * then leads nowhere for an instant, while the writer's temporary file is still there. That may
- * also be a dead writer's, so the wait is short. */
+/* The server itself, and a copy of the folder, show NFS only by the files that were moved aside. */
+static bool is_served_by_nfs(const char *folder) {
+  struct statfs system;
+  if (statfs(folder, &system) == 0 && is_nfs(&system)) return true;
+  DIR *entries = opendir(folder);
+  if (!entries) return false;
+  const struct dirent *entry;
+  while ((entry = readdir(entries)) && strncmp(entry->d_name, ".nfs", 4)) continue;
+  bool found = entry;
+  closedir(entries);
+  return found;
+}
+
+bool shard_has_orphan(const char *path) {
+  if (!companion_exists(path, TEMPORARY_SUFFIX) || !path_is_missing(path)) return false;
+  char *folder AUTO_FREE = parent_of(path);
+  return !folder || is_served_by_nfs(folder);
+}
+
+/* A living writer needs only an instant to give an orphan its name. */
 static void await_replacement(const char *path) {
   enum { PAUSES = 50, PAUSE_NS = 4000000 };
-  char temporary[PATH_MAX];
-  snprintf(temporary, sizeof temporary, "%s" TEMPORARY_SUFFIX, path);
-  for (int i = 0; i < PAUSES && !path_is_missing(temporary) && path_is_missing(path); i++)
+  for (int i = 0; i < PAUSES && shard_has_orphan(path); i++)
     nanosleep(&(struct timespec){.tv_nsec = PAUSE_NS}, NULL);
 }
 
-int network_open(const char *path) {
+int network_open(const char *path, bool *is_orphan) {
+  *is_orphan = false;
   int fd = open_now(path);
-  if (fd >= 0 || errno != ENOENT || !nfs_was_met) return fd;
-  await_replacement(path);
-  return open_now(path);
+  if (fd >= 0 || errno != ENOENT) return fd;
+  if (nfs_was_met) await_replacement(path);
+  if (shard_has_orphan(path)) {
+    char temporary[PATH_MAX];
+    snprintf(temporary, sizeof temporary, "%s" TEMPORARY_SUFFIX, path);
+    if ((fd = open_now(temporary)) < 0 && errno != ENOENT) return fd;
+    /* If the file is back, this is the next writer's, and may be half written. */
+    if ((*is_orphan = fd >= 0 && path_is_missing(path))) return fd;
+    if (fd >= 0) close(fd);
+    return open_now(path);
+  }
+  errno = ENOENT;
+  return nfs_was_met ? open_now(path) : -1;
 }
 
 static bool leads_to_stale_file(const char *path) {
@@ -149,12 +191,12 @@ static bool leads_to_stale_file(const char *path) {
   return found;
 }
 
-bool shard_refresh_name(const char *path, bool has_failed) {
+bool network_refresh_name(const char *path, bool has_failed, bool is_under_lock) {
   network_notice(path);
   if (nfs_was_met && has_failed) await_replacement(path);
   network_refresh(path);
   /* What is read under a lock may decide a write, as the shape decides where an append goes. */
-  if (nfs_was_met && (has_failed || any_lock_is_open() || leads_to_stale_file(path)))
+  if (nfs_was_met && (has_failed || is_under_lock || leads_to_stale_file(path)))
     network_look_up(path);
   return nfs_was_met;
 }

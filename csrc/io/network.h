@@ -13,8 +13,18 @@
 void network_notice(const char *path);
 bool network_was_met(void);
 
-/* open() for reading, once the name is refreshed. */
-int network_open(const char *path);
+/* To replace a file that is open on its own machine, an NFS client first moves it aside. If the
+ * writer dies just then, the name leads nowhere, and the only copy of the contents is its temporary
+ * file: an orphan. Elsewhere, a temporary file beside a missing one is only a first write. */
+bool shard_has_orphan(const char *path);
+
+/* open() for reading, once the name is refreshed. In place of a missing file, it opens its orphan.
+ */
+int network_open(const char *path, bool *is_orphan);
+
+bool path_is_missing(const char *path);
+/* Whether there is a file named `path` and then `suffix`. Its folder is not refreshed. */
+bool companion_exists(const char *path, const char *suffix);
 
 /* fstat for a file that was just opened by `path`, which also notices its file system. */
 int network_examine(int fd, const char *path, struct stat *file);
@@ -25,6 +35,9 @@ void network_refresh(const char *path);
 /* For writers. A folder can change unseen within one tick of the server's clock, so this also asks
  * about the name itself, if it is known to exist. */
 void network_look_up(const char *path);
+
+/* As shard_refresh_name. */
+bool network_refresh_name(const char *path, bool has_failed, bool is_under_lock);
 
 enum { MAX_STALE_TRIES = 100 };
 

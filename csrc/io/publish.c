@@ -7,14 +7,13 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "io/network.h"
 #include "io/permissions.h"
 
 static void discard_temporary(target *self) {
   if (self->out.fd < 0) return;
   close(self->out.fd);
   self->out.fd = -1;
-  unlink(self->lock->temporary_path);
+  unlink(self->temporary_path);
 }
 
 static atomic_int closers;
@@ -38,11 +37,15 @@ static void close_in_background(source *old) {
 
 void target_close(target *self) {
   discard_temporary(self);
+  target_drop_lease(self);
   if (self->owns_lock) shard_lock_release(self->lock);
-  shard_outcome outcome = self->result->outcome;
+  shard_outcome outcome = self->result ? self->result->outcome : SHARD_NOT_DONE;
   if (outcome == SHARD_REWRITTEN || outcome == SHARD_CLONED) close_in_background(&self->old);
   source_close(&self->old);
   buffer_release(&self->memory);
+  free(self->temporary_path);
+  index_release(self->new_index);
+  erasure_release(&self->erasure);
 }
 
 shard_status target_open(target *self, const shard_object *object, shard_error *error) {
@@ -50,6 +53,8 @@ shard_status target_open(target *self, const shard_object *object, shard_error *
   if (object->path) {
     TRY(lock_acquire(self->old.call, object->path, self->relay ? self->relay : &self->lock, error));
     if (self->relay) self->lock = *self->relay;
+    self->is_alone = lock_is_exclusive(self->lock, self->old.call);
+    if (self->is_alone && self->lock->refusal) lock_remove_leftovers(self->lock);
   }
   return source_open(&self->old, object, error);
 }
@@ -78,25 +83,59 @@ bool advance_mtime(int fd, int64_t shown, struct stat *stored) {
   return false;
 }
 
+/* After a power cut, a name can lead to a file whose bytes never reached the disk. That may lose a
+ * new file, but nothing may be given up for one. */
+static bool needs_sync(const target *self) {
+  const shard_context *context = context_of(self->old.call);
+  return self->old.call->options.durable ||
+         (self->old.present && !(context && context->is_unpublished));
+}
+
+shard_status sync_if_needed(const target *self, int fd, shard_error *error) {
+  return needs_sync(self) ? sync_file(fd, error) : SHARD_OK;
+}
+
+/* Without locks, the usual name may be that of another writer's file. */
+static char *unique_temporary_path(const char *path) {
+  uint64_t number = mix(mix(monotonic_ns(), (uint64_t)getpid()), (uintptr_t)&path);
+  char *name;
+  return asprintf(&name, "%s.__%016" PRIx64 TEMPORARY_SUFFIX, path, number) < 0 ? NULL : name;
+}
+
+static shard_status create_temporary(target *self, shard_error *error) {
+  const shard_lock *lock = self->lock;
+  bool may_pass_for_orphan = network_was_met() && !self->old.present;
+  free(self->temporary_path);
+  self->temporary_path = strdup(may_pass_for_orphan ? lock->first_path : lock->temporary_path);
+  mode_t mode = self->old.present ? self->old.stat.st_mode & 0777 : 0666;
+  while (self->temporary_path) {
+    self->out.fd = open(self->temporary_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    if (self->out.fd >= 0) return SHARD_OK;
+    if (errno == EEXIST && !self->is_alone) {
+      free(self->temporary_path);
+      self->temporary_path = unique_temporary_path(lock->path);
+    } else if (errno != EINTR && (errno != EEXIST || unlink(self->temporary_path))) {
+      return fail_os(error, errno, "create its temporary file");
+    }
+  }
+  return fail_memory(error);
+}
+
 shard_status target_begin(target *self, shard_error *error) {
   discard_temporary(self);
+  target_drop_lease(self);
   self->out = (sink){.call = self->old.call, .fd = -1, .memory = self->lock ? NULL : &self->memory};
   if (!self->lock) return SHARD_OK;
   TRY(check_writable(self, error));
-  /* ext4 and btrfs flush a file that replaces another in any case. Better alongside the work. */
-  self->out.write_back = self->old.present || self->old.call->options.durable;
-  mode_t mode = self->old.present ? self->old.stat.st_mode & 0777 : 0666;
-  int flags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
-  while ((self->out.fd = open(self->lock->temporary_path, flags, mode)) < 0)
-    if (errno != EINTR && (errno != EEXIST || unlink(self->lock->temporary_path)))
-      return fail_os(error, errno, "create its temporary file");
+  self->out.write_back = needs_sync(self);
+  TRY(create_temporary(self, error));
   return self->old.present ? keep_permissions(self->out.fd, &self->old, error) : SHARD_OK;
 }
 
 /* A network file system may have said from its cache that there is no old file. Unlike a rename,
  * a link then fails, and corrects the cache. */
 static bool give_name(const target *self) {
-  const char *from = self->lock->temporary_path, *to = self->lock->path;
+  const char *from = self->temporary_path, *to = self->lock->path;
   if (network_was_met() && !self->old.present && !self->is_covered) {
     if (link(from, to) == 0) return unlink(from), true;
     if (errno == EEXIST) return errno = ESTALE, false;
@@ -105,13 +144,6 @@ static bool give_name(const target *self) {
 }
 
 static shard_status rename_temporary(target *self, shard_error *error) {
-  /* Some file systems refuse to set times. The new inode is then enough. */
-  int64_t shown = self->old.present ? nanoseconds(self->old.stat.st_mtim) : 0;
-  advance_mtime(self->out.fd, shown, &self->published);
-  /* After a power cut, the name can lead to a file whose bytes never reached the disk. That may
-   * lose this write, but must not lose the old data that it carries along. */
-  if (self->old.call->options.durable || (self->old.present && !self->is_covered))
-    TRY(sync_file(self->out.fd, error));
   int fd = self->out.fd;
   self->out.fd = -1;
   /* NFS moves a file that is open here out of the way first, and its name would lead nowhere until
@@ -120,26 +152,54 @@ static shard_status rename_temporary(target *self, shard_error *error) {
   /* NFS reports a full disk only on closing. */
   if (close(fd) == 0 && give_name(self)) return SHARD_OK;
   int cause = errno;
-  unlink(self->lock->temporary_path);
+  /* NFS may have moved the old file aside already. */
+  if (!self->old.present || !shard_has_orphan(self->lock->path)) unlink(self->temporary_path);
   return fail_os(error, cause, "replace it");
 }
 
 static shard_status finish(target *self, shard_outcome outcome, shard_error *error) {
   self->result->outcome = outcome;
-  if (!self->lock || !self->old.call->options.durable) return SHARD_OK;
-  return sync_parent(self->lock->path, error);
+  if (!self->lock || self->defers || !self->old.call->options.durable) return SHARD_OK;
+  FOLDER_SET(folders);
+  TRY(folder_set_add(&folders, self->lock->path, self->lock->made_folders + 1, error));
+  return folder_set_sync(&folders, error);
+}
+
+shard_status target_sync(target *self, shard_error *error) {
+  if (self->is_synced) return SHARD_OK;
+  shard_status status = sync_if_needed(self, target_pending_fd(self), error);
+  if (!(self->is_synced = status == SHARD_OK)) self->pending = SHARD_NOT_DONE;
+  return status;
+}
+
+shard_status target_finish(target *self, shard_error *error) {
+  TRY(target_sync(self, error));
+  shard_outcome outcome = self->pending;
+  self->pending = SHARD_NOT_DONE, self->is_synced = false;
+  TRY(outcome == SHARD_APPENDED ? finish_append(self, error) : rename_temporary(self, error));
+  return finish(self, outcome, error);
+}
+
+shard_status commit_as(target *self, shard_outcome outcome, shard_error *error) {
+  TRY(sink_flush(&self->out, error));
+  self->result->size = self->out.size;
+  if (!self->lock) {
+    self->result->data = self->memory.data;
+    self->memory = (buffer){0};
+    return finish(self, outcome, error);
+  }
+  /* Some file systems refuse to set times. The new inode is then enough. */
+  struct stat unused;
+  advance_mtime(self->out.fd, self->old.present ? nanoseconds(self->old.stat.st_mtim) : 0, &unused);
+  self->pending = outcome;
+  /* On a network, a file that seemed new may turn out to exist, and the write starts again. */
+  bool may_start_again = network_was_met() && !self->old.present && !self->is_covered;
+  return self->defers && needs_sync(self) && !may_start_again ? SHARD_OK
+                                                              : target_finish(self, error);
 }
 
 shard_status target_commit(target *self, shard_error *error) {
-  TRY(sink_flush(&self->out, error));
-  self->result->size = self->out.size;
-  if (self->lock) {
-    TRY(rename_temporary(self, error));
-  } else {
-    self->result->data = self->memory.data;
-    self->memory = (buffer){0};
-  }
-  return finish(self, SHARD_REWRITTEN, error);
+  return commit_as(self, SHARD_REWRITTEN, error);
 }
 
 shard_status target_delete(target *self, shard_error *error) {
@@ -165,6 +225,10 @@ shard_status shard_lock_replace(shard_lock *lock, const void *data, size_t size,
   shard_result result = {0};
   TARGET(file, &self, &result);
   file.lock = lock;
+  /* Where there are no locks, even writers who are not alone may replace whole files. */
+  file.is_alone = !lock->refusal;
   TRY(source_open_file(&file.old, lock->path, error));
+  /* An orphan that is left by now may be half written, so it must not get the name. */
+  if (file.old.is_orphan) TRY(lock_resolve_orphan(lock, false, error));
   return target_replace(&file, (bytes){data, size}, error);
 }

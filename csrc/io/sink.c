@@ -104,8 +104,8 @@ shard_status sink_copy(sink *self, const source *from, shard_range range, shard_
   return SHARD_OK;
 }
 
-shard_status sink_patch_start(sink *self, bytes data, shard_error *error) {
-  if (!self->memory) return write_at(self, data, 0, error);
-  memcpy(self->memory->data, data.data, data.size);
+shard_status sink_patch(sink *self, bytes data, uint64_t offset, shard_error *error) {
+  if (!self->memory) return write_at(self, data, offset, error);
+  memcpy(self->memory->data + offset, data.data, data.size);
   return SHARD_OK;
 }

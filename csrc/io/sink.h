@@ -20,7 +20,7 @@ typedef struct {
 shard_status sink_write(sink *self, bytes data, shard_error *error);
 shard_status sink_copy(sink *self, const source *from, shard_range range, shard_error *error);
 shard_status sink_flush(sink *self, shard_error *error);
-/* Overwrites the first bytes, after a flush. */
-shard_status sink_patch_start(sink *self, bytes data, shard_error *error);
+/* Overwrites bytes that are there already, after a flush. */
+shard_status sink_patch(sink *self, bytes data, uint64_t offset, shard_error *error);
 
 #endif

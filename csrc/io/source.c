@@ -15,6 +15,7 @@ shared_index *index_allocate(const shard_layout *shard) {
   if (!index) return NULL;
   atomic_init(&index->references, 1);
   atomic_init(&index->checked_under, 0);
+  atomic_init(&index->erased_to, ERASURE_UNKNOWN);
   return index;
 }
 
@@ -29,7 +30,7 @@ void source_close(source *self) {
 }
 
 shard_status source_open_file(source *self, const char *path, shard_error *error) {
-  if ((self->fd = network_open(path)) < 0) {
+  if ((self->fd = network_open(path, &self->is_orphan)) < 0) {
     if (errno != ENOENT) return fail_os(error, errno, "open it");
     /* A link to nowhere is data that has not been fetched, not an empty chunk. */
     if (lstat(path, &self->stat) == 0 && S_ISLNK(self->stat.st_mode))

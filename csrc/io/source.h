@@ -16,10 +16,13 @@ static inline int64_t nanoseconds(struct timespec time) {
   return (int64_t)((uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec);
 }
 
-/* Shared and immutable. */
+#define ERASURE_UNKNOWN UINT64_MAX
+
+/* Shared. Its entries never change. */
 typedef struct {
   atomic_int references;
   atomic_uint_fast64_t checked_under; /* the version of the metadata that its file belongs to */
+  atomic_uint_fast64_t erased_to;     /* see erase.h */
   shard_range entries[];
 } shared_index;
 
@@ -38,7 +41,8 @@ typedef struct {
 typedef struct {
   call *call;
   bool present;
-  int fd; /* -1 if in memory */
+  bool is_orphan; /* see network.h */
+  int fd;         /* -1 if in memory */
   struct stat stat;
   object_version version;
   const uint8_t *data;
@@ -88,7 +92,5 @@ object_version version_of_file(const struct stat *file);
 /* The process's cache of indexes, by the identity and times of their files. */
 shared_index *cache_find(const struct stat *file, const shard_layout *shard);
 void cache_insert(const struct stat *file, const shard_layout *shard, shared_index *index);
-void cache_insert_copy(const struct stat *file, const shard_layout *shard,
-                       const shard_range *entries);
 
 #endif

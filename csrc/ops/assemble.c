@@ -83,5 +83,5 @@ shard_status assemble_finish(assembler *self, shard_error *error) {
   bytes index = {self->entries.data, self->shard->index_size};
   if (!self->shard->index_at_start) TRY(sink_write(self->out, index, error));
   TRY(sink_flush(self->out, error));
-  return self->shard->index_at_start ? sink_patch_start(self->out, index, error) : SHARD_OK;
+  return self->shard->index_at_start ? sink_patch(self->out, index, 0, error) : SHARD_OK;
 }

@@ -2,6 +2,7 @@
 #include "io/publish.h"
 #include "ops/encode.h"
 #include "ops/ordered.h"
+#include "ops/orphan.h"
 
 #define RUN_BYTES (512 * KIB) /* decoded; small chunks share a write */
 #define LOADED_PER_THREAD 2   /* runs; loading outpaces the one writer, so more would only wait */
@@ -25,7 +26,7 @@ void shard_packer_free(shard_packer *self) {
 }
 
 static shard_status start(shard_packer *self, const char *path, shard_error *error) {
-  TRY(target_open(&self->file, &(shard_object){.path = path}, error));
+  TRY(open_and_adopt(&self->file, self->layout, &(shard_object){.path = path}, error));
   TRY(target_begin(&self->file, error));
   return assemble_begin(&self->shard, self->layout, &self->file.old, &self->file.out, 0, error);
 }

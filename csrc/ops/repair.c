@@ -1,7 +1,8 @@
-/* An earlier index can end at any byte. A rolling checksum finds the candidates in one pass. */
+/* An earlier index can end at any byte. A rolling checksum finds the candidates in one pass. A
+ * write erases the indexes that lead to what it has replaced, so those are never found. */
 #include "base/simd.h"
 #include "format/selection.h"
-#include "io/publish.h"
+#include "ops/orphan.h"
 #include "ops/verify.h"
 
 typedef struct {
@@ -71,8 +72,8 @@ static shard_status find_valid_size(const source *file, const shard_layout *layo
 static shard_status repair_object(target *file, const shard_layout *layout,
                                   const shard_object *object, shard_error *error) {
   shard_status status = SHARD_OK;
-  if (layout_is_indexed(layout) && !(object->path && path_is_missing(object->path))) {
-    TRY(target_open(file, object, error));
+  if (layout_is_indexed(layout) && !object_is_vacant(object)) {
+    TRY(open_and_adopt(file, layout, object, error));
     status = source_load_index(&file->old, layout, error);
   }
   if (status == SHARD_OK) file->result->outcome = SHARD_UNCHANGED;
@@ -80,6 +81,7 @@ static shard_status repair_object(target *file, const shard_layout *layout,
   if (layout->index_at_start || !layout->index_checksum)
     return in_context(status, error, "only a checksummed index at the end can be rolled back");
 
+  TRY(lock_check_exclusive(file->lock, file->old.call, error));
   uint64_t size = 0;
   TRY(find_valid_size(&file->old, layout, &size, error));
   TRY(target_begin(file, error));

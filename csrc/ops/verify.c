@@ -45,13 +45,19 @@ shard_status verify_chunks(const source *from, const shard_layout *shard, shard_
   return parallel_for(from->call, shard->cell_count, verify_cell, &job, error);
 }
 
+shard_status verify_whole(source *from, const shard_layout *layout, shard_error *error) {
+  if (!layout_is_indexed(layout))
+    return verify_range(from, layout, (shard_range){0, from->size}, error);
+  TRY(source_load_index(from, layout, error));
+  return verify_chunks(from, layout, error);
+}
+
 static shard_status verify_object(source *from, const shard_layout *layout,
                                   const shard_object *object, shard_report report, void *user,
                                   shard_error *error) {
   TRY(source_open(from, object, error));
   if (!from->present) return SHARD_OK;
-  if (!layout_is_indexed(layout))
-    return verify_range(from, layout, (shard_range){0, from->size}, error);
+  if (!layout_is_indexed(layout)) return verify_whole(from, layout, error);
   TRY(source_load_index(from, layout, error));
   char **faults AUTO_FREE = calloc(layout->cell_count, sizeof *faults);
   if (!faults) return fail_memory(error);

@@ -23,8 +23,15 @@ def lock_is_held(path: str) -> bool:
     return bool(lib.shard_lock_is_held(os.fsencode(path)))
 
 
+def has_orphan(path: str) -> bool:
+    """Whether a missing file's contents are in its temporary file, as a writer that dies on NFS
+    can leave them."""
+    return bool(lib.shard_has_orphan(os.fsencode(path)))
+
+
 class FileLock:
-    """It ends with `release`, with this object, or with the process."""
+    """It ends with `release`, with this object, or with the process. Where the file system has no
+    locks, it is refused with ENOLCK unless the options' context has `single_writer`."""
 
     def __init__(self, path: str, options: Options) -> None:
         self._path, self._options = path, options

@@ -1,6 +1,8 @@
 """pyshard doctor: what a folder and this machine offer, found by trying it."""
 
 import argparse
+import errno
+import fcntl
 import json
 import mmap
 import os
@@ -24,6 +26,10 @@ METHODS = {
     "clone": "appended to a clone of the shard, which then replaces it",
     "rewrite": "the whole shard is copied, so smaller shards make them cheaper",
 }
+NO_LOCKS = (
+    "this file system has none. Whole shards can be written, but all else needs "
+    "single_writer=True or PYSHARD_SINGLE_WRITER=1, and then nobody else may write"
+)
 CODECS = {"zstd": "zstd", "lz4": "lz4", "deflate": "gzip"}  # one for each library
 
 
@@ -47,7 +53,19 @@ def _file_system(folder: Path) -> str | None:
     return next((kinds[each] for each in (folder, *folder.parents) if each in kinds), None)
 
 
+def _refuses_locks(path: str) -> bool:
+    """Asks the system, since libshard hides the answer if PYSHARD_SINGLE_WRITER is set."""
+    with open(path, "wb") as file:
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            return error.errno in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)
+    return False
+
+
 def _locks(scratch: str) -> dict[str, Any]:
+    if _refuses_locks(f"{scratch}/plain"):
+        return {"work": False, "error": NO_LOCKS}
     options = _native.Options(_native.Counters())
     holder, rival = (_native.FileLock(f"{scratch}/probe", options) for _ in range(2))
     try:
@@ -62,8 +80,9 @@ def _locks(scratch: str) -> dict[str, Any]:
 def _small_writes(scratch: str) -> dict[str, Any]:
     """Changes single chunks of a shard, and sees what becomes of its file."""
     data = np.ones((CHUNKS, CHUNK_BYTES), "u1")
+    layout: dict[str, Any] = {"chunks": (1, CHUNK_BYTES), "shards": data.shape}
     array = api.create_array(
-        f"{scratch}/array", data=data, chunks=(1, CHUNK_BYTES), shards=data.shape, compressors=None
+        f"{scratch}/array", data=data, compressors="crc32c", single_writer=True, **layout
     )
     shard, stats, seconds = f"{scratch}/array/c/0/0", array.store.stats, []
     for row in range(TRIES):  # the first may differ, as on XFS

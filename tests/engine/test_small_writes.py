@@ -27,7 +27,7 @@ def test_a_write_costs_its_chunks_and_one_index(place, rng, side):
     array, data = noisy(place.folder, rng, side, write_strategy=place.strategy)
     shard = place.folder / "c/0/0"
     array[0, 0] = data[0, 0] = 1
-    before, inode = shard.read_bytes(), shard.stat().st_ino
+    inode = shard.stat().st_ino
     array.store.stats.reset()
     array[64:128, 60:70] = data[64:128, 60:70] = 7
 
@@ -39,7 +39,6 @@ def test_a_write_costs_its_chunks_and_one_index(place, rng, side):
     else:
         assert stats.bytes_written <= 2 * CHUNK + index + 4096 + 100
         assert stats.bytes_read <= 2 * CHUNK + index + 100
-        assert shard.read_bytes().startswith(before)
     assert os.listdir(shard.parent) == ["0"]
     assert_peers_read(place.folder, data)
 
@@ -59,7 +58,7 @@ def test_peers_and_we_take_turns_on_one_shard(place, rng, compressors):
 @on_ext4
 @pytest.mark.parametrize("side", [512, 2048])
 def test_dead_bytes_stay_bounded_and_compact_removes_all(place, tmp_path, rng, side):
-    array, data = noisy(place.folder, rng, side, compressors=None)
+    array, data = noisy(place.folder, rng, side, compressors="crc32c")
     shard = place.folder / "c/0/0"
     live, sizes = shard.stat().st_size, []
     while len(sizes) < 400 or sizes[-1] == live:
@@ -68,7 +67,8 @@ def test_dead_bytes_stay_bounded_and_compact_removes_all(place, tmp_path, rng, s
         sizes.append(shard.stat().st_size)
     assert 1.9 * live < max(sizes) <= max(2 * live, live + 2**20)
     assert array.compact() == sizes[-1] - live
-    pyshard.create_array(tmp_path, data=data, chunks=(64, 64), shards=data.shape, compressors=None)
+    options = {"chunks": (64, 64), "shards": data.shape, "compressors": "crc32c"}
+    pyshard.create_array(tmp_path, data=data, **options)
     assert shard.read_bytes() == (tmp_path / "c/0/0").read_bytes()
     assert array.compact() == 0
 

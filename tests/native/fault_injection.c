@@ -1,5 +1,6 @@
 /* Preloaded into a writer, to log its system calls and to make the FAULT_AT-th one fail. Only calls
- * made while FAULT_LOG is set count. FAULT is an errno, "short" or "kill". */
+ * made while FAULT_LOG is set count. FAULT is an errno, "short" or "kill". Apart from that,
+ * every request for a lock fails with the errno in FAULT_LOCKS, if that is set. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -9,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -35,6 +37,9 @@ static int step(const char *name, int fd) {
   result name parameters { return step(#name, fd) < 0 ? -1 : REAL(name) arguments; }
 
 WRAP(int, fsync, fd, (int fd), (fd))
+WRAP(int, fallocate64, -1, (int fd, int mode, off64_t at, off64_t size), (fd, mode, at, size))
+WRAP(int, ftruncate64, -1, (int fd, off64_t size), (fd, size))
+WRAP(int, sync_file_range, -1, (int fd, off64_t a, off64_t b, unsigned c), (fd, a, b, c))
 WRAP(int, rename, -1, (const char *from, const char *to), (from, to))
 WRAP(int, unlink, -1, (const char *path), (path))
 WRAP(int, mkdir, -1, (const char *path, mode_t mode), (path, mode))
@@ -52,8 +57,25 @@ WRAP(int, linkat, -1, (int a, const char *b, int c, const char *d, int e), (a, b
 
 int ioctl(int, unsigned long, ...);
 WRAP_VARIADIC(open64, const char *, int)
-WRAP_VARIADIC(fcntl64, int, int)
 WRAP_VARIADIC(ioctl, int, unsigned long)
+
+static int refuses_locks(void) {
+  const char *refusal = getenv("FAULT_LOCKS");
+  if (refusal) errno = atoi(refusal);
+  return refusal != NULL;
+}
+
+int flock(int fd, int operation) { return refuses_locks() ? -1 : REAL(flock)(fd, operation); }
+
+int fcntl64(int fd, int command, ...) {
+  va_list rest;
+  va_start(rest, command);
+  void *argument = va_arg(rest, void *);
+  va_end(rest);
+  int is_lock = command == F_OFD_SETLK || command == F_OFD_GETLK || command == F_SETLK;
+  if ((is_lock && refuses_locks()) || step(is_lock ? "lock" : "fcntl64", -1) < 0) return -1;
+  return REAL(fcntl64)(fd, command, argument);
+}
 
 /* Whole blocks where there are several, since a direct write must stay aligned. */
 static size_t part_of(size_t size) { return size > 4096 ? (size - 1) / 4096 * 4096 : size / 2 + 1; }

@@ -1,16 +1,17 @@
 """System calls that fail, at every step of every publisher."""
 
 import errno
-import json
+import itertools
 import os
 import subprocess
 import sys
-from pathlib import Path
 
+import faults
 import filesystems
 import numpy as np
 import pytest
 import writers
+from conftest import on_ext4
 from peers import assert_peers_read, assert_same
 
 import pyshard
@@ -23,7 +24,10 @@ old = numpy.random.default_rng(0).integers(1, 256, (16, 16384), "u1")
 layout = {"chunks": (1, 16384), "shards": old.shape}
 if scenario == "new files":  # a folder's first is made under its lock, and the others without
     layout = {"chunks": (1, 4096), "shards": None}
-key = {"partial": numpy.s_[3:5, 9:], "new files": numpy.s_[:2]}.get(scenario, ...)
+if scenario == "uncompressed":
+    layout["compressors"] = None
+part = numpy.s_[3:5, 9:]
+key = {"partial": part, "uncompressed": part, "new files": numpy.s_[:2]}.get(scenario, ...)
 value, rounds = 0 if scenario == "delete" else 7, 0
 for fault in faults:
     for at in range(1, 999):
@@ -60,54 +64,42 @@ for fault in faults:
         if scenario == "new files" and (is_new | is_old).all():
             state = "new" if state == "new" else "old"
         leftovers = [n for _, _, names in os.walk(path) for n in names if n.endswith("__tmp")]
+        if scenario in ("partial", "uncompressed"):
+            if error and state == "new":
+                array[9, 0] = 1  # the next writer finishes the erasure
+            if state == "new" and old[3, 99:199].tobytes() in open(f"{path}/c/0/0", "rb").read():
+                leftovers.append("old values")
         print(json.dumps([fault, at, calls, error, state, leftovers]))
         if len(calls) < at:
             break
 """
 
 
-@pytest.fixture(scope="module")
-def sweep(tmp_path_factory):
-    shim = tmp_path_factory.mktemp("shim") / "faults.so"
-    source = Path(__file__).with_name("fault_injection.c")
-    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", shim, "-ldl"], check=True)
-
-    def run(place, scenario, *faults):
-        command = [
-            sys.executable,
-            "-c",
-            SWEEP,
-            place.folder,
-            place.strategy,
-            scenario,
-            *map(str, faults),
-        ]
-        output = subprocess.check_output(command, env=os.environ | {"LD_PRELOAD": str(shim)})
-        return [json.loads(line) for line in output.splitlines()]
-
-    return run
+def sweep(place, scenario, *kinds):
+    return faults.run(SWEEP, place.folder, place.strategy, scenario, *kinds)
 
 
 @pytest.mark.parametrize(
     ("place", "scenario"),
     [(name, "partial") for name in filesystems.PUBLISHERS]
+    + [("ext4", "uncompressed")]
     + [("rewrite", scenario) for scenario in ("whole", "delete", "new files")],
     indirect=["place"],
 )
-def test_a_shard_is_old_or_new_whichever_step_fails(place, sweep, scenario):
+def test_a_shard_is_old_or_new_whichever_step_fails(place, scenario):
     runs = sweep(place, scenario, "short", errno.ENOSPC, errno.EINTR, errno.EIO)
     for fault, at, calls, error, state, leftovers in runs:
         step = f"{fault} at {calls[:at][-1]}, step {at}: {error}"
         assert state == "new" if error is None else state in ("old", "new"), step
         assert error is None or "a.zarr/c/" in error, step
-        if error and calls[at - 1] in ("pwrite64", "rename", "fcntl64"):
+        if error and calls[at - 1] in ("pwrite64", "rename", "lock"):
             assert state == "old", step
         assert not leftovers, step
     assert {"old", "new"} == {state for *_, state, _ in runs}
 
 
 @pytest.mark.parametrize("place", ["rewrite"], indirect=True)
-def test_new_files_are_whole_or_absent_after_a_kill_at_any_step(place, sweep):
+def test_new_files_are_whole_or_absent_after_a_kill_at_any_step(place):
     *killed, (_, _, calls, error, state, _) = sweep(place, "new files", "kill")
     assert (error, state) == (None, "new")
     assert len(killed) == len(calls) and "linkat" in calls
@@ -115,28 +107,66 @@ def test_new_files_are_whole_or_absent_after_a_kill_at_any_step(place, sweep):
 
 
 @pytest.mark.parametrize("place", ["rewrite"], indirect=True)
-def test_new_files_are_linked_through_proc_on_old_kernels(place, sweep):
+def test_new_files_are_linked_through_proc_on_old_kernels(place):
     runs = sweep(place, "new files", errno.ENOENT)
     _, at, calls, error, state, _ = next(run for run in runs[:-1] if run[2][run[1] - 1] == "linkat")
     assert (calls[at], error, state) == ("linkat", None, "new")
     assert calls.count("rename") == runs[-1][2].count("rename")  # no file took the slow way
 
 
-def test_durable_writes_sync_the_data_before_the_name(place, sweep):
+def test_durable_writes_sync_the_data_before_the_name(place):
     calls = sweep(place, "partial", "short")[-1][2]
-    steps = [call for call in calls if call.startswith(("fsync", "rename"))]
-    renames = [] if place.publisher == "direct" else ["rename"]
-    assert steps == ["fsync", *renames, "fsync(directory)"]
+    steps = [call for call in calls if call.startswith(("fsync", "rename", "fallocate"))]
+    steps = [name for name, _ in itertools.groupby(steps)]
+    expected = {
+        "direct": ["fsync", "fallocate64", "fsync"],
+        "clone": ["fallocate64", "fsync", "rename"],
+        "copy": ["fsync", "rename"],
+    }
+    assert steps == [*expected[place.publisher], "fsync(directory)"]
     assert "pwrite64" not in calls[calls.index("fsync") :]
     assert "fsync" not in sweep(place, "new files", "short")[-1][2]
 
 
+@pytest.mark.parametrize("scenario", ["partial", "uncompressed"])
+@on_ext4
+def test_the_next_writer_erases_what_a_killed_one_left(place, scenario):
+    runs = sweep(place, scenario, "kill")
+    assert {state for *_, state, _ in runs} == {"old", "new"}
+    assert not any("old values" in leftovers for *_, leftovers in runs)
+
+
 @pytest.mark.parametrize("place", ["rewrite"], indirect=True)
-def test_a_refused_lock_is_an_error(place, sweep):
-    runs = sweep(place, "partial", errno.ENOLCK)
-    _, _, _, error, state, _ = next(run for run in runs if run[2][run[1] - 1] == "fcntl64")
-    assert state == "old"
-    assert "cannot lock it" in error
+def test_a_folder_that_cannot_be_synced_is_no_error(place):
+    runs = sweep(place, "whole", errno.EINVAL)
+    errors = {calls[at - 1]: error for _, at, calls, error, *_ in runs[:-1]}
+    assert errors["fsync(directory)"] is None and "cannot sync it" in errors["fsync"]
+
+
+MANY_FILES = """
+import json, os, sys, tempfile, numpy, pyshard
+def calls_of(array):
+    with tempfile.TemporaryFile("w+") as log:
+        os.environ.update(FAULT="short", FAULT_AT="0", FAULT_ROUND="1", FAULT_LOG=str(log.fileno()))
+        array[...] = 2
+        del os.environ["FAULT_LOG"]
+        log.seek(0)
+        print(json.dumps(log.read().split()))
+options = {"shape": (2, 4, 9), "dtype": "u1", "chunks": (1, 1, 9), "shards": None, "threads": 1}
+calls_of(array := pyshard.create_array(sys.argv[1] + "/plain", **options))
+calls_of(array)
+calls_of(pyshard.create_array(sys.argv[1] + "/durable", durable=True, **options))
+"""
+
+
+def test_the_files_of_one_write_wait_for_the_disk_together(tmp_path):
+    new, replaced, durable = faults.run(MANY_FILES, tmp_path)
+    assert "fsync" not in new
+    for calls, folders in ((replaced, 0), (durable, 12)):
+        assert [calls.count(name) for name in ("fsync", "rename")] == [8, 8]
+        assert calls.count("fsync(directory)") == folders
+        steps = [call for call in calls if call in ("pwrite64", "fsync", "rename")]
+        assert len(list(itertools.groupby(steps))) < 2 * 8  # a slow machine ends a batch early
 
 
 def test_a_full_disk_leaves_the_old_data():

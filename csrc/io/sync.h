@@ -1,0 +1,28 @@
+/* Making files and their names survive a power cut. */
+#ifndef SHARD_SYNC_H
+#define SHARD_SYNC_H
+
+#include "base/scratch.h"
+
+/* These two make nothing durable. But once they are done for many files, the syncs of those share
+ * one commit of the journal. */
+void write_back_start(int fd);
+shard_status write_back_wait(int fd, shard_error *error);
+
+shard_status sync_file(int fd, shard_error *error);
+/* Syncs the folder that holds `path`. */
+shard_status sync_parent(const char *path, shard_error *error);
+
+/* Folders that are to be synced, each once. */
+typedef struct {
+  buffer paths; /* of char *, which it owns */
+} folder_set;
+
+void folder_set_release(folder_set *self);
+#define FOLDER_SET(name) folder_set name SCOPED(folder_set_release) = {0}
+
+/* Adds the nearest `levels` folders above `path`. */
+shard_status folder_set_add(folder_set *self, const char *path, int levels, shard_error *error);
+shard_status folder_set_sync(folder_set *self, shard_error *error);
+
+#endif
