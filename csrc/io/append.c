@@ -163,7 +163,8 @@ shard_status finish_append(target *self, shard_error *error) {
   if (self->is_unerased) return SHARD_OK;
   /* Some programs fail instead of waiting when they open a file under a lease. */
   if (!self->erasure.shuts_readers_out) target_drop_lease(self);
-  self->is_unerased = erasure_apply(&self->erasure, self->old.call, self->old.fd, NULL) != SHARD_OK;
+  self->is_unerased =
+      erasure_apply(&self->erasure, self->old.call, self->old.fd, false, NULL) != SHARD_OK;
   return end_append(self, true, error);
 }
 
@@ -181,7 +182,7 @@ shard_status target_overwrite(target *self, bytes tail, uint64_t final_size, sha
   TRY(write_tail(self, tail, error));
   if (self->result->outcome == SHARD_NOT_DONE) return SHARD_OK;
   TRY(sync_if_needed(self, fd, error));
-  self->is_unerased = erasure_apply(&self->erasure, self->old.call, fd, NULL) != SHARD_OK;
+  self->is_unerased = erasure_apply(&self->erasure, self->old.call, fd, false, NULL) != SHARD_OK;
   if (!self->is_unerased) {
     TRY(sync_if_needed(self, fd, error));
     self->is_unerased = ftruncate(fd, (off_t)final_size) != 0;
@@ -196,7 +197,7 @@ shard_status target_append_to_clone(target *self, bytes tail, shard_error *error
   self->out.size = target_tail_offset(self);
   TRY(sink_write(&self->out, tail, error));
   TRY(sink_flush(&self->out, error));
-  TRY(erasure_apply(&self->erasure, self->old.call, self->out.fd, error));
+  TRY(erasure_apply(&self->erasure, self->old.call, self->out.fd, true, error));
   return commit_as(self, SHARD_CLONED, error);
 }
 

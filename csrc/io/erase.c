@@ -110,10 +110,9 @@ shard_status erasure_add_indexes(erasure *self, const source *file, const shard_
   uint64_t start = erased_to;
   for (size_t i = 0; i <= count; i++) {
     shard_range used = i < count ? ((const shard_range *)ranges.data)[i] : (shard_range){end, 0};
-    /* An index holds no values, and its checksum is at its end. Leaving its first bytes spares
-     * reading and writing the block that they share with a chunk. */
-    uint64_t block = align_up(start, 4 * KIB);
-    if (!byte && block + sizeof(shard_range) <= MIN(used.offset, file->size)) start = block;
+    /* An index holds no values, so it is enough to erase the block that has its checksum. */
+    uint64_t last_block = (file->size - sizeof(shard_range)) / (4 * KIB) * (4 * KIB);
+    if (i == count && !byte) start = MAX(start, last_block);
     TRY(add_step(self, (step){{start, used.offset - start}, NULL, byte}, error));
     start = used.offset + used.size;
   }
@@ -130,10 +129,12 @@ static bool punch_hole(int fd, shard_range range) {
 #endif
 }
 
-static shard_status apply_step(step self, sink *out, shard_error *error) {
+/* A small hole costs far more than its zeros, above all where the disk is told of freed blocks. A
+ * clone, though, would need new blocks for them. */
+static shard_status apply_step(step self, sink *out, bool is_clone, shard_error *error) {
   shard_range range = self.range;
   if (self.data) return sink_patch(out, (bytes){self.data, range.size}, range.offset, error);
-  if (!self.byte && punch_hole(out->fd, range)) return SHARD_OK;
+  if (!self.byte && (is_clone || range.size > MIB) && punch_hole(out->fd, range)) return SHARD_OK;
   SCRATCH(filler);
   size_t size = MIN(range.size, MIB);
   TRY(buffer_reserve(&filler, size, error));
@@ -144,12 +145,13 @@ static shard_status apply_step(step self, sink *out, shard_error *error) {
   return SHARD_OK;
 }
 
-shard_status erasure_apply(const erasure *self, const call *in, int fd, shard_error *error) {
+shard_status erasure_apply(const erasure *self, const call *in, int fd, bool is_clone,
+                           shard_error *error) {
   /* It is not cancelled: the write is stored, and the callback might read the leased file. */
   call uninterrupted = {.options.stats = in->options.stats};
   sink out = {.call = &uninterrupted, .fd = fd};
   const step *steps = (const step *)self->steps.data;
   for (size_t i = 0; i < self->steps.size / sizeof *steps; i++)
-    TRY(apply_step(steps[i], &out, error));
+    TRY(apply_step(steps[i], &out, is_clone, error));
   return SHARD_OK;
 }

@@ -184,6 +184,17 @@ def test_chunks_that_share_bytes_survive_each_other(place, rng, layout):
 
 
 @on_ext4
+def test_a_large_chunk_leaves_a_hole(place, rng):
+    data = rng.integers(1, 256, (3, 1_100_000), "u1")
+    array = pyshard.create_array(place.folder, data=data, chunks=(1, 1_100_000), shards=data.shape)
+    array[1] = 0
+    shard = place.folder / "c/0/0"
+    assert not any(data[1, at : at + 16].tobytes() in shard.read_bytes() for at in (0, -17))
+    assert shard.stat().st_blocks * 512 < 0.7 * data.nbytes < shard.stat().st_size
+    assert_same(array[::2], data[::2])
+
+
+@on_ext4
 def test_a_new_process_goes_on_appending(place, rng):
     array, _, shard = create(place.folder, rng, "zstd")
     inode = shard.stat().st_ino

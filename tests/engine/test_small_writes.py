@@ -37,7 +37,8 @@ def test_a_write_costs_its_chunks_and_one_index(place, rng, side):
     if place.publisher == "copy":
         assert stats.bytes_written == shard.stat().st_size
     else:
-        assert stats.bytes_written <= 2 * CHUNK + index + 4096 + 100
+        erased = 2 * CHUNK + 2 * 4096
+        assert stats.bytes_written <= 2 * CHUNK + index + 4096 + 100 + erased
         assert stats.bytes_read <= 2 * CHUNK + index + 100
     assert os.listdir(shard.parent) == ["0"]
     assert_peers_read(place.folder, data)

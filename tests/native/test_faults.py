@@ -116,15 +116,14 @@ def test_new_files_are_linked_through_proc_on_old_kernels(place):
 
 def test_durable_writes_sync_the_data_before_the_name(place):
     calls = sweep(place, "partial", "short")[-1][2]
-    steps = [call for call in calls if call.startswith(("fsync", "rename", "fallocate"))]
-    steps = [name for name, _ in itertools.groupby(steps)]
+    names = ("fsync", "rename", "fallocate", "pwrite")
+    steps = [name for name, _ in itertools.groupby(c for c in calls if c.startswith(names))]
     expected = {
-        "direct": ["fsync", "fallocate64", "fsync"],
+        "direct": ["fsync", "pwrite64", "fsync"],
         "clone": ["fallocate64", "fsync", "rename"],
         "copy": ["fsync", "rename"],
     }
-    assert steps == [*expected[place.publisher], "fsync(directory)"]
-    assert "pwrite64" not in calls[calls.index("fsync") :]
+    assert steps == ["pwrite64", *expected[place.publisher], "fsync(directory)"]
     assert "fsync" not in sweep(place, "new files", "short")[-1][2]
 
 

@@ -45,6 +45,7 @@ def test_an_array_in_a_container_image_is_changed_only_above_it(upper, is_cheap,
 def test_appends_fit_the_blocks(kind, block, settings):
     with filesystems.or_skip(), filesystems.mounted(kind, settings=settings) as folder:
         _, data = writers.create_stamped(folder / "a.zarr")
-        written, kept = write_twice(folder / "a.zarr", data)
-        assert kept and written % max(block, os.sysconf("SC_PAGESIZE")) == 0
+        _, kept = write_twice(folder / "a.zarr", data)
+        size = (folder / "a.zarr/c/0/0").stat().st_size
+        assert kept and size % max(block, os.sysconf("SC_PAGESIZE")) == 0
         writers.kill_repeatedly(filesystems.Place(folder / "b.zarr", "direct"), 5)
