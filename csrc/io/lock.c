@@ -182,12 +182,13 @@ static shard_status confirm_lock(shard_lock *self, const call *in, shard_error *
   network_notice(self->lock_path);
   network_look_up(self->lock_path);
   struct stat locked, named;
-  bool is_gone = fstat(self->fd, &locked) || lstat(self->lock_path, &named);
+  bool is_gone = fstat(self->fd, &locked);
+  /* Without locks this is the taking, so it must come before the look at the name. */
+  if (!is_gone) become_holder(self, in, &locked);
+  is_gone = is_gone || lstat(self->lock_path, &named);
   if (is_gone && errno != ENOENT && errno != ESTALE)
     return fail_os(error, errno, "examine its lock file");
-  if (!is_gone && locked.st_dev == named.st_dev && locked.st_ino == named.st_ino)
-    become_holder(self, in, &locked);
-  else
+  if (is_gone || locked.st_dev != named.st_dev || locked.st_ino != named.st_ino)
     close_lock_file(self);
   return SHARD_OK;
 }
@@ -205,7 +206,7 @@ static shard_status wait_for_lock(shard_lock *self, call *in, shard_error *error
       close_lock_file(self);
     } else if (refusal == 0 || self->refusal) {
       TRY(confirm_lock(self, in, error));
-      if (self->holder.thread) return SHARD_OK;
+      if (self->fd >= 0 && self->holder.thread) return SHARD_OK;
     } else if (refusal != EAGAIN && refusal != EACCES && refusal != EINTR) {
       return fail_os(error, refusal, "lock it, and writing unlocked could lose data");
     }
