@@ -149,6 +149,10 @@ void shard_refuse_deadlocks(void);
  * whether NFS may be in use, where a file that is being replaced can seem to be missing. */
 bool shard_refresh_name(const char *path, bool has_failed);
 
+/* Whether a file is missing because a writer died on NFS while replacing it. Its contents are then
+ * in its temporary file. */
+bool shard_has_orphan(const char *path);
+
 /* ---- Whole arrays ---------------------------------------------------------------------------- */
 
 /* An array's objects, which all have one layout. An object's path is `prefix`, and then the numbers

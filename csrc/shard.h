@@ -266,8 +266,8 @@ typedef struct shard_options {
   /* The array's shape. A write that covers all of an object within it does not read the old one.
    * NULL: all of every object is in bounds. */
   const int64_t *array_shape;
-  /* Sync data and directories before returning. Without this, a file is synced only if it replaces
-   * another and carries some of its data along. */
+  /* Sync data and directories before returning. Without this, a file is synced only before old data
+   * is given up for it. */
   bool durable;
   bool rewrite; /* always replace files by rename; never append */
   /* Under each object's lock, check that this file (the array's metadata) has exactly these bytes,
@@ -310,8 +310,10 @@ void shard_free(void *data);
  * in part are decoded, and untouched ones are not. Chunks of only the fill value are not stored.
  *
  * A file is locked, updated atomically and unlocked: whenever the process fails or dies, it is the
- * old one or the new one. It keeps its mode, ACL and extended attributes. Missing directories are
- * made. Several objects are not updated atomically
+ * old one or the new one. What it replaces is gone from the file when the call returns. It keeps
+ * its mode, ACL and extended attributes. Missing directories are made. On a file system without
+ * locks, a write of part of an object gives SHARD_IO with ENOLCK, unless the environment has
+ * PYSHARD_SINGLE_WRITER=1. Several objects are not updated atomically
  * together. `results` has `count` entries, and may be NULL if every object has a path. */
 shard_status shard_write(const shard_layout *layout, const shard_object *objects, size_t count,
                          const shard_options *options, shard_result *results, shard_error *error);
@@ -421,7 +423,8 @@ shard_status shard_read_downsampled(const shard_layout *layout, const shard_obje
 /* ---- Other files, such as metadata ----------------------------------------------------------- */
 
 /* The exclusive lock that shard_write takes on a file, which is also tensorstore's. It holds
- * between threads and processes, and ends with its process. Missing directories are made. */
+ * between threads and processes, and ends with its process. Missing directories are made. Without
+ * locks in the file system, it is refused as shard_write is. */
 typedef struct shard_lock shard_lock;
 shard_status shard_lock_acquire(const char *path, const shard_options *options, shard_lock **lock,
                                 shard_error *error);

@@ -7,8 +7,7 @@
 #include "io/lock.h"
 
 static bool is_in_the_way(const char *name) {
-  if (!strcmp(name, "zarr.json" LOCK_SUFFIX) || !strcmp(name, "zarr.json" TEMPORARY_SUFFIX))
-    return false;
+  if (!strncmp(name, "zarr.json.__", strlen("zarr.json.__"))) return false; /* see io/path.h */
   return *name != '.' || !strcmp(name, ".zarray") || !strcmp(name, ".zgroup");
 }
 

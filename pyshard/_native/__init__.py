@@ -13,7 +13,7 @@ from pyshard._native.layout import (
     LayoutSpec,
 )
 from pyshard._native.libraries import providers
-from pyshard._native.locking import FileLock, lock_is_held, refresh_name
+from pyshard._native.locking import FileLock, has_orphan, lock_is_held, refresh_name
 from pyshard._native.operations import (
     ABSENT,
     Outcome,
@@ -62,6 +62,7 @@ __all__ = [
     "covers",
     "decode_index",
     "downsample",
+    "has_orphan",
     "lock_is_held",
     "merge_ranges",
     "plan_read",

@@ -3,7 +3,17 @@
 import os
 from collections.abc import Callable, Sequence
 
-from pyshard._native import Context, Grid, ItemTable, ObjectViews, Packer, Result, Split, View
+from pyshard._native import (
+    Context,
+    Grid,
+    ItemTable,
+    ObjectViews,
+    Packer,
+    Result,
+    Split,
+    View,
+    has_orphan,
+)
 from pyshard.engine.base import Attempt, Engine, NewShard, Reach, State
 from pyshard.engine.marks import SHAPE_LOCK
 from pyshard.errors import StaleMetadataError
@@ -69,5 +79,5 @@ def _is_missing(path: str) -> bool:
     try:
         os.lstat(path)
     except OSError as error:  # any other is left for the read to report
-        return isinstance(error, FileNotFoundError)
+        return isinstance(error, FileNotFoundError) and not has_orphan(path)
     return False

@@ -91,8 +91,8 @@ class Ownership:
                 yield forms, key[at + 1 :]
 
     def has_file(self, key: str) -> bool:
-        for suffix in LEFTOVERS:
-            key = key.removesuffix(suffix)
+        if key.endswith(LEFTOVERS):  # also KEY.__new.__tmp and KEY.__<hex>.__tmp
+            key = re.sub(r"(\.__\w+)+$", "", key)
         if LINK in self.forms.get(key, ()):
             return True
         for forms, rest in self._owners(key):

@@ -8,7 +8,7 @@ import stat
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
-from pyshard._native import Context, FileLock, Options, refresh_name
+from pyshard._native import Context, FileLock, Options, has_orphan, refresh_name
 from pyshard.errors import ConflictError, LimitError, PyshardError, StoreError
 from pyshard.stores.backend import Backend, Change
 from pyshard.stores.executor import run_to_the_end
@@ -52,9 +52,20 @@ def save(path: str, parts: Iterable[bytes], durable: bool = False) -> None:
             os.fsync(file.fileno())
 
 
+def _open_for_reading(path: str) -> int:
+    try:
+        return os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a FIFO must not block
+    except BlockingIOError:  # a writer holds a lease on it, for a moment
+        return os.open(path, os.O_RDONLY)
+    except FileNotFoundError:
+        if not has_orphan(path):
+            raise
+    return _open_for_reading(path + TEMPORARY_SUFFIX)
+
+
 def _with_descriptor(action: Callable[[int], None], path: str) -> None:
     with named_errors(path):
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        descriptor = _open_for_reading(path)
         try:
             action(descriptor)
         finally:
@@ -88,7 +99,12 @@ def _entries(path: str) -> Iterator[os.DirEntry[str]]:
 
 
 def _lasting_entries(path: str) -> Iterator[os.DirEntry[str]]:
-    return (entry for entry in _entries(path) if not entry.name.endswith(LEFTOVERS))
+    """With orphans, which stand for the files that they were to replace."""
+    for entry in _entries(path):
+        if not entry.name.endswith(LEFTOVERS) or has_orphan(
+            entry.path.removesuffix(TEMPORARY_SUFFIX)
+        ):
+            yield entry
 
 
 class Visits:
@@ -122,7 +138,7 @@ def _files(root: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
                 if entry.is_dir():
                     folders.append((f"{folder}{entry.name}/", above))
                 else:
-                    yield folder + entry.name, entry
+                    yield folder + entry.name.removesuffix(TEMPORARY_SUFFIX), entry
 
 
 class LocalBackend(Backend):
@@ -151,7 +167,7 @@ class LocalBackend(Backend):
         path = f"{self.folder}/{key}"
         with named_errors(path):
             try:
-                descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a FIFO must not block
+                descriptor = _open_for_reading(path)
             except (FileNotFoundError, NotADirectoryError):
                 if os.path.islink(path):
                     raise OSError("it is a symbolic link to nowhere") from None
@@ -254,7 +270,7 @@ class LocalBackend(Backend):
 
     def children(self, prefix: str) -> set[str]:
         entries = _lasting_entries(f"{self.folder}/{prefix}")
-        return {each.name + "/" * each.is_dir() for each in entries}
+        return {each.name.removesuffix(TEMPORARY_SUFFIX) + "/" * each.is_dir() for each in entries}
 
     def tree(self, prefix: str, enters: Callable[[str], bool]) -> Iterator[str]:
         def below(folder: str) -> Iterator[str]:

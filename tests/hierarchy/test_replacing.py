@@ -225,11 +225,11 @@ def syncs_and_renames(path, code):
     return [f"{a or c} {os.path.relpath(b or d, path)}" for a, b, c, d in found]
 
 
-def test_only_a_file_that_carries_old_data_is_synced_by_default(path):
+def test_a_file_that_replaces_another_is_synced_by_default(path):
     pyshard.create_array(path, data=noise(128), chunks=8, shards=64, index_location="start")
     code = "a = pyshard.open_array(path, 'r+'); a[3] = 0; a[64:] = 1; a.attrs['k'] = 1"
     assert syncs_and_renames(path, code) == [
-        *("sync c/0.__tmp", "rename c/0.__tmp", "rename c/1.__tmp"),
+        *("sync c/0.__tmp", "rename c/0.__tmp", "sync c/1.__tmp", "rename c/1.__tmp"),
         *("sync zarr.json.__tmp", "rename zarr.json.__tmp"),
     ]
 
