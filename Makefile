@@ -53,7 +53,7 @@ $(BUILD)/libshard.a: $(OBJECTS)
 	rm -f $@ && $(AR) rcs $@ $(BUILD)/libshard.o
 
 # Always made again, because they depend on PREFIX.
-vpath %.in csrc cmake
+vpath %.in csrc csrc/cmake
 $(BUILD)/libshard.pc $(CMAKE_FILES): $(BUILD)/%: %.in always
 	@mkdir -p $(BUILD)
 	sed -e 's|@PREFIX@|$(abspath $(PREFIX))|; s|@VERSION@|$(VERSION)|' \
