@@ -45,8 +45,8 @@ from pyshard.shortcuts import (
 from pyshard.stores import MemoryStore, Store
 
 if TYPE_CHECKING:
-    from pyshard.importing.api import convert
-    from pyshard.jobs.downsampling import downsample
+    from pyshard.conversion.api import convert
+    from pyshard.downsampling import downsample
 
 __version__ = _native.version()
 
@@ -89,7 +89,7 @@ __all__ = [
     "zeros_like",
 ]
 
-_LAZY = {"convert": "pyshard.importing.api", "downsample": "pyshard.jobs.downsampling"}
+_LAZY = {"convert": "pyshard.conversion.api", "downsample": "pyshard.downsampling"}
 
 
 def __getattr__(name: str) -> Any:

@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Unpack, cast
 
 from pyshard.arrays import Array, as_source
-from pyshard.engine.nodes import Node
-from pyshard.engine.opening import open_engine
+from pyshard.engine.factory import open_engine
+from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
 from pyshard.errors import ExistsError, NotFoundError
-from pyshard.format.fill import DEFAULT
+from pyshard.format.types.fill import DEFAULT
 from pyshard.groups import Group, open_node
-from pyshard.hierarchy import consolidated, creation, finding
-from pyshard.spellings import in_memory
-from pyshard.spellings.keywords import LayoutKeywords, StoreKeywords, spelled_out
-from pyshard.stores import Location, resolve
+from pyshard.jobs import new_arrays
+from pyshard.nodes import consolidated, creation, lookup
+from pyshard.options import LayoutKeywords, StoreKeywords, spelled_out
+from pyshard.stores import Location, in_memory, resolve
 from pyshard.stores.location import checked_path
 
 STORE_OPTIONS = tuple(StoreKeywords.__annotations__)
@@ -73,13 +73,13 @@ def _open(kind: str | None, arguments: Mapping[str, Any]) -> Array | Group:
         if kind == "array" or describes_array:
             dtype = float if given.get("dtype") is data is None else given.get("dtype")
             keywords = given | {"dtype": dtype, "data": as_source(data), "overwrite": overwrite}
-            return creation.create_array(found, settings, parents, keywords)
+            return new_arrays.create_array(found, settings, parents, keywords)
         chosen = 3 if zarr_format is None else zarr_format
         attributes = given.get("attributes")
         return creation.create_group(found, settings, attributes, overwrite, chosen, parents)
 
     if mode in ("r", "r+"):
-        node = finding.load(found, kind, zarr_format)
+        node = lookup.load(found, kind, zarr_format)
     elif mode == "a" and data is None:  # or the data would be dropped in silence
         node = creation.found_or_created(found, kind, zarr_format, create)
         if kind not in (None, node.kind):
@@ -207,7 +207,7 @@ def create_array(
     if name and path:
         raise ValueError("give name or path, not both")
     found, settings = _located(keywords | {"path": name or path}, "r+")
-    node = creation.create_array(found, settings, groups_above(found, name), keywords)
+    node = new_arrays.create_array(found, settings, groups_above(found, name), keywords)
     return Array(open_engine(node, settings))
 
 
@@ -250,4 +250,4 @@ def consolidate_metadata(
     Changes that are made through the group renew the copy. After any other, call this again.
     """
     found, settings = _located(locals(), "r+")
-    return Group(consolidated.write(finding.load(found, "group", zarr_format), settings), settings)
+    return Group(consolidated.write(lookup.load(found, "group", zarr_format), settings), settings)

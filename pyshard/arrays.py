@@ -14,27 +14,28 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from pyshard import fields as named_fields
 from pyshard._native import ABSENT, View
 from pyshard.display import html, reports
-from pyshard.engine import batching, dask_tokens, maintenance, nodes
+from pyshard.engine import batches, dask_tokens, node_documents, upkeep
 from pyshard.engine.base import Engine
-from pyshard.engine.copying.occupancy import read_index
 from pyshard.engine.executor import run_reads
-from pyshard.engine.nodes import METADATA_KEYS, Node
-from pyshard.engine.opening import open_engine
+from pyshard.engine.factory import open_engine
+from pyshard.engine.node_documents import METADATA_KEYS, Node
 from pyshard.engine.settings import Settings
-from pyshard.format import boxes, documents, new_documents, selections
+from pyshard.format import boxes, documents, selections
+from pyshard.format.blocks import Blocks
+from pyshard.format.codecs.stored_codec import StoredCodec
 from pyshard.format.grid import ChunkGrid
+from pyshard.format.metadata import new_documents
 from pyshard.format.selections import Selection
 from pyshard.format.shapes import as_shape
-from pyshard.format.values import exact_values
-from pyshard.hierarchy import mending, resizing
-from pyshard.hierarchy.attributes import Attributes
-from pyshard.hierarchy.streams import Stream
-from pyshard.spellings import fields as named_fields
-from pyshard.spellings.blocks import Blocks
-from pyshard.spellings.node import NodeSpellings
-from pyshard.spellings.stored_codec import StoredCodec
+from pyshard.format.types.values import exact_values
+from pyshard.jobs.occupancy import read_index
+from pyshard.nodes import array_shape, document_repair
+from pyshard.nodes.attributes import Attributes
+from pyshard.nodes.streams import Stream
+from pyshard.public_node import PublicNode
 from pyshard.stores import Location
 
 ITERATION_BYTES = 256 << 20
@@ -59,7 +60,7 @@ def as_source(data: Any) -> Any:
     return (isinstance(data, Array) and data.__pyshard__().engine) or data
 
 
-class Array(NodeSpellings):
+class Array(PublicNode):
     """A Zarr array. Get one from `create_array`, `open_array` or a group.
 
     Index it as in NumPy: `a[key]` reads into a new NumPy array, and `a[key] = values` writes. Only
@@ -70,7 +71,7 @@ class Array(NodeSpellings):
     def __init__(self, engine: Engine) -> None:
         self._engine, self._shape = engine, engine.metadata.shape
         self._attrs = Attributes(engine.node, engine.settings, engine)
-        self._batches = batching.Batches()
+        self._batches = batches.Batches()
         self._changes = 0  # through this object
         self._opening = dask_tokens.fresh_token()  # Dask names what holds an array by its pickle
 
@@ -86,7 +87,7 @@ class Array(NodeSpellings):
         if metadata.shape == shape:
             return engine
         raw = documents.encode(new_documents.resized(node.document, metadata, shape), node.where)
-        earlier = nodes.parse(node.store, node.key, raw)
+        earlier = node_documents.parse(node.store, node.key, raw)
         return open_engine(earlier, engine.settings, chunks_at=engine.chunks_at)
 
     @property
@@ -324,11 +325,11 @@ class Array(NodeSpellings):
     def _commit(self, views: list[View]) -> None:
         self._engine.write(views)
 
-    def _batch(self) -> batching.Batch | None:
+    def _batch(self) -> batches.Batch | None:
         return self._batches.current() if self._batches else None
 
     def batch(
-        self, *, memory_limit: int = batching.DEFAULT_MEMORY_LIMIT
+        self, *, memory_limit: int = batches.DEFAULT_MEMORY_LIMIT
     ) -> AbstractContextManager[Array]:
         """Collects this thread's writes, and stores each shard once when the block ends.
 
@@ -336,7 +337,7 @@ class Array(NodeSpellings):
         write that would hold more than `memory_limit` bytes raises LimitError.
         """
         limit = operator.index(memory_limit)
-        return batching.BatchBlock(self, self._engine, self._batches, limit, self._commit)
+        return batches.BatchBlock(self, self._engine, self._batches, limit, self._commit)
 
     def _writable_now(self, action: str) -> Engine:
         self._engine.settings.check_writable(self.store)
@@ -351,7 +352,7 @@ class Array(NodeSpellings):
         shape = as_shape(shape, "shape", 0)
         if len(shape) != self.ndim:
             raise ValueError(f"shape {shape} must have {self.ndim} dimensions, like the array")
-        resizing.resize(self._writable_now("resize"), shape, seen=self._shape)
+        array_shape.resize(self._writable_now("resize"), shape, seen=self._shape)
         self._shape = shape
 
     def append(self, data: Any, axis: int = 0) -> tuple[int, ...]:
@@ -360,7 +361,7 @@ class Array(NodeSpellings):
         axis = normalize_axis_index(axis, self.ndim)
         if data.ndim != self.ndim:
             raise ValueError(f"cannot append shape {data.shape} to shape {self.shape}")
-        self._shape = shape = resizing.append(self._writable_now("append"), data, axis)
+        self._shape = shape = array_shape.append(self._writable_now("append"), data, axis)
         return shape
 
     def stream(self, start: int | None = None) -> Stream:
@@ -379,7 +380,7 @@ class Array(NodeSpellings):
         if self._batch() is not None:
             raise ValueError("cannot refresh inside a batch")
         old = self._engine
-        engine = open_engine(nodes.reload(old.node), old.settings, chunks_at=old.chunks_at)
+        engine = open_engine(node_documents.reload(old.node), old.settings, chunks_at=old.chunks_at)
         self._engine, self._shape = engine, engine.metadata.shape
         self._attrs = Attributes(engine.node, engine.settings, engine)
         self._changes += 1
@@ -387,21 +388,21 @@ class Array(NodeSpellings):
     def compact(self) -> int:
         """Rewrites the shards that hold dead bytes, and returns the bytes freed."""
         engine = self._writable_now("compact")
-        return sum(maintenance.compact(engine, each) for each in maintenance.positions(engine))
+        return sum(upkeep.compact(engine, each) for each in upkeep.positions(engine))
 
-    def verify(self) -> list[maintenance.Fault]:
+    def verify(self) -> list[upkeep.Fault]:
         """Decodes every index and chunk, and lists the bad ones, and misleading metadata."""
         engine = self._engine
-        positions = maintenance.positions(engine)
-        faults = [fault for each in positions for fault in maintenance.verify(engine, each)]
-        return maintenance.verify_document(engine) + faults
+        positions = upkeep.positions(engine)
+        faults = [fault for each in positions for fault in upkeep.verify(engine, each)]
+        return upkeep.verify_document(engine) + faults
 
-    def repair(self) -> list[maintenance.Repair]:
+    def repair(self) -> list[upkeep.Repair]:
         """Rolls torn shards back and mends misleading metadata. Also lists what it had to leave."""
         engine = self._writable_now("repair")
-        positions = maintenance.positions(engine)
-        done = [each for position in positions for each in maintenance.repair(engine, position)]
-        return mending.repair_document(engine) + done
+        positions = upkeep.positions(engine)
+        done = [each for position in positions for each in upkeep.repair(engine, position)]
+        return document_repair.repair_document(engine) + done
 
     def _get(self, indexer: Any, key: Any, fields: Any) -> Any:
         if fields is None:

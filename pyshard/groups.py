@@ -10,17 +10,19 @@ import numpy as np
 from pyshard.arrays import Array, Opened, as_source
 from pyshard.display import reports
 from pyshard.engine.base import parse_metadata
-from pyshard.engine.nodes import Node
-from pyshard.engine.opening import open_engine
+from pyshard.engine.factory import open_engine
+from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
 from pyshard.errors import MissingMemberError, PyshardError
-from pyshard.format import dtypes, shapes
-from pyshard.format.fill import DEFAULT
-from pyshard.hierarchy import creation, finding, members, ownership, renaming, transaction
-from pyshard.hierarchy.attributes import Attributes
-from pyshard.hierarchy.members import Directory
-from pyshard.spellings.keywords import LayoutKeywords, spelled_out
-from pyshard.spellings.node import NodeSpellings
+from pyshard.format import shapes
+from pyshard.format.types import dtypes
+from pyshard.format.types.fill import DEFAULT
+from pyshard.jobs import new_arrays
+from pyshard.nodes import creation, lookup, members, moves, ownership, transaction
+from pyshard.nodes.attributes import Attributes
+from pyshard.nodes.members import Directory
+from pyshard.options import LayoutKeywords, spelled_out
+from pyshard.public_node import PublicNode
 from pyshard.stores import Location
 from pyshard.stores.location import checked_path
 
@@ -28,7 +30,7 @@ from pyshard.stores.location import checked_path
 def checked_name(name: str) -> str:
     """The path of a new member."""
     path = checked_path(name)
-    if any(not part or finding.is_reserved(part) for part in path.split("/")):
+    if any(not part or lookup.is_reserved(part) for part in path.split("/")):
         raise ValueError(f"{name!r} cannot be the name of an array or group")
     return path
 
@@ -51,7 +53,7 @@ def _summary(found: Node | PyshardError) -> str:
         return f"({error})"
 
 
-class Group(NodeSpellings, Mapping[str, "Array | Group"]):
+class Group(PublicNode, Mapping[str, "Array | Group"]):
     """A Zarr group: a mapping from names, or paths such as "a/b", to arrays and groups."""
 
     def __init__(self, node: Node, settings: Settings, above: Directory | None = None) -> None:
@@ -178,7 +180,7 @@ class Group(NodeSpellings, Mapping[str, "Array | Group"]):
             raise ValueError(f"members must have the group's zarr_format, {self.zarr_format}")
         settings = self._settings.overridden(threads, durable, write_strategy, cache, single_writer)
         return Array(
-            open_engine(creation.create_array(store, settings, parents, keywords), settings)
+            open_engine(new_arrays.create_array(store, settings, parents, keywords), settings)
         )
 
     def create_group(
@@ -218,7 +220,7 @@ class Group(NodeSpellings, Mapping[str, "Array | Group"]):
 
         def create() -> Node:
             store, parents = self._place(name)
-            return creation.create_array(store, self._settings, parents, given)
+            return new_arrays.create_array(store, self._settings, parents, given)
 
         array = Array(open_engine(self._found_or_created(name, "array", create), self._settings))
         if array.shape != (shape := shapes.as_shape(shape, "shape", 0)):
@@ -249,7 +251,7 @@ class Group(NodeSpellings, Mapping[str, "Array | Group"]):
         """Deletes a member with all its own. Files that are not Zarr's stay, and so does what a
         link leads to."""
         store, _ = self._unlinked_place(name)
-        found = finding.zarr_documents(store)  # also an unfinished node, or one that we cannot open
+        found = lookup.zarr_documents(store)  # also an unfinished node, or one that we cannot open
         formats = {3 if key == "zarr.json" else 2 for key in found}
         if self.zarr_format not in formats and ownership.mark_in(found) is None:
             self._directory.find(name)  # a malformed document raises its own error
@@ -259,9 +261,9 @@ class Group(NodeSpellings, Mapping[str, "Array | Group"]):
     def move(self, source: str, dest: str) -> None:
         """Gives a member another path, where nothing is yet. Groups on the way are created."""
         (old, _), (new, parents) = self._unlinked_place(source), self._unlinked_place(dest)
-        if (node := finding.find_any(old, self.zarr_format)) is None:
+        if (node := lookup.find_any(old, self.zarr_format)) is None:
             raise self._missing(source)
-        renaming.rename(node, new, parents, self._settings)
+        moves.rename(node, new, parents, self._settings)
 
     # A mapping would compare its members, by listing and opening them all.
     __eq__ = object.__eq__

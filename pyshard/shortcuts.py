@@ -11,12 +11,12 @@ import numpy as np
 
 from pyshard import api
 from pyshard.arrays import Array, as_source
-from pyshard.format import dtypes
-from pyshard.format.fill import DEFAULT
-from pyshard.format.values import exact_values, numpy_dtype
+from pyshard.format.types import dtypes
+from pyshard.format.types.fill import DEFAULT
+from pyshard.format.types.values import exact_values, numpy_dtype
 from pyshard.groups import Group, checked_name
-from pyshard.hierarchy import creation
-from pyshard.spellings.keywords import ArrayKeywords, StoreKeywords, spelled_out
+from pyshard.jobs import new_arrays
+from pyshard.options import ArrayKeywords, StoreKeywords, spelled_out
 from pyshard.stores import MemoryStore
 
 _CODECS = ("filters", "serializer", "compressors")
@@ -198,7 +198,7 @@ def save(
         raise ValueError("save() needs at least one array, and a different name for each")
     found, settings = api.locate(store, "r+", **options)
     sources = {name: as_source(each) for name, each in members.items()}
-    creation.create_filled_group(
+    new_arrays.create_filled_group(
         found, settings, api.groups_above(found, path), sources, zarr_format
     )
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from pyshard import ome
 from pyshard.cli import main
-from pyshard.engine import nodes
+from pyshard.engine import node_documents
 from pyshard.ome import many_pyramids
 from pyshard.stores.local import LocalBackend
 
@@ -54,12 +54,12 @@ def overwrite_and_die(path, version, steps):
 
 
 def run_and_die(updates, command):
-    update, counter = nodes.update_bytes, itertools.count()
+    update, counter = node_documents.update_bytes, itertools.count()
 
     def counted(*arguments):
         if next(counter) == updates:
             os.kill(os.getpid(), signal.SIGKILL)
         return update(*arguments)
 
-    nodes.update_bytes, many_pyramids.NOTE_EVERY_SECONDS = counted, 0
+    node_documents.update_bytes, many_pyramids.NOTE_EVERY_SECONDS = counted, 0
     sys.exit(main(command))

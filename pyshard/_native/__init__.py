@@ -13,7 +13,7 @@ from pyshard._native.layout import (
     LayoutSpec,
 )
 from pyshard._native.libraries import providers
-from pyshard._native.locking import FileLock, has_orphan, lock_is_held, refresh_name
+from pyshard._native.locks import FileLock, has_orphan, lock_is_held, refresh_name
 from pyshard._native.operations import (
     ABSENT,
     Outcome,
@@ -30,7 +30,7 @@ from pyshard._native.operations import (
     write_bytes,
 )
 from pyshard._native.packer import Packer
-from pyshard._native.reducing import METHODS, downsample, read_downsampled
+from pyshard._native.reduction import METHODS, downsample, read_downsampled
 from pyshard._native.views import Listed, ObjectViews, StoredBytes, View
 
 __all__ = [

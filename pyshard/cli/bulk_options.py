@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from pyshard.cli.common import store_options
-from pyshard.engine.copying.budget import DEFAULT_MEMORY, parse_size
 from pyshard.errors import StoreError, require
+from pyshard.jobs.budget import DEFAULT_MEMORY, parse_size
 
 
 def _memory(text: str) -> int:

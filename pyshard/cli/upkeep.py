@@ -9,12 +9,12 @@ from pyshard.arrays import Array, engine_of
 from pyshard.cli.common import add_command, complain, store_options
 from pyshard.display.progress import Progress
 from pyshard.display.text import format_bytes, printable
-from pyshard.engine import maintenance
+from pyshard.engine import upkeep
 from pyshard.engine.base import Engine
 from pyshard.errors import PyshardError
 from pyshard.format.grid import Position
-from pyshard.hierarchy import mending
-from pyshard.jobs.inspecting import opened_members
+from pyshard.node_facts import opened_members
+from pyshard.nodes import document_repair
 
 
 def add_commands(commands: Any) -> None:
@@ -30,7 +30,7 @@ def add_commands(commands: Any) -> None:
 def _sizes(engine: Engine) -> dict[Position, int]:
     if engine.store.backend.can_list:
         return engine.stored_objects()
-    return dict.fromkeys(maintenance.positions(engine), engine.object_bytes)
+    return dict.fromkeys(upkeep.positions(engine), engine.object_bytes)
 
 
 def _on_every_object(
@@ -76,9 +76,7 @@ def _print_findings(results: list[tuple[Engine, Any]]) -> list[Any]:
 
 
 def _verify(arguments: argparse.Namespace) -> int:
-    results, failures = _on_every_object(
-        arguments, "verify", maintenance.verify, maintenance.verify_document
-    )
+    results, failures = _on_every_object(arguments, "verify", upkeep.verify, upkeep.verify_document)
     faults = len(_print_findings(results)) + failures
     print(f"files checked: {len(results)}; faults: {faults}")
     return int(faults > 0)
@@ -86,7 +84,7 @@ def _verify(arguments: argparse.Namespace) -> int:
 
 def _repair(arguments: argparse.Namespace) -> int:
     results, failures = _on_every_object(
-        arguments, "repair", maintenance.repair, mending.repair_document
+        arguments, "repair", upkeep.repair, document_repair.repair_document
     )
     findings = _print_findings(results)
     repaired = sum(finding.repaired for finding in findings)
@@ -96,7 +94,7 @@ def _repair(arguments: argparse.Namespace) -> int:
 
 
 def _compact(arguments: argparse.Namespace) -> int:
-    results, failures = _on_every_object(arguments, "compact", maintenance.compact)
+    results, failures = _on_every_object(arguments, "compact", upkeep.compact)
     freed = [size for _, size in results if size]
     print(
         f"files checked: {len(results)}; compacted: {len(freed)}; freed: {format_bytes(sum(freed))}"

@@ -6,7 +6,7 @@ import sys
 import time
 
 from pyshard.display.text import format_bytes, printable
-from pyshard.stores.threads import GuardedLock
+from pyshard.threads import GuardedLock
 
 _WIDTH = 24
 _REDRAW_SECONDS = 0.1

@@ -30,17 +30,19 @@ from pyshard._native import (
     StoredBytes,
     View,
 )
-from pyshard.engine import chunk_cache, claims, nodes
+from pyshard.engine import chunk_cache, claims, node_documents
 from pyshard.engine.executor import run_reads
-from pyshard.engine.nodes import Node
+from pyshard.engine.guard import is_same_write
+from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
-from pyshard.engine.watch import is_same_write
 from pyshard.errors import ExistsError, MetadataError, ShrunkError, StaleMetadataError, StoreError
-from pyshard.format import documents, dtypes, selections, v2, v3
+from pyshard.format import documents, selections
 from pyshard.format.boxes import Box, Shape
+from pyshard.format.codecs.layouts import make_layout
 from pyshard.format.grid import ChunkGrid, Position
-from pyshard.format.layouts import make_layout
+from pyshard.format.metadata import v2, v3
 from pyshard.format.model import ArrayMetadata
+from pyshard.format.types import dtypes
 from pyshard.stores import Location, Version
 
 MOST_READS = 20  # of the same items, while the document keeps changing
@@ -156,8 +158,8 @@ class Engine(abc.ABC):
 
     def refresh(self) -> State:
         if self.owner is None:
-            return self.adopt(nodes.reload(self.node))
-        if nodes.read_bytes(self.owner.store, self.owner.key) != self.owner.raw:
+            return self.adopt(node_documents.reload(self.node))
+        if node_documents.read_bytes(self.owner.store, self.owner.key) != self.owner.raw:
             raise ExistsError(f"{self.store}: another job has taken it over")
         return self.state
 
@@ -252,7 +254,7 @@ class Engine(abc.ABC):
         def document() -> Node:
             if self.owner:
                 return self.refresh().node
-            self.adopt(node := nodes.reload(self.node))
+            self.adopt(node := node_documents.reload(self.node))
             return node
 
         witnesses: list[Version | None] = []

@@ -6,8 +6,8 @@ from collections.abc import Hashable
 from typing import Any
 
 from pyshard._native import Cache
-from pyshard.engine.sizes import parse_size
 from pyshard.format.model import ArrayMetadata
+from pyshard.format.sizes import parse_size
 from pyshard.stores import Location, Version
 
 PROCESS_CACHE = Cache(256 << 20, b"process")

@@ -25,10 +25,10 @@ import time
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from pyshard.engine import leases, marks, nodes
+from pyshard.engine import leases, marks, node_documents
 from pyshard.engine.executor import run_reads
 from pyshard.engine.leases import Holder, Lease
-from pyshard.engine.nodes import Node
+from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
 from pyshard.errors import BusyError, ExistsError, UnsupportedError
 from pyshard.stores import Location
@@ -254,7 +254,7 @@ def check_not_moving(node: Node, settings: Settings) -> bool:
     it had the mark of a move that has ended."""
     if not is_marked_moving(node):
         return False
-    if nodes.read_bytes(node.store, node.key) == node.raw:
+    if node_documents.read_bytes(node.store, node.key) == node.raw:
         check_no_move(node.store)
         unmark_moving(node.store, node.key, node.raw, settings)
     return True
@@ -267,4 +267,4 @@ def unmark_moving(store: Location, key: str, marked: bytes, settings: Settings) 
         before, _, after = raw.rpartition(marks.MOVING)
         return before + after
 
-    nodes.update_bytes(store, key, unmarked, settings._replace(single_writer=True))
+    node_documents.update_bytes(store, key, unmarked, settings._replace(single_writer=True))

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+from pyshard.executor import Call, Executor, run_all, run_to_the_end
 from pyshard.stores import Location
-from pyshard.stores.executor import Call, Executor, run_all, run_to_the_end
 
 __all__ = ["Call", "Executor", "run_reads", "run_to_the_end", "run_writes"]
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyshard.stores import Version
-from pyshard.stores.threads import process_lock
+from pyshard.threads import process_lock
 
 MAX_BYTES = 32 << 20
 _ENTRY_BYTES = 1024

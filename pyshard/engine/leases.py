@@ -15,11 +15,12 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from pyshard.engine import marks, nodes
+from pyshard import threads
+from pyshard.engine import marks, node_documents
+from pyshard.engine.guard import SharedCheck
 from pyshard.engine.settings import Settings
-from pyshard.engine.watch import SharedCheck
 from pyshard.errors import ConflictError, PyshardError, StoreError
-from pyshard.stores import Location, Version, threads
+from pyshard.stores import Location, Version
 from pyshard.stores.backend import ForbiddenError, RefusedError, until_no_conflict
 
 LEASE_SECONDS = 60
@@ -95,9 +96,9 @@ def _store(store: Location, key: str, holders: list[Holder], old: Version | None
 
 
 def _shut_out(store: Location) -> None:
-    for key in nodes.NODE_KEYS:
+    for key in node_documents.NODE_KEYS:
         with contextlib.suppress(ForbiddenError):
-            nodes.update_bytes(
+            node_documents.update_bytes(
                 store,
                 key,
                 lambda old: old and old + marks.TAKEN_OVER,

@@ -12,14 +12,15 @@ from pyshard._native import Layout, LayoutSpec, ObjectViews, Result, StoredBytes
 from pyshard.engine import runs
 from pyshard.engine.base import Attempt, Engine, Reach, State
 from pyshard.engine.executor import run_to_the_end
-from pyshard.engine.file_engine import FileEngine
-from pyshard.engine.nodes import Node
-from pyshard.engine.object_engine import MAX_BYTES_IN_FLIGHT, ObjectEngine
+from pyshard.engine.files import FileEngine
+from pyshard.engine.node_documents import Node
+from pyshard.engine.objects import MAX_BYTES_IN_FLIGHT, ObjectEngine
 from pyshard.engine.runs import Block
 from pyshard.engine.settings import Settings
 from pyshard.errors import StaleMetadataError, UnsupportedError
-from pyshard.format import boxes, chains, documents
+from pyshard.format import boxes, documents
 from pyshard.format.boxes import Box, Shape
+from pyshard.format.codecs import chains
 from pyshard.format.edges import Edges
 from pyshard.format.grid import ChunkGrid, Position, RectilinearGrid
 from pyshard.format.model import MAX_EXTENT

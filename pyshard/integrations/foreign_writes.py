@@ -13,11 +13,12 @@ import math
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from pyshard.engine.ranged_reading import MAX_VARIABLE_BYTES
+from pyshard import threads
+from pyshard.engine.ranged_reads import MAX_VARIABLE_BYTES
 from pyshard.engine.settings import single_writer_in_environment
-from pyshard.format.bounded_decoding import size_limit
-from pyshard.stores import Location, threads
-from pyshard.stores.executor import run_to_the_end
+from pyshard.executor import run_to_the_end
+from pyshard.format.codecs.size_limits import size_limit
+from pyshard.stores import Location
 from pyshard.stores.resolve import own_store_for, through_zarr
 
 Write = Callable[[list[Any]], Awaitable[None]]

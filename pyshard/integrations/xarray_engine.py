@@ -15,15 +15,15 @@ from xarray.backends.store import StoreBackendEntrypoint
 
 from pyshard import api
 from pyshard.arrays import Array, engine_of
-from pyshard.engine.nodes import Node
+from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
 from pyshard.errors import MetadataError, PyshardError
-from pyshard.format import xarray_conventions
-from pyshard.format.xarray_conventions import DIMENSIONS, FILL
+from pyshard.format.metadata import xarray_conventions
+from pyshard.format.metadata.xarray_conventions import DIMENSIONS, FILL
 from pyshard.groups import Group, open_node
-from pyshard.hierarchy import finding, members
-from pyshard.spellings.xarray_variables import lazy_values, with_fresh_names
+from pyshard.nodes import lookup, members
 from pyshard.stores.location import join
+from pyshard.xarray_variables import lazy_values, with_fresh_names
 
 _DECODING = (
     *("mask_and_scale", "decode_times", "concat_characters", "decode_coords"),
@@ -154,10 +154,10 @@ def _unfinished_in_v2(
         return unfinished
     groups = [p for p, each in found.items() if isinstance(each, Node) and each.kind == "group"]
     for parent in ["", *groups] if max_depth is None else [""]:
-        for name in finding.folder_names(root.store.child(parent).children()):
+        for name in lookup.folder_names(root.store.child(parent).children()):
             if (path := join(parent, name)) not in found:
                 try:
-                    finding.find(root.store.child(path), None, 3)
+                    lookup.find(root.store.child(path), None, 3)
                 except PyshardError as error:
                     unfinished[path] = error
     return unfinished

@@ -8,15 +8,15 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pyshard.engine.base import Engine, parse_metadata
-from pyshard.engine.nodes import Node
-from pyshard.engine.opening import open_engine
+from pyshard.engine.factory import open_engine
+from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings, single_writer_in_environment
 from pyshard.errors import MetadataError, PyshardError, UnsupportedError
 from pyshard.format.documents import Document
-from pyshard.format.dtypes import to_v3
 from pyshard.format.grid import KeyEncoding, Position
 from pyshard.format.model import ArrayMetadata
-from pyshard.hierarchy import finding
+from pyshard.format.types.dtypes import to_v3
+from pyshard.nodes import lookup
 from pyshard.stores import Location
 from pyshard.stores.resolve import own_store_for
 
@@ -113,7 +113,7 @@ def _open(theirs: Any, path: str, codecs: Sequence[Any], spec: Any) -> tuple[str
         raise DeclinedError(str(error)) from None
     # With the stored document, reads and writes notice when the array is replaced.
     for place in dict.fromkeys([folder, f"{folder}/c".lstrip("/") if keys.prefixed else folder]):
-        stored = finding.find(root.child(place), "array", told.zarr_format)
+        stored = lookup.find(root.child(place), "array", told.zarr_format)
         if stored and stored.kind == "array":
             if (metadata := parse_metadata(stored)).rectilinear:
                 raise DeclinedError("the chunks differ in shape")

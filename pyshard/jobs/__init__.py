@@ -1,1 +1,1 @@
-"""pyshard.convert and pyshard.downsample: long jobs that can be resumed, here or on Dask."""
+"""Work on whole arrays: a source is cut into tasks, which fill a target in bounded memory."""

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from pyshard.display.progress import Progress
-from pyshard.engine.copying import budget
-from pyshard.engine.copying.tasks import Task, Work
 from pyshard.errors import PyshardError, StoreError, require
+from pyshard.jobs import budget
+from pyshard.jobs.tasks import Task, Work
 from pyshard.stores import Location
 
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from pyshard.engine.copying import resuming
-from pyshard.engine.copying.comparison import Comparison
-from pyshard.engine.copying.snapshots import Snapshot
-from pyshard.engine.copying.tasks import Work, joined
-from pyshard.engine.copying.transfer import Transfer
 from pyshard.engine.executor import run_writes
-from pyshard.hierarchy.drafts import Change, Draft, Site
+from pyshard.jobs import resume_record
+from pyshard.jobs.comparison import Comparison
 from pyshard.jobs.runner import Runner
+from pyshard.jobs.snapshots import Snapshot
+from pyshard.jobs.tasks import Work, joined
+from pyshard.jobs.transfer import Transfer
+from pyshard.nodes.drafts import Change, Draft, Site
 
 
 class JobOptions(NamedTuple):
@@ -64,7 +64,7 @@ class Job(NamedTuple):
             (transfer, snapshot), node = self.copies[path], self.tree[path].node
             target = site.engine(path, node)
             if path and site.is_resumed:  # it must not open while its shards are made again
-                resuming.delete_if_there(target.store, node.key)
+                resume_record.delete_if_there(target.store, node.key)
             recipe = None if site.store.backend.documents_first else self.recipe  # no room for it
             return transfer.into(target, site.is_resumed, recipe).needed_work(snapshot)
 

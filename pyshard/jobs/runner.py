@@ -7,10 +7,10 @@ from typing import Any
 
 from pyshard.display.progress import Progress
 from pyshard.display.text import format_bytes
-from pyshard.engine.copying import budget
-from pyshard.engine.copying.running import run_here
-from pyshard.engine.copying.tasks import Work
+from pyshard.jobs import budget
 from pyshard.jobs.cluster import Cluster
+from pyshard.jobs.running import run_here
+from pyshard.jobs.tasks import Work
 from pyshard.stores import Location
 
 

@@ -7,9 +7,9 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from pyshard import api
-from pyshard.engine.copying.budget import DEFAULT_MEMORY
 from pyshard.errors import NotFoundError
-from pyshard.hierarchy import finding
+from pyshard.jobs.budget import DEFAULT_MEMORY
+from pyshard.nodes import lookup
 from pyshard.ome.cache import DocumentCache
 from pyshard.ome.collection import Collection
 from pyshard.ome.image import Image
@@ -93,7 +93,7 @@ def open(
     for each in [zarr_format] if zarr_format else [3, 2]:
         if root := recognize(DocumentCache(found, settings, each, pixels)):
             return root
-    kind = finding.load(found, None, zarr_format).kind
+    kind = lookup.load(found, None, zarr_format).kind
     raise NotFoundError(
         f"{found}: no OME-Zarr found: this Zarr {kind} has none of the attributes "
         f"{', '.join(_KINDS)}; open it with pyshard.open_{kind}"

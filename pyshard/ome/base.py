@@ -8,9 +8,10 @@ from collections.abc import Callable, Collection, ItemsView, Iterator, Mapping, 
 from typing import Any, Generic, TypeVar
 
 from pyshard.errors import MissingMemberError
-from pyshard.format import documents, ngff
+from pyshard.format import documents
 from pyshard.format.documents import Document
-from pyshard.hierarchy.attributes import Attributes
+from pyshard.format.metadata import ngff
+from pyshard.nodes.attributes import Attributes
 from pyshard.ome.node import Model, OmeNode
 from pyshard.ome.reports import descriptions, inventory
 from pyshard.ome.reports.descriptions import FoundImages, Row

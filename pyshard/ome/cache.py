@@ -9,20 +9,20 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from pyshard.arrays import Array
-from pyshard.engine import nodes
+from pyshard.engine import node_documents
 from pyshard.engine.executor import run_reads
-from pyshard.engine.nodes import Node
-from pyshard.engine.opening import open_engine
+from pyshard.engine.factory import open_engine
+from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
 from pyshard.errors import MetadataError, NotFoundError, PyshardError
 from pyshard.format import documents
 from pyshard.format.documents import Document
-from pyshard.hierarchy import consolidated
+from pyshard.nodes import consolidated
 from pyshard.ome import pixel_store
 from pyshard.ome.spec.notes import may_be_unfinished
 from pyshard.stores import Location, Version
 from pyshard.stores.location import join
-from pyshard.stores.threads import process_lock
+from pyshard.threads import process_lock
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -136,9 +136,9 @@ class DocumentCache:
         if (raw := self.read(join(path, key))) is None:
             return None
         if path:
-            return nodes.parse(self.store.child(path), key, raw)
+            return node_documents.parse(self.store.child(path), key, raw)
         if (root := self._root) is None or root.raw is not raw:
-            root = self._root = nodes.parse(self.store, key, raw)
+            root = self._root = node_documents.parse(self.store, key, raw)
         return root
 
     def attributes(self, path: str) -> Document | None:
@@ -160,7 +160,7 @@ class DocumentCache:
     def parse_array(self, path: str, raw: bytes | None) -> Node:
         if raw is None:
             raise NotFoundError(f"{self.where(path, self.array_key)}: the level does not exist")
-        node = nodes.parse(self.store.child(path), self.array_key, raw)
+        node = node_documents.parse(self.store.child(path), self.array_key, raw)
         if node.kind != "array":
             raise MetadataError(f"{node.where}: it is a group, where OME-Zarr needs an array")
         return node
@@ -200,7 +200,7 @@ class DocumentCache:
 
     def _known_keys(self, path: str, below: bool) -> list[str]:
         if not below:
-            return [join(path, key) for key in nodes.METADATA_KEYS]
+            return [join(path, key) for key in node_documents.METADATA_KEYS]
         if not path:
             return list(self._raw)
         if self._keys_below is None:

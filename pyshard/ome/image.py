@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from pyshard.arrays import Array
-from pyshard.engine.copying.budget import DEFAULT_MEMORY
 from pyshard.errors import require
-from pyshard.hierarchy.streams import Stream
+from pyshard.jobs.budget import DEFAULT_MEMORY
+from pyshard.nodes.streams import Stream
 from pyshard.ome.base import Members, OmeGroup
 from pyshard.ome.labels import label_names, label_node
 from pyshard.ome.node import ImageNode

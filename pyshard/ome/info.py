@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from pyshard import node_facts
 from pyshard.arrays import Array
 from pyshard.errors import PyshardError
 from pyshard.groups import Group
-from pyshard.jobs import inspecting
-from pyshard.jobs.inspecting import Member
+from pyshard.node_facts import Member
 from pyshard.ome.api import recognize
 from pyshard.ome.base import OmeGroup
 from pyshard.ome.cache import DocumentCache
@@ -88,11 +88,11 @@ def of_store(root: Array | Group, everything: bool) -> Facts:
         group, ome = None, {"kind": None, "errors": [str(error)]}
     members: list[tuple[str, Member]] = [("", root)]
     if group is None or everything or (isinstance(group, Image) and root.store.backend.can_list):
-        members = inspecting.opened_members(root)
+        members = node_facts.opened_members(root)
     elif isinstance(group, Image):  # HTTP can list only what OME names
         levels = facts.opened_levels(Pyramid(group._node))
         members += zip(group._node.model.paths, levels, strict=True)
-    first, *others = (inspecting.of_member(path, member) for path, member in members)
+    first, *others = (node_facts.of_member(path, member) for path, member in members)
     return first | {"members": others} | ({"ome": ome} if ome else {})
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pyshard.display.progress import Progress
 from pyshard.format.documents import Document, plain_attributes
-from pyshard.hierarchy import consolidated
+from pyshard.nodes import consolidated
 from pyshard.ome.cache import DocumentCache
 from pyshard.ome.collection import Collection
 from pyshard.ome.node import IMAGE, ImageNode, OmeNode, attempt

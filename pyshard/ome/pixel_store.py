@@ -6,10 +6,10 @@ import contextlib
 import math
 from collections.abc import Iterator
 
-from pyshard.engine import nodes
+from pyshard.engine import node_documents
 from pyshard.engine.base import parse_metadata
 from pyshard.engine.executor import run_reads
-from pyshard.engine.nodes import Node
+from pyshard.engine.node_documents import Node
 from pyshard.errors import MetadataError, NotFoundError
 from pyshard.format.grid import ChunkGrid, KeyEncoding, Position, RectilinearGrid
 from pyshard.format.model import ArrayMetadata
@@ -64,9 +64,9 @@ def check(level: Node, chunks_at: Location) -> None:
     """Refuses a place with another array in it, or with no sign of this one."""
     metadata, raw = parse_metadata(level), None
     with contextlib.suppress(ForbiddenError):
-        raw = nodes.read_bytes(chunks_at, level.key)
+        raw = node_documents.read_bytes(chunks_at, level.key)
     if raw is not None:
-        theirs = nodes.parse(chunks_at, level.key, raw)
+        theirs = node_documents.parse(chunks_at, level.key, raw)
         other = parse_metadata(theirs) if theirs.kind == "array" else None
         if other is None or other.shape != metadata.shape or not other.stores_like(metadata):
             raise MetadataError(

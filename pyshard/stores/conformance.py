@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 from pyshard.errors import ConflictError, LimitError, ReadOnlyError
+from pyshard.executor import run_to_the_end
 from pyshard.stores.backend import until_no_conflict
-from pyshard.stores.executor import run_to_the_end
 from pyshard.stores.location import Location
 from pyshard.stores.protocol import ANY, Span, resolve_span
 from pyshard.stores.resolve import resolve

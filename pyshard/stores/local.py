@@ -10,8 +10,8 @@ from typing import Any
 
 from pyshard._native import Context, FileLock, Options, has_orphan, refresh_name
 from pyshard.errors import ConflictError, LimitError, PyshardError, StoreError
+from pyshard.executor import run_to_the_end
 from pyshard.stores.backend import Backend, Change
-from pyshard.stores.executor import run_to_the_end
 from pyshard.stores.protocol import ANY, Blob, Span, Version, resolve_span
 
 LOCK_SUFFIX, TEMPORARY_SUFFIX = LEFTOVERS = (".__lock", ".__tmp")

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from pyshard.errors import BusyError, ConflictError, ReadOnlyError
 from pyshard.stores.backend import Backend
 from pyshard.stores.protocol import ANY, Blob, Span, Version, resolve_span
-from pyshard.stores.threads import process_lock
+from pyshard.threads import process_lock
 
 T = TypeVar("T")
 

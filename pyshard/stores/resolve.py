@@ -6,21 +6,21 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from pyshard.stores.adapters.custom import CustomBackend
 from pyshard.stores.backend import Backend
-from pyshard.stores.custom import CustomBackend
 from pyshard.stores.local import LocalBackend
 from pyshard.stores.location import Location
 from pyshard.stores.network.options import asks_for_obstore, split
-from pyshard.stores.network.s3.login import from_s3fs, needs_obstore
 from pyshard.stores.protocol import Store
 from pyshard.stores.redaction import public_url, raise_alone, redact, secrets_in, split_url
+from pyshard.stores.s3.login import from_s3fs, needs_obstore
 
 _REMOTE_SCHEMES = ("http", "https", "s3", "s3a", "gs", "az", "azure", "abfs", "abfss")
 _ZIP = r"(?is)(.*?)/([^/]+\.(?:zip|ozx))(/.*)?"
 
 
 def _zip(holder: Location, key: str, inside: str | None) -> Location:
-    from pyshard.stores.archive import ZipBackend
+    from pyshard.stores.zip_file import ZipBackend
 
     return Location(ZipBackend(holder, key)).child(inside or "")
 
@@ -41,11 +41,11 @@ def _remote(url: str, scheme: str, options: Mapping[str, Any]) -> Backend:
     rest = split(options)[1]
     kind: Any
     if scheme in ("http", "https") and not asks_for_obstore(rest):
-        from pyshard.stores.network.web import WebBackend as kind
+        from pyshard.stores.http.web import WebBackend as kind
     elif scheme in ("s3", "s3a") and not needs_obstore(url, rest):
-        from pyshard.stores.network.s3.bucket import S3Backend as kind
+        from pyshard.stores.s3.bucket import S3Backend as kind
     else:
-        from pyshard.stores.network.obstores import ObstoreBackend as kind
+        from pyshard.stores.obstore.bucket import ObstoreBackend as kind
     try:
         return kind(url, options)
     except ValueError as error:
@@ -80,7 +80,7 @@ def _from_url(url: str, scheme: str, options: Mapping[str, Any]) -> Location:
 def _own_for_fsspec(filesystem: Any, root: str, options: Mapping[str, Any]) -> Location | None:
     from urllib.parse import quote
 
-    from pyshard.stores.fsspec_files import FsspecMemory, plain_path
+    from pyshard.stores.adapters.fsspec_files import FsspecMemory, plain_path
 
     kind = type(filesystem).__name__
     if kind == "LocalFileSystem":
@@ -94,7 +94,7 @@ def _own_for_fsspec(filesystem: Any, root: str, options: Mapping[str, Any]) -> L
 
 
 def _from_fsspec(filesystem: Any, root: str, options: Mapping[str, Any]) -> Location:
-    from pyshard.stores.fsspec_files import FsspecBackend
+    from pyshard.stores.adapters.fsspec_files import FsspecBackend
 
     if type(filesystem).__name__ == "DirFileSystem":
         return _from_fsspec(filesystem.fs, f"{filesystem.path}/{root}", options)
@@ -103,7 +103,7 @@ def _from_fsspec(filesystem: Any, root: str, options: Mapping[str, Any]) -> Loca
 
 
 def _from_obstore(store: Any, options: Mapping[str, Any]) -> Location:
-    from pyshard.stores.network.obstores import ObstoreBackend
+    from pyshard.stores.obstore.bucket import ObstoreBackend
 
     if type(store).__name__ == "LocalStore":
         return from_path(str(store.prefix or "/"))
@@ -115,7 +115,7 @@ def own_store_for(theirs: Any, options: Mapping[str, Any]) -> Location | None:
     writers. Only for the exact classes, since a subclass may do more than store bytes."""
     from zarr import storage
 
-    from pyshard.stores.zarr_stores import ZarrMemory, layers_of
+    from pyshard.stores.adapters.zarr_stores import ZarrMemory, layers_of
 
     kind = type(theirs)
     if kind is storage.WrapperStore:
@@ -135,7 +135,7 @@ def through_zarr(theirs: Any, loop: Any = None) -> Location:
     """Calls a store of zarr-python's, with the locks of the folder that it may lead to."""
     from zarr.storage import LocalStore
 
-    from pyshard.stores.zarr_stores import ZarrBackend, layers_of
+    from pyshard.stores.adapters.zarr_stores import ZarrBackend, layers_of
 
     inner = layers_of(theirs)[-1]
     if isinstance(inner, LocalStore):

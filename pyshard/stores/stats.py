@@ -1,7 +1,7 @@
 """What a store has cost so far."""
 
 from pyshard._native import Counters
-from pyshard.stores.threads import process_lock
+from pyshard.threads import process_lock
 
 _NAMES = (
     *("read_requests", "bytes_read", "write_requests", "bytes_written"),

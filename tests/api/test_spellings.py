@@ -13,7 +13,7 @@ from group_workers import count_in_field, open_and_mark
 from peers import assert_peers_read, assert_same
 
 import pyshard
-from pyshard.spellings.keywords import ArrayKeywords
+from pyshard.options import ArrayKeywords
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
 

@@ -12,7 +12,7 @@ from randomness import codec, pick
 
 import pyshard
 from pyshard.cli import main
-from pyshard.format import new_documents
+from pyshard.format.metadata import new_documents
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 

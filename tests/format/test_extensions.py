@@ -17,8 +17,9 @@ from randomness import codec
 
 import pyshard
 from pyshard.cli import main
-from pyshard.format import casting, small_types
-from pyshard.format.steps import Items
+from pyshard.format.codecs import cast_value
+from pyshard.format.codecs.steps import Items
+from pyshard.format.types import small_types
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -135,7 +136,7 @@ def test_casts_agree_with_zarr_pythons_library(rng, rounding, rule):
     for target in ["int8", "uint8", "int32", "float32", "float64"][: 3 if rule == "wrap" else 5]:
         config = {"data_type": target, "rounding": rounding, "out_of_range": rule}
         for value in (np.array([each]) for source in sources for each in source):
-            step = casting.cast_value(config, Items((1,), np.zeros((), value.dtype)))
+            step = cast_value.cast_value(config, Items((1,), np.zeros((), value.dtype)))
             try:
                 options = {"rounding_mode": rounding, "out_of_range_mode": rule}
                 expected = theirs(value, target_dtype=target, **options)
@@ -156,7 +157,7 @@ def test_casts_to_small_floats_choose_the_right_neighbour(rng, name):
     above = np.searchsorted(every, values)
     for rounding, expected in (("positive", every[above]), ("negative", every[above - 1])):
         config = {"data_type": name, "rounding": f"towards-{rounding}"}
-        step = casting.cast_value(config, Items((500,), np.ones(())))
+        step = cast_value.cast_value(config, Items((500,), np.ones(())))
         assert step.encode(values).astype("f8").tolist() == expected.tolist()
 
 

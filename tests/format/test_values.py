@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 from tensors import Tensor
 
-from pyshard.format.dtypes import BYTES, STRING
-from pyshard.format.values import exact_piece, exact_values, numpy_dtype
+from pyshard.format.types.dtypes import BYTES, STRING
+from pyshard.format.types.values import exact_piece, exact_values, numpy_dtype
 
 F8, I4 = np.dtype("f8"), np.dtype("i4")
 MASKED = np.ma.masked_equal([1, -9, 3], -9)

@@ -17,7 +17,7 @@ from ome_peers import peer
 import pyshard
 from pyshard import ome
 from pyshard.cli import main
-from pyshard.engine import nodes
+from pyshard.engine import node_documents
 from pyshard.stores.local import LocalBackend
 
 VERSIONS = pytest.mark.parametrize("version", ["0.4", "0.5", "0.6"])
@@ -197,7 +197,7 @@ def test_a_bad_update_stores_nothing(path, image):
 def test_the_next_update_finishes_one_that_was_stopped(image, monkeypatch):
     for steps in range(3):
         update = functools.partial(image.update, scale=(1, 3 + steps, 3))
-        assert stopped(monkeypatch, nodes, ["update_bytes"], steps, update)
+        assert stopped(monkeypatch, node_documents, ["update_bytes"], steps, update)
         assert main(["info", str(image.store)]) == (steps > 0)
         image.update(translation={"x": steps})
         assert image.labels["ids"].scales == tuple(each[1:] for each in image.scales)

@@ -13,7 +13,7 @@ from ome_files import files_in, read_attributes, write_group, write_plate
 import pyshard
 from pyshard import ome
 from pyshard.cli import main
-from pyshard.engine.copying.reduction import ReducedSource
+from pyshard.jobs.reduced_source import ReducedSource
 from pyshard.ome.cache import DocumentCache
 from pyshard.stores import Location
 

@@ -11,7 +11,7 @@ from failures import noise
 
 import pyshard
 from pyshard import ome
-from pyshard.engine.streaming import layers, levels
+from pyshard.engine.stream import layers, levels
 
 
 def assert_as_built(image, **options):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 import pyshard
-from pyshard.hierarchy import consolidated
+from pyshard.nodes import consolidated
 
 ROWS = (1, 2, 3, 4, 5, 6)
 LAYOUT = {"chunks": (1, 4), "shards": (4, 4)}

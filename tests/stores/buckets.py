@@ -14,7 +14,7 @@ from faulty_proxy import Proxy
 
 import pyshard
 from pyshard.stores import resolve
-from pyshard.stores.network import probing
+from pyshard.stores.network import probes
 
 VALUES = np.arange(1, 25, dtype="i2")
 
@@ -56,7 +56,7 @@ class Bucket:
 
 @contextlib.contextmanager
 def bucket_of(kind):
-    probing._verdicts.clear()  # an earlier proxy may have had the same port
+    probes._verdicts.clear()  # an earlier proxy may have had the same port
     made = Bucket(kind)
     with made.proxy:
         yield made

@@ -8,7 +8,7 @@ from faulty_proxy import DROP, Reply, s3_error
 
 import pyshard
 from pyshard.stores.network import strays
-from pyshard.stores.network.s3 import bucket as s3_bucket
+from pyshard.stores.s3 import bucket as s3_bucket
 
 everywhere = on("seaweedfs", "azurite", "obstore")
 

@@ -22,7 +22,7 @@ from http_server import serve
 from peers import assert_same, open_tensorstore
 
 import pyshard
-from pyshard.engine import ranged_reading
+from pyshard.engine import ranged_reads
 from pyshard.stores.link import Link
 
 QUICK = {"retries": 2, "timeout": 0.5}
@@ -96,7 +96,7 @@ def test_the_gap_follows_the_cost_of_a_request():
 def test_a_large_shard_comes_in_bounded_parts_with_no_index_request(
     path, rng, monkeypatch, location
 ):
-    monkeypatch.setattr(ranged_reading, "MAX_REQUEST_BYTES", 100_000)
+    monkeypatch.setattr(ranged_reads, "MAX_REQUEST_BYTES", 100_000)
     data = rng.integers(256, size=(1024, 1024), dtype="u1")
     pyshard.create_array(path, data=data, chunks=(64, 64), index_location=location)
     with serve(path) as server:

@@ -19,8 +19,8 @@ from faulty_proxy import Proxy, Reply
 from http_server import serve
 
 import pyshard
-from pyshard.stores import archive, resolve
-from pyshard.stores.network.s3 import bucket as s3_bucket
+from pyshard.stores import resolve, zip_file
+from pyshard.stores.s3 import bucket as s3_bucket
 
 MIB = 1 << 20
 KEYS = {"access_key_id": "dummy", "secret_access_key": "dummy-secret"}
@@ -175,7 +175,7 @@ def test_zip_entries_far_larger_than_their_shards(folder, tmp_path):
 
 
 def test_a_zips_directory_has_a_limit(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(archive, "MAX_DIRECTORY_BYTES", 4000)
+    monkeypatch.setattr(zip_file, "MAX_DIRECTORY_BYTES", 4000)
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as made:
         for number in range(100):
             made.writestr(str(number), b"")

@@ -18,8 +18,8 @@ from http_server import serve
 
 import pyshard
 from pyshard.stores import ANY, Location, resolve
-from pyshard.stores.network import replies
-from pyshard.stores.network.s3.bucket import S3Backend
+from pyshard.stores.http import replies
+from pyshard.stores.s3.bucket import S3Backend
 
 GATEWAY = Reply(404, b"<html>default backend - 404")
 

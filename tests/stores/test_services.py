@@ -17,7 +17,7 @@ from dask.base import tokenize
 from faulty_proxy import Reply, s3_error
 
 import pyshard
-from pyshard.stores.network.s3 import bucket as s3_bucket
+from pyshard.stores.s3 import bucket as s3_bucket
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from buckets import bucket, on  # noqa: F401
 from faulty_proxy import DROP, s3_error
 
 import pyshard
-from pyshard.stores.network.s3 import multipart
+from pyshard.stores.s3 import multipart
 
 MIB = 1 << 20
 

@@ -9,7 +9,7 @@ import xarray as xr
 
 from pyshard.ome.pyramid import Pyramid
 from pyshard.ome.spec.transforms import Placement
-from pyshard.spellings.xarray_variables import Variable, lazy_values
+from pyshard.xarray_variables import Variable, lazy_values
 
 
 def data_array(image: Pyramid, number: int) -> xr.DataArray:

@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyshard.engine.nodes import Node
+from pyshard.engine.node_documents import Node
 from pyshard.errors import PyshardError
-from pyshard.format import documents, dtypes, v2
+from pyshard.format import documents
 from pyshard.format.boxes import Shape
+from pyshard.format.metadata import v2
 from pyshard.format.model import shape_field
+from pyshard.format.types import dtypes
 from pyshard.ome.cache import DocumentCache
 from pyshard.ome.node import IMAGE, ImageNode, OmeNode, attempt, raised
 from pyshard.ome.pyramid import UNFINISHED

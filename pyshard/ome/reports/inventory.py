@@ -6,10 +6,10 @@ import itertools
 from typing import Any
 
 from pyshard.arrays import Array, engine_of
-from pyshard.engine import maintenance
+from pyshard.engine import upkeep
 from pyshard.engine.executor import run_reads
 from pyshard.errors import LimitError
-from pyshard.format import ngff
+from pyshard.format.metadata import ngff
 from pyshard.ome.labels import label_list, label_nodes
 from pyshard.ome.node import OmeNode, raised
 from pyshard.ome.reports.descriptions import FoundImages
@@ -60,7 +60,7 @@ def _chunk_keys(array: Array) -> list[str]:
             f"{store}: it cannot be listed, and its {stored.grid.object_count} possible files "
             f"exceed the limit of {MAX_PROBES} to look for"
         )
-    keys = [stored.grid.key(position) for position in maintenance.positions(stored)]
+    keys = [stored.grid.key(position) for position in upkeep.positions(stored)]
     if store.backend.can_list:
         return keys
     versions = run_reads(store, store.version, keys)

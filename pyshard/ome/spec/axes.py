@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pyshard.format import ngff
 from pyshard.format.documents import Document, field
+from pyshard.format.metadata import ngff
 from pyshard.ome.spec import units
 
 _ONLY_READING = {2: "yx", 5: "tczyx"}  # with 3 or 4 dimensions there are several

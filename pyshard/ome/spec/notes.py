@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from pyshard.format.boxes import Shape
 from pyshard.format.documents import Document, field
+from pyshard.format.metadata.v3 import UNFINISHED
 from pyshard.format.model import shape_field
-from pyshard.format.v3 import UNFINISHED
 from pyshard.ome.spec.namespace import member_path, objects
 
 JOB = "pyshard_unfinished_ome"  # a pyramid is being built; in older files also: an image

@@ -16,9 +16,9 @@ from typing import Any, TypeVar
 from pyshard.engine.claims import Claim, Purpose, check_held
 from pyshard.errors import ExistsError
 from pyshard.format.documents import Document
-from pyshard.hierarchy import claims, creation, transaction
-from pyshard.hierarchy.attributes import update_attributes
-from pyshard.hierarchy.drafts import Change
+from pyshard.nodes import creation, job_claims, transaction
+from pyshard.nodes.attributes import update_attributes
+from pyshard.nodes.drafts import Change
 from pyshard.ome.cache import DocumentCache, parents_of
 from pyshard.ome.node import OmeNode
 
@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 def as_job(node: OmeNode[Any], action: Callable[[], T]) -> T:
-    return claims.for_job(node.store, node.cache.settings, action)
+    return job_claims.for_job(node.store, node.cache.settings, action)
 
 
 def turn_on(node: OmeNode[Any], purpose: Purpose = Purpose.SHAPE) -> Claim:

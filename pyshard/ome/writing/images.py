@@ -14,19 +14,19 @@ import numpy as np
 from pyshard import _native
 from pyshard.arrays import as_source
 from pyshard.display.progress import Progress
-from pyshard.engine import nodes
+from pyshard.engine import kernels, node_documents
 from pyshard.engine.base import parse_metadata
-from pyshard.engine.copying import kernels
-from pyshard.engine.copying.running import copy_into
 from pyshard.errors import PyshardError
-from pyshard.format import boxes, new_documents, ngff, shapes
+from pyshard.format import boxes, shapes
 from pyshard.format.boxes import Shape
 from pyshard.format.documents import Document, plain_attributes
+from pyshard.format.metadata import new_documents, ngff
 from pyshard.format.model import ArrayMetadata
-from pyshard.format.values import exact_values
-from pyshard.hierarchy import drafts, finding
-from pyshard.hierarchy.drafts import Change, Site
+from pyshard.format.types.values import exact_values
 from pyshard.jobs.runner import Runner
+from pyshard.jobs.running import copy_into
+from pyshard.nodes import drafts, lookup
+from pyshard.nodes.drafts import Change, Site
 from pyshard.ome.cache import DocumentCache
 from pyshard.ome.spec import axes, channels, geometry, multiscales, namespace, transforms
 from pyshard.ome.spec.axes import Axis
@@ -234,8 +234,8 @@ def _members_to_keep(target: Location) -> Callable[[str], bool]:
     @functools.cache
     def level_folders() -> set[str] | None:
         with contextlib.suppress(PyshardError):
-            if (node := finding.find(target, "group")) and node.kind == "group":
-                paths = ngff.level_paths("", nodes.read_attributes(node))
+            if (node := lookup.find(target, "group")) and node.kind == "group":
+                paths = ngff.level_paths("", node_documents.read_attributes(node))
                 return {path.partition("/")[0] for path in paths} or None
         return None
 

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyshard.errors import MissingMemberError
-from pyshard.format.new_codecs import is_auto
-from pyshard.hierarchy import finding
-from pyshard.hierarchy.drafts import Change
+from pyshard.format.codecs.new_codecs import is_auto
+from pyshard.nodes import lookup
+from pyshard.nodes.drafts import Change
 from pyshard.ome.labels import check_not_averaged, label_list, label_names, label_node
 from pyshard.ome.node import ImageNode
 from pyshard.ome.pyramid import Pyramid
@@ -36,7 +36,7 @@ class LabelOptions(NamedTuple):
 def _check_name(name: str) -> None:
     if not isinstance(name, str):
         raise TypeError(f"the name of a label image must be a string, not {name!r}")
-    if finding.is_reserved(name) or "/" in name or namespace.member_path(name) != name:
+    if lookup.is_reserved(name) or "/" in name or namespace.member_path(name) != name:
         raise ValueError(f"{name!r} cannot be the name of a label image")
 
 

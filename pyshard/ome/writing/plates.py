@@ -8,8 +8,8 @@ from __future__ import annotations
 from pyshard.engine.executor import run_writes
 from pyshard.errors import ExistsError
 from pyshard.format.documents import Document
-from pyshard.hierarchy import drafts
-from pyshard.hierarchy.drafts import Change
+from pyshard.nodes import drafts
+from pyshard.nodes.drafts import Change
 from pyshard.ome.cache import DocumentCache
 from pyshard.ome.node import IMAGE, WELL, OmeNode
 from pyshard.ome.spec import plates

@@ -7,12 +7,12 @@ import re
 from typing import Any
 
 from pyshard._native import METHODS
-from pyshard.engine.copying.kernels import check_method
-from pyshard.engine.nodes import Node
+from pyshard.engine.kernels import check_method
+from pyshard.engine.node_documents import Node
 from pyshard.errors import ExistsError, PyshardError
 from pyshard.format.boxes import Shape
-from pyshard.hierarchy import finding
-from pyshard.hierarchy.transaction import Place
+from pyshard.nodes import lookup
+from pyshard.nodes.transaction import Place
 from pyshard.ome.labels import label_nodes
 from pyshard.ome.node import attempt
 from pyshard.ome.pyramid import Pyramid
@@ -60,7 +60,7 @@ def _path_like(first: str, number: int) -> str:
 
 
 def _kind_at(image: Pyramid, path: str) -> str | None:
-    node = attempt(lambda: finding.find(image.node.store.child(path)))
+    node = attempt(lambda: lookup.find(image.node.store.child(path)))
     return node.kind if isinstance(node, Node) else None
 
 

@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 
 from pyshard import _native
 from pyshard.arrays import engine_of
-from pyshard.engine.copying.snapshots import Snapshot
-from pyshard.engine.opening import open_engine
+from pyshard.engine.factory import open_engine
 from pyshard.errors import ExistsError, PyshardError
 from pyshard.format.boxes import Shape
 from pyshard.format.documents import Document
-from pyshard.hierarchy import drafts
-from pyshard.jobs.downsampling import reduction
 from pyshard.jobs.job import Copy, Job
+from pyshard.jobs.reduced_source import reduction
 from pyshard.jobs.runner import Runner
+from pyshard.jobs.snapshots import Snapshot
+from pyshard.nodes import drafts
 from pyshard.ome.cache import parents_of
 from pyshard.ome.labels import check_not_averaged, is_labels
 from pyshard.ome.node import ImageNode, attempt

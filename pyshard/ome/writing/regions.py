@@ -8,16 +8,16 @@ from typing import Any
 
 from pyshard.arrays import Array, engine_of
 from pyshard.engine.claims import Purpose
-from pyshard.engine.copying.kernels import check_method
+from pyshard.engine.kernels import check_method
 from pyshard.errors import UnsupportedError
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.documents import Document, field
 from pyshard.format.model import shape_field
-from pyshard.hierarchy import resizing
-from pyshard.hierarchy.claims import for_refresh
-from pyshard.jobs import refreshing
+from pyshard.jobs import refreshes
 from pyshard.jobs.runner import Runner
+from pyshard.nodes import array_shape
+from pyshard.nodes.job_claims import for_refresh
 from pyshard.ome.labels import check_not_averaged, is_labels
 from pyshard.ome.node import ImageNode
 from pyshard.ome.pyramid import Pyramid
@@ -71,7 +71,7 @@ def _check_padding(image: Pyramid, step: Step, above: Shape, level: Array) -> No
 def _grow(level: Array, old: Shape, shape: Shape, step: Step) -> list[Box]:
     """Returns the parts beyond `old`, with the blocks that were cut off at its edge."""
     if level.shape != shape:
-        resizing.resize(engine_of(level), shape, only_grow=True)
+        array_shape.resize(engine_of(level), shape, only_grow=True)
         level.refresh()
     starts = [max(n - (ratio > 1), 0) for n, ratio in zip(old, step.placement.scale, strict=True)]
     return [
@@ -146,5 +146,5 @@ def _refresh(image: Pyramid, region: Any, method: str | None, runner: Runner) ->
         changed = list({boxes.overlap(box, boxes.whole(extents[number + 1])) for box in changed})
         fine, coarse = map(engine_of, levels[number : number + 2])
         transfer = level_transfer(fine, coarse, step, extents[number], method, runner)
-        refreshing.refresh(transfer, changed, runner)
+        refreshes.refresh(transfer, changed, runner)
     growth.finish()

@@ -11,14 +11,15 @@ import numpy as np
 
 from pyshard.arrays import as_source
 from pyshard.engine.base import Engine
-from pyshard.engine.copying import sources
-from pyshard.engine.copying.sources import Source, Transposed
-from pyshard.engine.copying.transfer import Transfer
-from pyshard.format import dtypes, selections, shapes
+from pyshard.format import selections, shapes
 from pyshard.format.boxes import Box, Shape
-from pyshard.format.values import exact_values, numpy_dtype
-from pyshard.jobs.downsampling import reduction
+from pyshard.format.types import dtypes
+from pyshard.format.types.values import exact_values, numpy_dtype
+from pyshard.jobs import sources
+from pyshard.jobs.reduced_source import reduction
 from pyshard.jobs.runner import Runner
+from pyshard.jobs.sources import Source, Transposed
+from pyshard.jobs.transfer import Transfer
 from pyshard.ome.spec.axes import DimensionNames
 from pyshard.ome.spec.geometry import Step
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 
 from pyshard.arrays import engine_of
-from pyshard.engine.copying.kernels import check_method
-from pyshard.engine.streaming.levels import Lower
+from pyshard.engine.kernels import check_method
+from pyshard.engine.stream.levels import Lower
 from pyshard.errors import UnsupportedError
 from pyshard.format import boxes
-from pyshard.hierarchy.streams import Stream
+from pyshard.nodes.streams import Stream
 from pyshard.ome.node import ImageNode
 from pyshard.ome.pyramid import Pyramid
 from pyshard.ome.writing import changes

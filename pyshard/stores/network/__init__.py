@@ -1,1 +1,1 @@
-"""Stores behind a network: web servers, S3, and what obstore reaches."""
+"""What all stores behind a network share."""

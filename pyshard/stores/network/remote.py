@@ -13,14 +13,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from pyshard.errors import ConflictError, StoreError, UnsupportedError
+from pyshard.executor import finish, run_to_the_end
 from pyshard.stores import local
 from pyshard.stores.backend import Backend, ForbiddenError, until_no_conflict
-from pyshard.stores.executor import finish, run_to_the_end
-from pyshard.stores.network import history, probing, strays
+from pyshard.stores.network import history, probes, strays
 from pyshard.stores.network.failures import RangeRefusedError, RequestError, UnknownSizeError
 from pyshard.stores.network.options import Tuning
 from pyshard.stores.protocol import ANY, Blob, Span, Version, resolve_span
-from pyshard.stores.threads import interruptibly
+from pyshard.threads import interruptibly
 
 PART_BYTES = 8 << 20  # S3 takes no part under 5 MiB,
 MAX_PARTS = 10_000  # and no more than this many
@@ -320,13 +320,13 @@ class RemoteBackend(Backend):
         try:
             if self.read_only or self._checks_puts():
                 return None
-        except probing.ProbeRefusedError as error:
+        except probes.ProbeRefusedError as error:
             return f"this service refuses the object that would try its conditions ({error})"
         return "this service ignores or refuses the conditions of writes"
 
     def check_exclusion(self, key: str) -> None:
         if self.missing_exclusion():  # the user may be allowed to write only further down
-            with contextlib.suppress(probing.ProbeRefusedError):
+            with contextlib.suppress(probes.ProbeRefusedError):
                 self._checks_puts(key[: key.rfind("/") + 1])
         super().check_exclusion(key)
 
@@ -334,7 +334,7 @@ class RemoteBackend(Backend):
         return self.probed("put", RemoteBackend._try_puts, folder)
 
     def _try_puts(self, key: str) -> bool:
-        return probing.honours_conditions(
+        return probes.honours_conditions(
             key, lambda key, expect: self._store(key, b"probe", expect), lambda: self.clear(key)
         )
 
@@ -349,6 +349,6 @@ class RemoteBackend(Backend):
         place = self.probe_folder if folder is None else folder
 
         def probe() -> bool:
-            return finish(lambda: trial(self.sibling(), probing.scratch_key(place)))
+            return finish(lambda: trial(self.sibling(), probes.scratch_key(place)))
 
-        return probing.verdict((self.service, kind), self._place(place), probe)
+        return probes.verdict((self.service, kind), self._place(place), probe)

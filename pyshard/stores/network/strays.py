@@ -11,7 +11,7 @@ import re
 import time
 from collections.abc import Mapping
 
-from pyshard.stores.threads import process_lock
+from pyshard.threads import process_lock
 
 SECONDS = 900  # after which the services refuse a request's signature
 MOST_STORED = 16  # notes in an object's metadata

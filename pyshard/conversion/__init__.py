@@ -1,0 +1,1 @@
+"""convert: from Zarr or TIFF, into sharded Zarr or an .ozx file."""

@@ -1,0 +1,172 @@
+"""Stores the series of a TIFF as OME-Zarr: one image, or a collection of several."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from pyshard.conversion.storage_choice import KEEP, LayoutOptions, chosen_shapes
+from pyshard.conversion.tiff import calibration, pages, stacks
+from pyshard.conversion.tiff.calibration import Calibration
+from pyshard.conversion.tiff.files import FileVersions
+from pyshard.conversion.tiff.stacks import Stack
+from pyshard.display.text import format_bytes, printable
+from pyshard.endpoints import Endpoint
+from pyshard.engine.factory import open_engine
+from pyshard.errors import CorruptDataError, MetadataError
+from pyshard.jobs.comparison import Comparison
+from pyshard.jobs.job import JobOptions
+from pyshard.jobs.sources import SlicedSource
+from pyshard.nodes import drafts
+from pyshard.nodes.drafts import Change, Site
+from pyshard.nodes.transaction import Place
+from pyshard.ome.cache import DocumentCache
+from pyshard.ome.collection import Collection
+from pyshard.ome.image import Image
+from pyshard.ome.node import COLLECTION, IMAGE, OmeNode
+from pyshard.ome.spec.namespace import with_ome
+from pyshard.ome.writing import changes, images
+from pyshard.ome.writing.images import ArrayOptions, ImageOptions, RunOptions
+from pyshard.ome.writing.sources import Pixels
+from pyshard.stores.location import join
+
+VERSION = "0.5"
+
+
+class _Series(NamedTuple):
+    stack: Stack
+    calibration: Calibration
+
+    def options(self) -> ImageOptions:
+        axes, (sizes, channels, name) = self.stack.axes, self.calibration
+        known = {axis: sizes[axis] for axis in axes if axis in sizes}
+        count = self.stack.shape[axes.index("c")] if "c" in axes else 1
+        return ImageOptions(
+            axes=axes,
+            scale={axis: size for axis, (size, _) in known.items()},
+            translation=None,
+            units={axis: unit for axis, (_, unit) in known.items()},
+            levels=None,
+            factors=None,
+            method="mean",
+            name=name,
+            channels=channels if len(channels) == count and any(channels) else None,
+        )
+
+
+@contextlib.contextmanager
+def _opened(files: FileVersions) -> Iterator[list[_Series]]:
+    paths, first = files.paths, files.paths[0]
+    with pages.open_file(first) as file:
+        with pages.naming(first):
+            calibrations = calibration.read(file)
+            spanned = {os.path.realpath(path) for path in pages.files_of(file)}
+            files.add(spanned)
+            pages.check_declared_size(file.series, spanned)
+            if len(spanned) > 1 or len(paths) == 1:
+                found = [stacks.of_series(series, first) for series in file.series]
+            else:
+                found = [stacks.of_files(paths)]
+        if len(spanned) > 1 and (
+            others := [path for path in paths if os.path.realpath(path) not in spanned]
+        ):
+            raise MetadataError(f"{others[0]}: it is no part of the OME-TIFF {first}")
+        if not found:
+            raise CorruptDataError(f"{first}: it holds no image")
+        yield [
+            _Series(Stack(each, first), own) for each, own in zip(found, calibrations, strict=True)
+        ]
+
+
+def _image(
+    cache: DocumentCache, path: str, series: _Series, layout: LayoutOptions, job_options: JobOptions
+) -> Change:
+    run = RunOptions(
+        job_options.overwrite, job_options.memory, job_options.progress, job_options.client
+    )
+    compressors = "auto" if layout.compressors == KEEP else layout.compressors
+
+    def prepare(chunks: Any, shards: Any) -> Change:
+        arrays, pixels = ArrayOptions(chunks, shards, compressors, None), Pixels.of(series.stack)
+        return images.prepare(cache, path, VERSION, pixels, None, series.options(), arrays, run)
+
+    axes = tuple(series.stack.axes)
+    for option, lengths in layout.given(dict).items():
+        if unknown := lengths.keys() - set(axes):
+            raise ValueError(f"{option} names {sorted(unknown)}, but the axes are {list(axes)}")
+    usual = open_engine(prepare("auto", "auto").tree["0"].node, cache.settings)
+    layout = layout._replace(chunks=None) if layout.chunks == "auto" else layout
+    change = prepare(*chosen_shapes(usual, layout.for_member(usual, True).by_axis(usual, axes)))
+
+    def fill(site: Site) -> None:
+        if change.fill:
+            change.fill(site)
+        if job_options.verify:
+            runner = run._replace(client=None).runner(cache)  # the file is open only here
+            stored = site.engine("0", change.tree["0"].node)
+            comparison = Comparison(SlicedSource(series.stack), stored, runner.task_memory)
+            runner.run("verify", comparison.work())
+
+    return change._replace(fill=fill, needs_empty_folder=True)
+
+
+def _collection(cache: DocumentCache, members: dict[str, Change], overwrite: bool) -> Change:
+    """In bioformats2raw's layout."""
+    groups: dict[str, Any] = {"": {"bioformats2raw.layout": 3}, "OME": {"series": list(members)}}
+    tree = {
+        path: drafts.group(cache.store.child(path), 3, with_ome({}, VERSION, ome))
+        for path, ome in groups.items()
+    }
+    for name, change in members.items():
+        tree |= {join(name, path): draft for path, draft in change.tree.items()}
+
+    def fill(site: Site) -> None:
+        for name, change in members.items():
+            if change.fill:
+                change.fill(site._replace(store=site.store.child(name)))
+
+    return Change(tree, fill, overwrite, needs_empty_folder=True)
+
+
+def _plan(change: Change, cache: DocumentCache) -> Iterator[str]:
+    for draft in change.tree.values():
+        if draft.node.kind == "array":
+            metadata = open_engine(draft.node, cache.settings).metadata
+            size = format_bytes(math.prod(metadata.shape) * metadata.dtype.itemsize)
+            yield (
+                f"{draft.node.store}: {metadata.shape} {metadata.dtype}, {size}, "
+                f"in chunks of {metadata.chunks}"
+            )
+
+
+def convert(
+    files: FileVersions, target: Endpoint, layout: LayoutOptions, job_options: JobOptions
+) -> Any:
+    if job_options.resume and not job_options.overwrite:
+        raise ValueError("an import of TIFF cannot be resumed; begin it again with overwrite")
+    cache = DocumentCache(target.store, target.settings, 3)
+    with _opened(files) as found:
+        if len(found) == 1:
+            change = _image(cache, "", found[0], layout, job_options)
+        else:
+            members = {
+                str(number): _image(cache, str(number), series, layout, job_options)
+                for number, series in enumerate(found)
+            }
+            change = _collection(cache, members, job_options.overwrite)
+        if job_options.dry_run:
+            Place(target.store, target.settings).check(change)
+            return "\n".join(map(printable, _plan(change, cache)))
+
+        def fill(site: Site) -> None:
+            if change.fill:
+                change.fill(site)
+            files.check()
+
+        changes.put(cache, "", change._replace(fill=fill))
+    if len(found) == 1:
+        return Image(OmeNode(cache, IMAGE))
+    return Collection(OmeNode(cache, COLLECTION))

@@ -1,0 +1,86 @@
+"""From what a user passes as a job's source and target to their stores and settings."""
+
+import functools
+import hashlib
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from pyshard import api
+from pyshard.arrays import Array, engine_of
+from pyshard.engine.base import Engine
+from pyshard.engine.factory import open_engine
+from pyshard.engine.node_documents import Node
+from pyshard.engine.settings import Settings
+from pyshard.groups import Group
+from pyshard.nodes import lookup
+from pyshard.stores import Location
+
+
+class StoreOptions(NamedTuple):
+    """A job's, for both sides. An open array or group keeps its own where they are None."""
+
+    storage_options: Mapping[str, Any] | None
+    threads: int | None
+    durable: bool | None
+    write_strategy: str | None
+    cache: int | str | None = None  # for the node that the job returns
+    single_writer: bool | None = None
+
+
+class Endpoint:
+    def __init__(self, given: Any, mode: str, options: StoreOptions) -> None:
+        self._engine = engine_of(given) if isinstance(given, Array) else None
+        self._zarr_format = None
+        if isinstance(given, Array | Group):
+            self.store, settings = given.store, given.__pyshard__().settings
+            self._zarr_format = given.zarr_format
+            if mode == "r+":
+                settings.check_writable(self.store)
+        else:
+            self.store, settings = api.locate(given, mode, "", options.storage_options)
+        self.settings: Settings = settings.overridden(*options[1:])
+
+    def node(self, kind: str | None = None) -> Node:
+        """As it is stored now, since an open object may have missed an append."""
+        return lookup.load(self.store, kind, self._zarr_format)
+
+    def engine(self) -> Engine:
+        """An open array's own, where that is current, as parsing costs as much as a small job."""
+        own = self._engine
+        if own and own.chunks_at:
+            return own.with_settings(self.settings)
+        node = self.node("array")
+        if own and (own.node.raw, own.settings) == (node.raw, self.settings):
+            return own
+        return open_engine(node, self.settings)
+
+
+def check_apart(source: Location, target: Location) -> None:
+    a, b = source.place, target.place
+    if b.startswith(a):
+        raise ValueError(f"the target {target} is the source {source}, or inside it")
+    if a.startswith(b):
+        raise ValueError(f"the source {source} is inside the target {target}")
+
+
+def check_links(source: Location, target: Location) -> None:
+    """Replacing the target must not take away what the source only links to."""
+    if source.folder is None or target.folder is None:
+        return
+    doomed, real_folder = target.place, functools.lru_cache(64)(os.path.realpath)
+    for key in source.keys():  # noqa: SIM118
+        path = f"{source.folder}/{key}"
+        real = (
+            os.path.realpath(path) if os.path.islink(path) else real_folder(os.path.dirname(path))
+        )
+        if f"{real}/".startswith(doomed):
+            raise ValueError(f"{source}/{key} is a link into the target {target}")
+
+
+def job_id(source: Location, description: Iterable[bytes]) -> str:
+    """What must be the same for one run to continue another."""
+    digest = hashlib.sha256(os.fsencode(source.place))
+    for part in description:
+        digest.update(b"\0" + part)
+    return digest.hexdigest()

@@ -1,0 +1,148 @@
+"""The documents of an array or a group in a store: reading them, and updating them atomically."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from pyshard.engine import marks
+from pyshard.engine.settings import Settings
+from pyshard.errors import NotFoundError, UnsupportedError
+from pyshard.format import documents
+from pyshard.format.documents import MAX_DOCUMENT_BYTES, Document
+from pyshard.format.metadata import v3
+from pyshard.stores import Location, Version
+from pyshard.stores.backend import ForbiddenError
+
+NODE_KEYS = ("zarr.json", ".zarray", ".zgroup")
+METADATA_KEYS = (*NODE_KEYS, ".zattrs", ".zmetadata")
+
+
+class Node(NamedTuple):
+    """One version of a node's main document."""
+
+    store: Location
+    key: str
+    raw: bytes
+    document: Document
+    version: Version | None = None  # if it was read from the store
+
+    @property
+    def where(self) -> str:
+        return f"{self.store}/{self.key}"
+
+    @property
+    def zarr_format(self) -> int:
+        return 3 if self.key == "zarr.json" else 2
+
+    @property
+    def kind(self) -> str:
+        if self.zarr_format == 3:
+            return str(self.document["node_type"])
+        return "array" if self.key == ".zarray" else "group"
+
+
+def read_bytes(store: Location, key: str) -> bytes | None:
+    blob = store.get(key, limit=MAX_DOCUMENT_BYTES)
+    return blob and bytes(blob.data)
+
+
+def read_document(store: Location, key: str) -> Document | None:
+    raw = read_bytes(store, key)
+    return None if raw is None else documents.decode(raw, f"{store}/{key}")
+
+
+def parse(store: Location, key: str, raw: bytes | None) -> Node:
+    if raw is None:
+        raise NotFoundError(f"{store}/{key}: it no longer exists")
+    node = Node(store, key, raw, documents.decode(raw, f"{store}/{key}"))
+    with documents.located(node.where):
+        found = documents.integer(node.document, "zarr_format", ..., 0, 1 << 31)
+        if found != node.zarr_format:
+            raise UnsupportedError(f"'zarr_format' is {found}, expected {node.zarr_format}")
+        if found == 3:
+            if node.document.get("node_type") not in ("array", "group"):
+                raise ValueError("'node_type' must be array or group")
+            documents.field(node.document, "attributes", dict, None)
+            v3.check_extensions(node.document)
+    return node
+
+
+def read(store: Location, key: str) -> Node | None:
+    blob = store.get(key, limit=MAX_DOCUMENT_BYTES)
+    return blob and parse(store, key, bytes(blob.data))._replace(version=blob.version)
+
+
+def successor(node: Node, raw: bytes | None) -> Node:
+    """The node as it is now that its key holds `raw`."""
+    if raw == node.raw:
+        return node
+    now = parse(node.store, node.key, raw)
+    if now.kind != node.kind:
+        raise NotFoundError(f"{node.where}: the {node.kind} no longer exists")
+    return now
+
+
+def reload(node: Node) -> Node:
+    blob = node.store.get(node.key, limit=MAX_DOCUMENT_BYTES)
+    return successor(node, blob and bytes(blob.data))._replace(version=blob and blob.version)
+
+
+def read_attributes(node: Node) -> Document:
+    if node.zarr_format == 3:
+        return node.document.get("attributes") or {}
+    try:
+        return read_document(node.store, ".zattrs") or {}
+    except ForbiddenError:
+        if not _forbids_absent_keys(node.store):
+            raise
+        return {}
+
+
+def _forbids_absent_keys(store: Location) -> bool:
+    """Asks for the key that a v2 node is sure to lack."""
+    try:
+        read_bytes(store, "zarr.json")
+    except ForbiddenError:
+        return True
+    return False
+
+
+def update_bytes(
+    store: Location,
+    key: str,
+    change: Callable[[bytes | None], bytes | None],
+    settings: Settings,
+    repeatable: bool = True,
+) -> bytes | None:
+    """Atomic against other writers. Returns what is stored. `change` may run several times."""
+    settings.check_writable(store)
+    stored = None
+
+    def remember(old: bytes | None) -> bytes | None:
+        nonlocal stored
+        stored = change(old)
+        return stored
+
+    store.update(
+        key, remember, MAX_DOCUMENT_BYTES, settings.durable, repeatable, settings.single_writer
+    )
+    return stored
+
+
+def edited(node: Node, document: Document) -> bytes:
+    """The marks of takeovers stay. On S3, earlier bytes would bring back an earlier version."""
+    takeovers = node.raw[len(node.raw.rstrip(marks.TAKEN_OVER)) :]
+    return documents.encode(document, node.where) + takeovers
+
+
+def update(
+    node: Node, change: Callable[[Node], Document], settings: Settings, repeatable: bool = True
+) -> Node:
+    """Replaces the document by a function of the one that is stored now."""
+
+    def apply(raw: bytes | None) -> bytes:
+        now = successor(node, raw)
+        return edited(now, change(now))
+
+    return successor(node, update_bytes(node.store, node.key, apply, settings, repeatable))

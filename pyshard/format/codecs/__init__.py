@@ -1,0 +1,1 @@
+"""The codecs: their settings, their chains, and those that run in Python."""

@@ -1,0 +1,51 @@
+"""The slower path: numcodecs' codecs, as custom codecs for libshard.
+
+Selections, sharding, locking and small writes then work for them as for everything else.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pyshard._native import HANDLE, CustomCodec, ItemTable
+from pyshard.format.codecs.size_limits import Limit
+from pyshard.format.codecs.steps import Items, Step, as_bytes
+from pyshard.format.model import Encoding
+
+
+def of_steps(name: str, steps: Sequence[Step], limit: int) -> CustomCodec:
+    def encode(data: Any) -> np.ndarray:
+        for step in steps:
+            data = step.encode(data)
+        return as_bytes(data)
+
+    def decode(data: Any) -> np.ndarray:
+        for step in reversed(steps):
+            data = step.decode(data)
+        return as_bytes(data)
+
+    return CustomCodec(name, encode, decode, limit)
+
+
+def filter_codec(
+    encoding: Encoding,
+    items: Items,
+    steps: Sequence[Step],
+    table: ItemTable | None,
+    zarr_format: int,
+    limit: Limit,
+) -> CustomCodec:
+    """From a chunk's items, in its stored order, through `steps` to bytes, and back."""
+    is_fortran = zarr_format == 2 and encoding.order != tuple(sorted(encoding.order))
+
+    def to_items(raw: bytes) -> np.ndarray:
+        if table:
+            data = table.values(np.frombuffer(raw, HANDLE).reshape(items.shape)).astype(object)
+        else:
+            data = items.view(raw).copy()  # some codecs work in place
+        return data.T if is_fortran else data
+
+    first = Step(to_items, table.handles if table else lambda data: data)
+    name = ", ".join(each.name for each in encoding.filters) or "bytes"
+    return of_steps(name, [first, *steps], limit.most)

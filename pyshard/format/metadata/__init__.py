@@ -1,0 +1,1 @@
+"""The documents of Zarr 2 and 3: what stored ones mean, and how new ones are written."""

@@ -1,0 +1,1 @@
+"""Data types, fill values, and the values that users hand over."""

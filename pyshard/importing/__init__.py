@@ -1,1 +1,0 @@
-"""`convert`, and the readers of the formats that are not Zarr."""

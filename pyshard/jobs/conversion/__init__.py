@@ -1,1 +1,0 @@
-"""pyshard.convert: surveys a source, plans its copy, and carries that out."""

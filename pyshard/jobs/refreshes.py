@@ -1,0 +1,128 @@
+"""Computes parts of a derived array again, after its source was edited there.
+
+Two refreshes may overlap, and the slower must not store what it computed from older data. Where
+the store has locks, they take turns. Elsewhere each computes its values again after it has stored
+them, and repeats that until they stay the same. Whoever stores last has then seen the newest data.
+"""
+
+from __future__ import annotations
+
+import copy
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pyshard.errors import StoreError
+from pyshard.format import boxes
+from pyshard.format.boxes import Box, Shape
+from pyshard.format.selections import view_of
+from pyshard.jobs.budget import TaskBudget
+from pyshard.jobs.runner import Runner
+from pyshard.jobs.sources import WORTH_LISTING, item_bytes, listed_cells, same_items
+from pyshard.jobs.tasks import Task, Tick, Work
+from pyshard.jobs.transfer import Transfer
+from pyshard.nodes import job_claims
+
+MOST_ROUNDS = 32
+KEYS_PER_TASK = 16  # listing more than these would cost more than trying each task
+
+
+class _Patching(NamedTuple):
+    """A task stores all its boxes in one write, as far as memory allows."""
+
+    transfer: Transfer
+    is_locked: bool
+
+    def work(self, changed: Sequence[Box], occupied: set[Shape] | None) -> Work:
+        transfer, source = self.transfer, self.transfer.source
+        units: dict[Shape, dict[Box, None]] = {}
+        for box in changed:
+            for position in _among(boxes.cells_of(box, transfer.unit), occupied):
+                part = boxes.overlap(box, boxes.cell_box(position, transfer.unit))
+                units.setdefault(position, {})[part] = None
+        tasks = [Task(self.run, list(p), sum(map(source.weight, p))) for p in units.values()]
+        size = sum(task.size for task in tasks)
+        return transfer.work(changed[0])._replace(tasks=tasks, task_count=len(tasks), size=size)
+
+    def run(self, parts: list[Box], share: TaskBudget, tick: Tick) -> None:
+        own = copy.copy(self.transfer)
+        own.prepare(share)
+        copies = own.source.copies + (not self.is_locked)
+        room = max(share.buffer_bytes // copies // item_bytes(own.target), own.tiling.items)
+        for batch in _batches(parts, own.tiling.tile, room):
+            needed = [b for b in batch if not (own.is_known_empty(b) and own.stays_empty(b))]
+            self._store(own, needed)
+            tick(sum(map(own.source.weight, batch)))
+
+    def _store(self, own: Transfer, batch: list[Box]) -> None:
+        def computed() -> list[np.ndarray]:
+            values = [np.empty(boxes.shape_of(box), own.target.dtype) for box in batch]
+            own.source = self.transfer.source.for_task(own.share)  # it remembers what was empty
+            own.source.read(list(zip(batch, values, strict=True)))
+            return values
+
+        values = computed()
+        for _ in range(MOST_ROUNDS):
+            pairs = zip(values, batch, strict=True)
+            if views := [view_of(v, box) for v, box in pairs if not own.stays_empty(box, v)]:
+                own.target.write(views)
+            if self.is_locked:
+                return
+            stored, values = values, computed()
+            if all(same.all() for same in map(same_items, stored, values)):
+                return
+        raise StoreError(
+            f"{own.target.store}: its source kept changing during the refresh; repeat it when the "
+            "other writers are done"
+        )
+
+
+def _batches(parts: Iterable[Box], tile: Shape, room: int) -> Iterator[list[Box]]:
+    batch, size = list[Box](), 0
+    for part in parts:
+        for box in [part] if boxes.size_of(part) <= room else boxes.cut_on_grid(part, tile):
+            if batch and size + boxes.size_of(box) > room:
+                yield batch
+                batch, size = [], 0
+            batch.append(box)
+            size += boxes.size_of(box)
+    yield batch
+
+
+def _among(cells: Box, occupied: set[Shape] | None) -> Iterable[Shape]:
+    if occupied is None:
+        return boxes.positions(cells)
+    if boxes.size_of(cells) <= len(occupied):
+        return filter(occupied.__contains__, boxes.positions(cells))
+    return sorted(each for each in occupied if all(map(range.__contains__, cells, each)))
+
+
+def _occupied_units(transfer: Transfer, changed: Sequence[Box]) -> set[Shape] | None:
+    """The tasks in which either array has anything stored, if listings tell that cheaply."""
+    count = sum(boxes.size_of(boxes.cells_of(box, transfer.unit)) for box in changed)
+    if count < WORTH_LISTING:
+        return None
+    most = min(count * KEYS_PER_TASK, sys.maxsize - 1)
+    if (read := transfer.source.stored_cells(transfer.unit, most)) is None:
+        return None
+    written = listed_cells(transfer.target, transfer.unit, most)
+    return None if written is None else read | written
+
+
+def refresh(transfer: Transfer, changed: Iterable[Box], runner: Runner) -> None:
+    """`changed` are boxes of the target. What lies beyond it or beyond the source is left out."""
+    transfer.is_fresh = False
+    both = boxes.overlap(boxes.whole(transfer.shape), boxes.whole(transfer.source.shape))
+    wanted = [box for each in changed if boxes.size_of(box := boxes.overlap(each, both))]
+
+    def run(is_locked: bool) -> None:
+        occupied = _occupied_units(transfer, wanted)
+        if is_locked and len(wanted) == 1:  # it may cover whole shards, which need not be read
+            runner.run("downsample", transfer.work(wanted[0], occupied))
+        else:
+            runner.run("downsample", _Patching(transfer, is_locked).work(wanted, occupied))
+
+    if wanted:
+        job_claims.for_refresh(transfer.target, run)

@@ -1,0 +1,129 @@
+"""A node's user attributes."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from typing import Any
+
+from pyshard.engine import claims, node_documents
+from pyshard.engine.base import Engine
+from pyshard.engine.node_documents import Node
+from pyshard.engine.settings import Settings
+from pyshard.errors import NotFoundError
+from pyshard.format import documents
+from pyshard.format.documents import Document
+from pyshard.nodes import consolidated
+from pyshard.stores import Location
+
+
+def update_attributes(
+    store: Location,
+    zarr_format: int,
+    kind: str,
+    change: Callable[[Document], Document],
+    settings: Settings,
+) -> bytes:
+    """Replaces them by a function of those stored now, which returns its argument to leave the file
+    as it is. Returns the zarr.json or the .zattrs."""
+    key = "zarr.json" if zarr_format == 3 else ".zattrs"
+    where = f"{store}/{key}"
+
+    main_key = "zarr.json" if zarr_format == 3 else f".z{kind}"
+
+    def apply(raw: bytes | None) -> bytes:
+        if zarr_format == 2:
+            if store.version(main_key) is None and (raw is None or kind == "array"):
+                raise NotFoundError(f"{store}: the {kind} no longer exists")
+            old = {} if raw is None else documents.decode(raw, where)
+            new = change(old)
+            return raw if raw and new is old else documents.encode(new, where)
+        node = node_documents.parse(store, key, raw)
+        if node.kind != kind:
+            raise NotFoundError(f"{where}: the {kind} no longer exists")
+        if claims.is_marked_moving(node):
+            claims.check_no_move(store)
+        new = change(old := node_documents.read_attributes(node))
+        return (
+            node.raw
+            if new is old
+            else node_documents.edited(node, node.document | {"attributes": new})
+        )
+
+    # In v2 the attributes are a file of their own, which a move may have copied already.
+    may_miss_move = (
+        zarr_format == 2 and store.folder is None and node_documents.read(store, main_key)
+    )
+    if may_miss_move:
+        claims.check_not_moving(may_miss_move, settings)
+    stored = node_documents.update_bytes(store, key, apply, settings)
+    if may_miss_move:
+        claims.check_not_moving(node_documents.reload(may_miss_move), settings)
+    consolidated.renew(store, zarr_format, settings)
+    return stored or b""
+
+
+class Attributes(MutableMapping[str, Any]):
+    """Each change is stored at once, merged under a lock with what others have stored.
+
+    Values are copies: to change a nested one, assign it again.
+    """
+
+    def __init__(self, node: Node, settings: Settings, engine: Engine | None = None) -> None:
+        self._node, self._settings, self._engine = node, settings, engine
+        self._values: Document | None = None
+
+    def _current(self) -> Document:
+        if self._values is None:
+            self._values = node_documents.read_attributes(self._node)
+        return self._values
+
+    def _change(self, change: Callable[[Document], Document]) -> None:
+        """Replaces the attributes by a function of those that are stored now."""
+        node = self._node
+        raw = update_attributes(node.store, node.zarr_format, node.kind, change, self._settings)
+        if node.zarr_format == 3:
+            self._node, self._values = node_documents.parse(node.store, node.key, raw), None
+            if self._engine:  # or its next read would find the document changed, and start again
+                self._engine.adopt(self._node)
+        else:
+            self._values = documents.decode(raw, f"{node.store}/.zattrs")
+
+    def __getitem__(self, key: str) -> Any:
+        return copy.deepcopy(self._current()[key])
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._current()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._current())
+
+    def __len__(self) -> int:
+        return len(self._current())
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self.update({key: value})
+
+    def __delitem__(self, key: str) -> None:
+        if key not in self:
+            raise KeyError(key)
+        self._change(lambda old: {name: value for name, value in old.items() if name != key})
+
+    def update(self, other: Any = (), /, **more: Any) -> None:  # type: ignore[override]
+        """Stores all of them in one step."""
+        added = documents.plain_attributes(dict(other, **more))
+        self._change(lambda old: old | added)
+
+    def put(self, attributes: Mapping[str, Any]) -> None:
+        """Replaces all attributes."""
+        replacement = documents.plain_attributes(attributes)
+        self._change(lambda _: replacement)
+
+    def clear(self) -> None:
+        self.put({})
+
+    def asdict(self) -> dict[str, Any]:
+        return copy.deepcopy(self._current())
+
+    def __repr__(self) -> str:
+        return repr(self._current())

@@ -1,0 +1,155 @@
+"""The one walk through a hierarchy."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from pyshard.engine.executor import run_reads
+from pyshard.engine.node_documents import NODE_KEYS, Node
+from pyshard.errors import LimitError, LinkCycleError, PyshardError, UnsupportedError
+from pyshard.nodes import lookup
+from pyshard.stores import Location
+from pyshard.stores.local import Visits
+from pyshard.stores.location import join
+
+MAX_DEPTH = 32
+
+T = TypeVar("T")
+
+
+class _TooDeepError(LimitError):
+    pass
+
+
+class _Links:
+    """Where the folders of one walk really are."""
+
+    def __init__(self, root: Location) -> None:
+        self._root, self._places = root, {"": root.place}
+
+    def place(self, path: str) -> str:
+        if path not in self._places:
+            parent, _, name = path.rpartition("/")
+            plain = self.place(parent) + name
+            real = os.path.realpath(plain) if os.path.islink(plain) else plain
+            self._places[path] = f"{real.rstrip('/')}/"
+        return self._places[path]
+
+    def check_no_cycle(self, path: str) -> None:
+        if self._root.folder is None or not path:
+            return
+        parts, place = path.split("/"), self.place(path)
+        if any(self.place("/".join(parts[:n])).startswith(place) for n in range(len(parts))):
+            raise LinkCycleError(
+                f"{self._root}/{path}: it is a link to a folder that holds it, "
+                f"so groups nest deeper than the limit of {MAX_DEPTH}"
+            )
+
+
+def walk(
+    root: Location,
+    visit: Callable[[str, Location], tuple[T | None, Iterable[str]]],
+    refuses_cycles: bool = True,
+) -> dict[str, T | PyshardError]:
+    """Visits each level's folders concurrently. `visit` gets a folder's path and place, and gives
+    what it found there, if anything, and the names of the folders below to go on with.
+
+    The result has each parent ahead of its members. A folder that fails has its error there.
+    """
+
+    def take(path: str) -> tuple[T | PyshardError | None, list[str]]:
+        try:
+            if refuses_cycles:
+                links.check_no_cycle(path)
+            found, names = visit(path, _enter(root, path))
+            return found, [join(path, name) for name in names]
+        except PyshardError as error:
+            return error, []
+
+    results: dict[str, T | PyshardError] = {}
+    level, links, visits = [""], _Links(root), Visits()
+    while level:
+        for path in level if root.folder is not None else ():
+            visits.add(links.place(path), str(root))
+        taken = run_reads(root, take, level)
+        results |= {
+            p: found for p, (found, _) in zip(level, taken, strict=True) if found is not None
+        }
+        level = sorted({path for _, paths in taken for path in paths})
+    return dict(sorted(results.items(), key=lambda item: item[0].split("/")))
+
+
+def _enter(root: Location, path: str) -> Location:
+    try:
+        store = root.child(path)
+    except ValueError as error:
+        raise UnsupportedError(f"{root}: {error}") from None
+    parts = path.split("/")
+    if len(parts) > MAX_DEPTH:
+        raise _TooDeepError(f"{store}: groups nest deeper than the limit of {MAX_DEPTH}")
+    return store
+
+
+def descendants(
+    root: Node,
+    listing: Callable[[Location], set[str]] = Location.children,
+    max_depth: int | None = None,
+    any_extension: bool = False,
+) -> dict[str, Node | PyshardError]:
+    """A node, at the path "", and all that is up to `max_depth` folders below it.
+
+    Some writers leave out the groups on the way to a member. Such an *implicit group* is searched,
+    but is not itself in the result. With `any_extension`, nodes that we could not open are too.
+    """
+    implicit: set[str] = set()
+    links = _Links(root.store)
+
+    def visit(path: str, store: Location) -> tuple[Node | None, Iterable[str]]:
+        node: Node | None = root
+        if path and any_extension:
+            node = lookup.find_any(store, root.zarr_format)
+        elif path:
+            node = lookup.find(store, None, root.zarr_format)
+        is_deepest = max_depth is not None and path.count("/") + bool(path) >= max_depth
+        if is_deepest or (node and node.kind == "array"):
+            return node, ()
+        if node:
+            links.check_no_cycle(path)  # only now that we go on below it
+            return node, lookup.folder_names(listing(store))
+        if not may_be_implicit(path, store):
+            return None, ()
+        names = listing(store)
+        implicit.add(path)
+        # With a document, it is of the other format, or a job is still writing it.
+        return None, lookup.folder_names(names) if names.isdisjoint(NODE_KEYS) else ()
+
+    return without_endless(walk(root.store, visit, refuses_cycles=False), implicit)
+
+
+def may_be_implicit(path: str, store: Location) -> bool:
+    """Not .git, a file server's snapshots, or a link to any amount of data."""
+    return not (path.rpartition("/")[2].startswith(".") or store.is_link)
+
+
+def without_endless(
+    found: dict[str, T | PyshardError], implicit: set[str]
+) -> dict[str, T | PyshardError]:
+    """Other folders may nest without end, or link back to the group. That is no fault of Zarr's."""
+    return {
+        path: each
+        for path, each in found.items()
+        if not (
+            isinstance(each, _TooDeepError | LinkCycleError) and path.rpartition("/")[0] in implicit
+        )
+    }
+
+
+def raise_first(found: dict[str, T | PyshardError]) -> dict[str, T]:
+    results = {}
+    for path, each in found.items():
+        if isinstance(each, PyshardError):
+            raise each
+        results[path] = each
+    return results

@@ -1,0 +1,1 @@
+"""HTTP: connections, replies, and files on a web server."""

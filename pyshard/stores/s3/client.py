@@ -1,0 +1,203 @@
+"""One signed request to a bucket, in whichever region the bucket turns out to be."""
+
+import contextlib
+import functools
+import hashlib
+import hmac
+import re
+import time
+from base64 import b64encode
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+from urllib.parse import quote
+from xml.etree import ElementTree
+
+from pyshard.errors import LimitError
+from pyshard.stores.http import connections, replies
+from pyshard.stores.http.connections import Response
+from pyshard.stores.local import named_errors
+from pyshard.stores.network.failures import RequestError
+from pyshard.stores.redaction import split_url
+from pyshard.stores.s3.login import Keys, Login
+
+PIECE_BYTES = 64 << 10  # each must be sent within the timeout
+MAX_XML_BYTES = 8 << 20  # twice a page of 1,000 of the longest keys
+MAX_ERROR_BYTES = 64 << 10
+
+_STALE_KEYS = ("ExpiredToken", "InvalidToken", "TokenRefreshRequired", "InvalidAccessKeyId")
+_WORD = re.compile(r"[\w.-]{1,64}", re.ASCII)
+
+
+class FilePart(NamedTuple):
+    """A body that is read as it is sent."""
+
+    path: str
+    span: range
+
+
+def size_of(body: Any) -> int:
+    return len(body.span if isinstance(body, FilePart) else body)
+
+
+def _pieces(body: Any) -> Iterator[bytes | memoryview]:
+    if not isinstance(body, FilePart):
+        view = memoryview(body)
+        yield from (view[at : at + PIECE_BYTES] for at in range(0, len(view), PIECE_BYTES))
+        return
+    with named_errors(body.path), open(body.path, "rb", buffering=0) as file:
+        file.seek(body.span.start)
+        for at in body.span[::PIECE_BYTES]:
+            yield file.read(min(PIECE_BYTES, body.span.stop - at))
+
+
+def _sha256(body: Any) -> str:
+    digest = hashlib.sha256()
+    for piece in _pieces(body) if isinstance(body, FilePart) else [body]:
+        digest.update(piece)
+    return digest.hexdigest()
+
+
+def md5(body: Any) -> bytes:
+    digest = hashlib.md5(usedforsecurity=False)
+    for piece in _pieces(body):
+        digest.update(piece)
+    return digest.digest()
+
+
+@functools.lru_cache(16)
+def _signing_key(secret: str, scope: str) -> bytes:
+    key = f"AWS4{secret}".encode()
+    for part in scope.split("/"):
+        key = hmac.digest(key, part.encode(), "sha256")
+    return key
+
+
+def authorization(
+    keys: Keys, region: str, method: str, path: str, query: str, headers: Mapping[str, str]
+) -> str:
+    """Signature Version 4. botocore's signer would write the session token to its debug log."""
+    names = sorted(name for name in headers if name.startswith(("host", "x-amz-", "content-md5")))
+    lines = [f"{name}:{' '.join(headers[name].split())}" for name in names]
+    request = [method, path, query, *lines, "", ";".join(names), headers["x-amz-content-sha256"]]
+    now = headers["x-amz-date"]
+    scope = f"{now[:8]}/{region}/s3/aws4_request"
+    text = "\n".join(["AWS4-HMAC-SHA256", now, scope, _sha256("\n".join(request).encode())])
+    signature = hmac.digest(_signing_key(keys.secret_key, scope), text.encode(), "sha256")
+    return (
+        f"AWS4-HMAC-SHA256 Credential={keys.access_key}/{scope}, "
+        f"SignedHeaders={';'.join(names)}, Signature={signature.hex()}"
+    )
+
+
+def _document(response: Response, limit: int, where: str) -> ElementTree.Element | None:
+    """A slow operation sends spaces ahead of its XML, to keep the connection alive."""
+    text = bytes(replies.read_body(response, limit, where)).lstrip()
+    try:
+        return None if b"<!DOCTYPE" in text else ElementTree.fromstring(text)
+    except ElementTree.ParseError:
+        return None
+
+
+def word_in(document: ElementTree.Element | None, name: str) -> str:
+    text = "" if document is None else document.findtext(f"{{*}}{name}", "")
+    return text if _WORD.fullmatch(text) else ""
+
+
+class Client:
+    def __init__(self, bucket: str, login: Login, timeout: float) -> None:
+        if not re.fullmatch(r"[\w.:-]+", bucket):
+            raise ValueError("it names no bucket")
+        if not _WORD.fullmatch(login.region):
+            raise ValueError("the region is not a region's name")
+        self.bucket, self._login, self._timeout = bucket, login, timeout
+        self.endpoint: str = login.endpoint or ""
+        self._move_to(login.region)
+
+    def _move_to(self, region: str) -> None:
+        endpoint, is_virtual_host = self._login.endpoint, self._login.is_virtual_host
+        if not endpoint:
+            host = f"s3.{region}.amazonaws.com" + ".cn" * region.startswith("cn-")
+            # Amazon's certificates do not cover a bucket with a dot in its name.
+            is_virtual_host = bool(re.fullmatch(r"[a-z0-9-]+", self.bucket))
+            endpoint = f"https://{self.bucket}.{host}" if is_virtual_host else f"https://{host}"
+        parts = split_url(endpoint)
+        root = parts.path.rstrip("/") + ("" if is_virtual_host else f"/{quote(self.bucket)}")
+        route = connections.route_to(parts, self._login.verify, self._login.proxy)
+        self._address = region, route, root
+
+    def _encryption(self, method: str, query: Mapping[str, Any], is_copy: bool) -> dict[str, str]:
+        """For a request about an object. S3 refuses these headers where it needs none."""
+        own_key = {} if method == "DELETE" else self._login.customer_key
+        is_new = method in ("PUT", "POST") and "uploadId" not in query
+        headers = own_key | (self._login.encryption if is_new else {})
+        for name in own_key if is_copy else ():
+            headers[name.replace("x-amz-", "x-amz-copy-source-")] = own_key[name]
+        return headers
+
+    @contextlib.contextmanager
+    def exchange(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+        body: Any = b"",
+    ) -> Iterator[Response]:
+        """Gives a reply of success, and raises RequestError for any other."""
+        login = self._login
+        pairs = sorted((query or {}).items())
+        search = "&".join(f"{name}={quote(str(value), '')}" for name, value in pairs)
+        common = {name.lower(): value for name, value in login.headers.items()} | {
+            **(headers or {})
+        }
+        if method in ("PUT", "POST"):
+            common["content-length"] = str(size_of(body))
+        if "delete" in (query or ()) or (login.sends_checksums and method == "PUT" and body):
+            common["content-md5"] = b64encode(md5(body)).decode()
+        if path and (login.encryption or login.customer_key):
+            common |= self._encryption(method, query or {}, "x-amz-copy-source" in common)
+        if login.pays:
+            common["x-amz-request-payer"] = "requester"
+        for is_last in (False, False, True):
+            (region, route, root), keys = self._address, login.keys()
+            target = f"{root}/{quote(path)}" if path else root or "/"
+            sent = common | {"host": route.host}
+            if keys:
+                digest = "UNSIGNED-PAYLOAD" if login.skips_digest else _sha256(body)
+                sent["x-amz-content-sha256"] = digest
+                sent["x-amz-date"] = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+                sent |= {"x-amz-security-token": keys.token} if keys.token else {}
+                sent["authorization"] = authorization(keys, region, method, target, search, sent)
+            target += f"?{search}" if search else ""
+            with connections.exchange(
+                route, method, target, sent, self._timeout, _pieces(body)
+            ) as response:
+                if 200 <= response.status < 300:
+                    yield response
+                    return
+                document = None
+                with contextlib.suppress(LimitError):
+                    document = _document(response, MAX_ERROR_BYTES, self.bucket)
+            failure = replies.failure_of(response, word_in(document, "Code"))
+            home = response.headers.get("x-amz-bucket-region") or word_in(document, "Region")
+            if is_last or response.status not in (301, 302, 307, 400, 403):
+                raise failure
+            if home != region and _WORD.fullmatch(home):
+                self._move_to(home)
+                continue
+            # The answer to a HEAD has no body, and so no code.
+            may_be_stale = failure.code in _STALE_KEYS or (method, failure.status) == ("HEAD", 400)
+            if not (may_be_stale and login.renew(keys)):
+                raise failure
+
+    def call(self, method: str, path: str, *arguments: Any) -> ElementTree.Element:
+        """For a request that is answered with XML, which may report an error despite a 200."""
+        with self.exchange(method, path, *arguments) as response:
+            document = _document(response, MAX_XML_BYTES, f"s3://{self.bucket}/{path}")
+        if document is None:
+            raise RequestError("its answer is cut off, or is not XML")
+        if document.tag.rpartition("}")[2] == "Error":
+            code = word_in(document, "Code")
+            status = {"PreconditionFailed": 412, "ConditionalRequestConflict": 409}.get(code, 200)
+            raise RequestError(f"it failed after it had begun ({code})", status, code)
+        return document

@@ -1,0 +1,201 @@
+"""Where a bucket is and who asks: from storage_options, the environment and botocore's chain."""
+
+import base64
+import hashlib
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from pyshard.errors import require
+from pyshard.stores.network.failures import HopelessError
+from pyshard.stores.network.options import asks_for_obstore, is_true, split, verification
+from pyshard.stores.redaction import raise_alone
+from pyshard.threads import GuardedLock
+
+_FLAGS = ("skip_signature", "request_payer", "virtual_hosted_style_request", "unsigned_payload")
+_ENCRYPTION = (
+    *("server_side_encryption", "sse_kms_key_id"),
+    *("sse_bucket_key_enabled", "sse_customer_key_base64"),
+)
+_KNOWN = {
+    *_FLAGS,
+    *_ENCRYPTION,
+    *("access_key_id", "secret_access_key", "session_token", "profile", "endpoint", "region"),
+    *("default_region", "verify", "allow_http", "client_options"),
+}
+_S3FS_ENCRYPTION = {"ServerSideEncryption": _ENCRYPTION[0], "SSEKMSKeyId": _ENCRYPTION[1]}
+_S3FS_TUNING = (
+    *("asynchronous", "loop", "max_concurrency", "use_listings_cache", "skip_instance_cache"),
+    *("default_block_size", "default_fill_cache", "default_cache_type", "listings_expiry_time"),
+)
+_S3FS_DEFAULTS = {"use_ssl": True, "version_aware": False}
+_BOTOCORE_TUNING = {"max_pool_connections", "retries", "connect_timeout", "read_timeout"}
+_ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
+
+# Credentials that renew themselves are shared, since getting them takes a request or a program.
+_renewing: dict[Any, Any] = {}
+_locks: dict[Any, GuardedLock] = {}
+os.register_at_fork(after_in_child=_renewing.clear)
+os.register_at_fork(after_in_child=_locks.clear)
+
+
+class Keys(NamedTuple):
+    access_key: str
+    secret_key: str
+    token: str | None
+
+    def __repr__(self) -> str:
+        return "Keys(***)"
+
+
+def spelled_alike(options: Mapping[str, Any]) -> dict[str, Any]:
+    names = {"token": "session_token", "endpoint_url": "endpoint"}
+    plain = {name.lower().removeprefix("aws_"): value for name, value in options.items()}
+    return {names.get(name, name): value for name, value in plain.items()}
+
+
+def needs_obstore(url: str, options: Mapping[str, Any]) -> bool:
+    """For S3 Express, or an option that only obstore has. The environment has no say."""
+    if url.split("/")[2].endswith("--x-s3"):
+        return True
+    return asks_for_obstore(options) or bool(spelled_alike(options).keys() - _KNOWN)
+
+
+def from_s3fs(filesystem: Any) -> dict[str, Any] | None:
+    """The storage_options that reach the same bucket. None for any other filesystem, or for one
+    with a setting that we would not honour."""
+    if type(filesystem).__name__ != "S3FileSystem" or filesystem.storage_args:
+        return None
+    given = dict(filesystem.storage_options)
+    if set(given.pop("config_kwargs", None) or ()) - _BOTOCORE_TUNING:
+        return None
+    given |= given.pop("s3_additional_kwargs", None) or {}
+    names = {"username": "key", "password": "secret"} | _S3FS_ENCRYPTION
+    options = {
+        names.get(name, name): value
+        for name, value in given.items()
+        if name not in _S3FS_TUNING and value not in ({}, _S3FS_DEFAULTS.get(name))
+    }
+    rest = split(options)[1]
+    may_lead_elsewhere = "AWS_ENDPOINT" in os.environ and "endpoint" not in rest  # s3fs ignores it
+    return None if may_lead_elsewhere or needs_obstore("s3://", rest) else options
+
+
+def _variable(*names: str) -> str | None:
+    return next(filter(None, map(os.environ.get, names)), None)
+
+
+def _encryption_headers(options: Mapping[str, Any]) -> tuple[dict[str, str], dict[str, str]]:
+    """Those that make a new object encrypted, and those that bring the user's own key."""
+    kind, kms_key, has_bucket_key, own_key = (
+        options.get(name, _variable(f"AWS_{name.upper()}")) for name in _ENCRYPTION
+    )
+    name = "x-amz-server-side-encryption"
+    if kind == "sse-c" or own_key:
+        if kind not in (None, "sse-c") or not own_key:
+            raise ValueError("server_side_encryption='sse-c' goes with sse_customer_key_base64")
+        md5 = hashlib.md5(base64.b64decode(own_key), usedforsecurity=False).digest()
+        values = {"algorithm": "AES256", "key": own_key, "key-md5": base64.b64encode(md5).decode()}
+        return {}, {f"{name}-customer-{part}": value for part, value in values.items()}
+    headers = {name: kind or (kms_key and "aws:kms"), f"{name}-aws-kms-key-id": kms_key}
+    if has_bucket_key is not None:
+        headers[f"{name}-bucket-key-enabled"] = str(is_true(has_bucket_key)).lower()
+    return {name: value for name, value in headers.items() if value}, {}
+
+
+class Login:
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        options = spelled_alike(options)
+        self.is_anonymous, self.pays, self.is_virtual_host, self.skips_digest = (
+            is_true(options.get(name, _variable(f"AWS_{name.upper()}"))) for name in _FLAGS
+        )
+        self.headers = dict(options.get("client_options", {}).get("default_headers", {}))
+        self.encryption, self.customer_key = _encryption_headers(options)
+        self.sends_checksums = bool(_variable("AWS_CHECKSUM_ALGORITHM"))
+        self.proxy = _variable("AWS_PROXY_URL")
+        self.profile: str | None = options.get("profile")
+        self._given: Keys | None = None
+        self._found: tuple[int, Any] | None = None  # a process, and botocore's credentials
+        if "access_key_id" in options or "secret_access_key" in options:
+            key, secret = (
+                options.get(name) or _variable(f"AWS_{name.upper()}")
+                for name in ("access_key_id", "secret_access_key")
+            )
+            if not key or not secret:
+                raise ValueError("give both access_key_id and secret_access_key")
+            self._given = Keys(str(key), str(secret), options.get("session_token"))
+        self.endpoint = options.get("endpoint") or _variable(*_ENDPOINT_VARIABLES)
+        region = options.get("region") or options.get("default_region")
+        region = region or _variable("AWS_REGION", "AWS_DEFAULT_REGION")
+        is_lax = is_true(_variable("AWS_ALLOW_INVALID_CERTIFICATES"))
+        self.verify = verification(options.get("verify", not is_lax))
+        if self.verify is True:
+            self.verify = _variable("AWS_CA_BUNDLE")
+        if self.profile or not (self.endpoint and (self._given or self.is_anonymous)):
+            endpoint, their_region, certificates = self._from_files()
+            self.endpoint, region = self.endpoint or endpoint, region or their_region
+            self.verify = certificates if self.verify is None else self.verify
+        self.region: str = region or "us-east-1"
+
+    def _session(self) -> Any:
+        return require("botocore.session", "remote", "S3").Session(profile=self.profile)
+
+    def _from_files(self) -> tuple[str | None, ...]:
+        session = self._session()
+        from botocore import configprovider, exceptions
+
+        try:
+            endpoints = configprovider.ConfiguredEndpointProvider(
+                session.full_config, session.get_scoped_config(), "s3"
+            )
+            return endpoints.provide(), *map(session.get_config_variable, ("region", "ca_bundle"))
+        except exceptions.BotoCoreError as error:
+            raise ValueError(str(error)) from None
+
+    def keys(self) -> Keys | None:
+        """Renewed when they are about to expire. None for anonymous requests."""
+        if self.is_anonymous or self._given:
+            return None if self.is_anonymous else self._given
+        try:
+            found = self._found
+            credentials = found[1] if found and found[0] == os.getpid() else self._look_up()
+            return Keys(*credentials.get_frozen_credentials()[:3])
+        except HopelessError:
+            raise
+        except Exception as error:  # its text may quote what a credential program printed
+            raise_alone(
+                HopelessError(
+                    f"the AWS login failed with {type(error).__name__}; if it has expired, log in "
+                    "again, as with `aws sso login`"
+                )
+            )
+
+    def _setting(self) -> Any:
+        names = sorted(name for name in os.environ if name.startswith("AWS_") or name == "HOME")
+        return self.profile, *((name, os.environ[name]) for name in names)
+
+    def _look_up(self) -> Any:
+        setting = self._setting()
+        with _locks.setdefault(setting, GuardedLock()):
+            if (known := self._found) and known[0] == os.getpid():
+                return known[1]
+            if (found := _renewing.get(setting)) is None:
+                session = self._session()
+                session.set_config_variable("region", self.region)  # assuming a role needs one
+                found = session.get_credentials()
+            if found is None:
+                raise HopelessError(
+                    "no AWS credentials were found; log in, or for a public bucket pass "
+                    "storage_options={'anonymous': True}"
+                )
+            if hasattr(found, "refresh_needed"):
+                _renewing[setting] = found
+            self._found = os.getpid(), found
+            return found
+
+    def renew(self, refused: Keys | None) -> bool:
+        """Looks again, as the user may have logged in anew. Returns whether the keys differ."""
+        if self.keys() == refused and self._found:
+            _renewing.pop(self._setting(), None)
+            self._found = None
+        return self.keys() != refused
