@@ -13,7 +13,7 @@ from pyshard.groups import Group, open_node
 from pyshard.jobs import new_arrays
 from pyshard.nodes import consolidated, creation, lookup
 from pyshard.options import LayoutKeywords, StoreKeywords, spelled_out
-from pyshard.stores import Location, in_memory, resolve
+from pyshard.stores import Location, resolve
 from pyshard.stores.location import checked_path
 
 STORE_OPTIONS = tuple(StoreKeywords.__annotations__)
@@ -37,7 +37,7 @@ def locate(
 ) -> tuple[Location, Settings]:
     """Takes the options that are accepted wherever a store is."""
     settings = Settings.checked(mode, threads, durable, write_strategy, cache, single_writer)
-    found = resolve(in_memory.as_store(store), "" if path is None else path, storage_options)
+    found = resolve(store, "" if path is None else path, storage_options)
     if settings.writable:
         settings.check_writable(found)
     return found, settings

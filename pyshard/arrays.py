@@ -16,10 +16,9 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from pyshard import fields as named_fields
 from pyshard._native import ABSENT, View
-from pyshard.display import html, reports
+from pyshard.display import html, text
 from pyshard.engine import batches, dask_tokens, node_documents, upkeep
 from pyshard.engine.base import Engine
-from pyshard.engine.executor import run_reads
 from pyshard.engine.factory import open_engine
 from pyshard.engine.node_documents import METADATA_KEYS, Node
 from pyshard.engine.settings import Settings
@@ -37,6 +36,7 @@ from pyshard.nodes.attributes import Attributes
 from pyshard.nodes.streams import Stream
 from pyshard.public_node import PublicNode
 from pyshard.stores import Location
+from pyshard.stores.location import run_reads
 
 ITERATION_BYTES = 256 << 20
 
@@ -220,16 +220,16 @@ class Array(PublicNode):
         return metadata + sum(self._engine.stored_objects().values())
 
     @property
-    def info(self) -> reports.Report:
+    def info(self) -> text.Report:
         """What the metadata says, as text."""
         metadata = self._engine.metadata._replace(shape=self.shape)
-        return reports.array_report(metadata, str(self.store), self.read_only)
+        return text.array_report(metadata, str(self.store), self.read_only)
 
-    def info_complete(self) -> reports.Report:
+    def info_complete(self) -> text.Report:
         """Like `info`, with the bytes and chunks that are stored. It reads each shard's index."""
         metadata = self._engine.metadata._replace(shape=self.shape)
         stored = self.nbytes_stored(), self.nchunks_initialized
-        return reports.array_report(metadata, str(self.store), self.read_only, stored)
+        return text.array_report(metadata, str(self.store), self.read_only, stored)
 
     @property
     def oindex(self) -> Indexer:

@@ -18,11 +18,11 @@ from pyshard.format import boxes, documents, shapes
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.metadata.new_documents import document_like
 from pyshard.format.metadata.v3 import UNFINISHED
-from pyshard.jobs.budget import DEFAULT_MEMORY
 from pyshard.jobs.job import Copy, Job
 from pyshard.jobs.reduced_source import reduction
 from pyshard.jobs.refreshes import refresh
 from pyshard.jobs.runner import Runner
+from pyshard.jobs.tasks import DEFAULT_MEMORY
 from pyshard.jobs.transfer import Transfer
 from pyshard.nodes import drafts, lookup
 from pyshard.nodes.attributes import Attributes

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from pyshard.arrays import Array, Opened, as_source
-from pyshard.display import reports
+from pyshard.display import text
 from pyshard.engine.base import parse_metadata
 from pyshard.engine.factory import open_engine
 from pyshard.engine.node_documents import Node
@@ -129,15 +129,15 @@ class Group(PublicNode, Mapping[str, "Array | Group"]):
     def group_keys(self) -> Iterator[str]:
         return (name for name, _ in self.groups())
 
-    def tree(self, *, level: int | None = None) -> reports.Report:
+    def tree(self, *, level: int | None = None) -> text.Report:
         """The members as text, down to `level` levels. One that cannot be opened says why."""
         found = self._directory.below(level)
-        return reports.tree(self.name, {path: _summary(each) for path, each in found.items()})
+        return text.tree(self.name, {path: _summary(each) for path, each in found.items()})
 
     @property
-    def info(self) -> reports.Report:
+    def info(self) -> text.Report:
         rows = [("Name", self.name), ("Type", "Group"), ("Zarr format", self.zarr_format)]
-        return reports.facts([*rows, ("Read-only", self.read_only), ("Store", self.store)])
+        return text.facts([*rows, ("Read-only", self.read_only), ("Store", self.store)])
 
     def _place(self, name: str) -> tuple[Location, list[Location]]:
         """Where a new member goes, and the groups on the way there."""

@@ -5,12 +5,12 @@ from typing import Any
 from pyshard.arrays import Array, engine_of
 from pyshard.display.progress import Progress
 from pyshard.engine import upkeep
-from pyshard.engine.executor import run_reads
 from pyshard.engine.node_documents import Node
 from pyshard.errors import PyshardError
 from pyshard.format.types import fill
 from pyshard.groups import Group, open_node
 from pyshard.nodes.members import Directory
+from pyshard.stores.location import run_reads
 
 Member = Array | Group | PyshardError
 

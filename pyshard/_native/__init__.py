@@ -1,8 +1,7 @@
 """libshard in Python's terms. Only this package touches `ffi` and `lib`."""
 
 from pyshard._native.array_grid import Grid, Split
-from pyshard._native.cache import Cache
-from pyshard._native.calls import Context, Counters, Options, usable_cpus, version
+from pyshard._native.calls import Cache, Context, Counters, Options, usable_cpus, version
 from pyshard._native.items import HANDLE, ItemTable
 from pyshard._native.layout import (
     MAX_DIMS,

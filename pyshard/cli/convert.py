@@ -7,8 +7,7 @@ import warnings
 from typing import Any
 
 import pyshard
-from pyshard.cli.bulk_options import add_bulk_options, bulk_options
-from pyshard.cli.common import add_command, storage_option
+from pyshard.cli.options import add_bulk_options, add_command, bulk_options, storage_option
 from pyshard.display.text import printable
 from pyshard.stores import resolve
 

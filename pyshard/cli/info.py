@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from pyshard import api
-from pyshard.cli.common import add_command, store_options
+from pyshard.cli.options import add_command, store_options
 from pyshard.display import tree_text
 from pyshard.ome import info
 

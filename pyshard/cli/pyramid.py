@@ -4,8 +4,7 @@ import argparse
 from typing import Any
 
 from pyshard import _native, ome
-from pyshard.cli.bulk_options import add_bulk_options, bulk_options
-from pyshard.cli.common import add_command, store_options
+from pyshard.cli.options import add_bulk_options, add_command, bulk_options, store_options
 from pyshard.display.text import counted, printable, shape_text
 from pyshard.ome import many_pyramids
 from pyshard.ome.writing.images import RunOptions

@@ -6,7 +6,7 @@ from typing import Any
 
 from pyshard import api
 from pyshard.arrays import Array, engine_of
-from pyshard.cli.common import add_command, complain, store_options
+from pyshard.cli.options import add_command, complain, store_options
 from pyshard.display.progress import Progress
 from pyshard.display.text import format_bytes, printable
 from pyshard.engine import upkeep

@@ -9,8 +9,8 @@ from pyshard.conversion import from_zarr, ozx
 from pyshard.conversion.storage_choice import LayoutOptions
 from pyshard.conversion.tiff.files import FileVersions, tiff_files
 from pyshard.endpoints import Endpoint, StoreOptions
-from pyshard.jobs.budget import DEFAULT_MEMORY
 from pyshard.jobs.job import JobOptions
+from pyshard.jobs.tasks import DEFAULT_MEMORY
 
 
 def convert(

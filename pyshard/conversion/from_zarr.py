@@ -12,19 +12,18 @@ from pyshard.conversion.plan import ConversionPlan
 from pyshard.conversion.storage_choice import LayoutOptions
 from pyshard.endpoints import Endpoint
 from pyshard.engine import node_documents
-from pyshard.engine.executor import run_reads
 from pyshard.engine.node_documents import Node
 from pyshard.errors import CorruptDataError, ExistsError, printable
 from pyshard.groups import open_node
-from pyshard.jobs.budget import TaskBudget
 from pyshard.jobs.job import Copy, Job, JobOptions
 from pyshard.jobs.resume_record import delete_if_there
 from pyshard.jobs.runner import Runner
 from pyshard.jobs.snapshots import PART_BYTES
-from pyshard.jobs.tasks import Task, Tick, Work
+from pyshard.jobs.tasks import Task, TaskBudget, Tick, Work
 from pyshard.nodes.drafts import Change, Draft, Site
 from pyshard.nodes.transaction import Place
 from pyshard.stores import Location
+from pyshard.stores.location import run_reads
 
 
 class _OtherFiles(NamedTuple):

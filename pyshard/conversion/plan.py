@@ -14,12 +14,11 @@ from pyshard.conversion.source_tree import SourceTree
 from pyshard.conversion.storage_choice import LayoutOptions
 from pyshard.display.text import format_bytes, printable
 from pyshard.engine.base import Engine
-from pyshard.engine.executor import run_reads
 from pyshard.engine.factory import open_engine
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
 from pyshard.errors import UnsupportedError
-from pyshard.format import named_shapes
+from pyshard.format import shapes
 from pyshard.format.documents import Document
 from pyshard.format.metadata import ngff, v3
 from pyshard.jobs.packed_copy import Packing
@@ -29,6 +28,7 @@ from pyshard.jobs.transfer import Transfer
 from pyshard.nodes import consolidated, drafts
 from pyshard.nodes.drafts import Draft
 from pyshard.stores import Location
+from pyshard.stores.location import run_reads
 
 _V2_FIELDS = {"zarr_format", "shape", "chunks", "dtype", "compressor", "filters", "fill_value"}
 _KNOWN_FIELDS = _V2_FIELDS | {"order", "dimension_separator"} | v3.ARRAY_FIELDS
@@ -91,7 +91,7 @@ class ConversionPlan:
         }
         if not tree.problems:
             for option, lengths in layout.given(dict).items():
-                named_shapes.check_known(lengths, option, itertools.chain(*names.values()))
+                shapes.check_known(lengths, option, itertools.chain(*names.values()))
             if groups:
                 _check_some_fit(layout, sources, levels)
 

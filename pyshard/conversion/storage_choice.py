@@ -11,16 +11,16 @@ import numpy as np
 
 from pyshard.engine.base import Engine
 from pyshard.errors import UnsupportedError
-from pyshard.format import boxes, named_shapes, shapes
+from pyshard.format import boxes, shapes
 from pyshard.format.boxes import Shape
 from pyshard.format.codecs import configurations, new_codecs
 from pyshard.format.documents import Document
 from pyshard.format.grid import KeyEncoding
 from pyshard.format.metadata import portability, v3
 from pyshard.format.model import Codec, Encoding
-from pyshard.format.named_shapes import WHOLE, Names
+from pyshard.format.shapes import WHOLE, Names
 from pyshard.format.types import dtypes, small_types
-from pyshard.jobs.budget import parse_size
+from pyshard.jobs.tasks import parse_size
 
 KEEP = "keep"
 MOST_CHUNKS = 1 << 18  # in a shard that is given by its size: an index of 4 MiB
@@ -33,7 +33,7 @@ def _shape_option(value: Any, what: str, words: tuple[str, ...] = ()) -> Any:
     if value is None or (isinstance(value, str) and value in words):
         return value
     if isinstance(value, Mapping):
-        return named_shapes.checked(value, what)
+        return shapes.checked(value, what)
     shape = shapes.as_shape(value, what, WHOLE)
     if 0 in shape:
         raise ValueError(f"{what} {shape} must be at least 1, or -1, in each dimension")
@@ -103,13 +103,13 @@ class LayoutOptions(NamedTuple):
                 )
             else:
                 others = chunks if option == "chunks" else (1,) * len(shape)
-                value = named_shapes.by_axis(lengths, names, others)
+                value = shapes.by_axis(lengths, names, others)
             fitted = fitted._replace(**{option: value})
         return fitted
 
     def _shards_by_axis(self, chunks: Shape, names: Names) -> Shape:
         """Variables differ in the chunks that they keep, so there a length is rounded up."""
-        shards = named_shapes.by_axis(self.shards, names, chunks)
+        shards = shapes.by_axis(self.shards, names, chunks)
         if not isinstance(self.chunks, dict | None):
             return shards
         return tuple(

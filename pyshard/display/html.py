@@ -5,11 +5,17 @@ Styles are inline and colours translucent, so that it suits light and dark theme
 
 from __future__ import annotations
 
+import base64
 import html
+import io
 import math
 from collections.abc import Iterable, Sequence
+from types import ModuleType
+
+import numpy as np
 
 from pyshard.display.text import format_bytes, printable
+from pyshard.errors import require
 from pyshard.format.model import ArrayMetadata
 
 MAX_TEXT = 300  # characters of any one value
@@ -91,3 +97,18 @@ def array_card(where: str, array: ArrayMetadata) -> str:
             ]
         ),
     )
+
+
+def require_pillow() -> ModuleType:
+    return require("PIL.Image", "notebook", "a picture in a notebook")
+
+
+def png(rgb: np.ndarray) -> bytes:
+    file = io.BytesIO()
+    require_pillow().fromarray(rgb).save(file, "PNG")
+    return file.getvalue()
+
+
+def img(png_bytes: bytes, style: str) -> Markup:
+    data = base64.b64encode(png_bytes).decode()
+    return Markup(f'<img src="data:image/png;base64,{data}" style="display:block;{style}">')

@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from pyshard.display.html import Markup, attribute, box, card, escape, facts, table
+from pyshard.display.html import Markup, attribute, box, card, escape, facts, img, table
 from pyshard.display.ome_text import Facts, axis_text, numbers
-from pyshard.display.pictures import img
 
 MAX_LISTED = 64
 MAX_DRAWN_CELLS = 16384

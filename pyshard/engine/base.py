@@ -31,7 +31,6 @@ from pyshard._native import (
     View,
 )
 from pyshard.engine import chunk_cache, claims, node_documents
-from pyshard.engine.executor import run_reads
 from pyshard.engine.guard import is_same_write
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
@@ -44,6 +43,7 @@ from pyshard.format.metadata import v2, v3
 from pyshard.format.model import ArrayMetadata
 from pyshard.format.types import dtypes
 from pyshard.stores import Location, Version
+from pyshard.stores.location import run_reads
 
 MOST_READS = 20  # of the same items, while the document keeps changing
 WITNESSES = 16

@@ -26,13 +26,13 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from pyshard.engine import leases, marks, node_documents
-from pyshard.engine.executor import run_reads
 from pyshard.engine.leases import Holder, Lease
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
 from pyshard.errors import BusyError, ExistsError, UnsupportedError
 from pyshard.stores import Location
 from pyshard.stores.backend import Lock
+from pyshard.stores.location import run_reads
 
 PATIENCE_SECONDS = 1.0  # with a stream or a job: long enough for one to create something small
 LONGEST_PAUSE_SECONDS = 0.1

@@ -4,9 +4,9 @@ import hashlib
 import os
 
 from pyshard.engine.base import Engine
-from pyshard.engine.executor import run_reads
 from pyshard.errors import PyshardError
 from pyshard.format import boxes
+from pyshard.stores.location import run_reads
 
 MAX_HASHED_BYTES = 1 << 20
 MAX_HASHED_OBJECTS = 64

@@ -30,7 +30,6 @@ from pyshard._native import (
 )
 from pyshard.engine import claims, node_documents, ranged_reads, s3_append
 from pyshard.engine.base import KEEP_ALL, Attempt, Engine, NewShard, Reach, State
-from pyshard.engine.executor import run_writes
 from pyshard.engine.guard import ReadProof, Watch
 from pyshard.engine.leases import LostClaimError
 from pyshard.engine.node_documents import Node
@@ -50,6 +49,7 @@ from pyshard.format.metadata.v3 import UNFINISHED
 from pyshard.stores import Blob, Location, Version
 from pyshard.stores.backend import ForbiddenError, until_no_conflict
 from pyshard.stores.local import staging_path
+from pyshard.stores.location import run_writes
 
 MAX_BYTES_IN_FLIGHT = 512 << 20  # of decoded objects; but always at least one
 SMALL_OBJECT_BYTES = 1 << 20  # sending it in vain costs about as much as asking first

@@ -19,9 +19,9 @@ from pyshard import _native
 from pyshard._native import Layout, ObjectViews, Options, StoredBytes
 from pyshard.engine import chunk_cache, index_cache
 from pyshard.engine.base import Engine
-from pyshard.engine.executor import Call, Executor
 from pyshard.engine.index_cache import ShardIndex
 from pyshard.errors import ConflictError, LimitError
+from pyshard.executor import Call, Executor
 from pyshard.format.model import Encoding
 from pyshard.stores import Blob, Version
 from pyshard.stores.protocol import Span

@@ -14,12 +14,12 @@ import numpy as np
 
 from pyshard import _native
 from pyshard._native import ABSENT, Layout, LayoutSpec, ObjectViews, Options, Outcome
-from pyshard._native.indexes import encode_index, touched_entries
+from pyshard._native.operations import encode_index, touched_entries
 from pyshard.engine import ranged_reads
 from pyshard.engine.base import Engine
-from pyshard.engine.executor import run_reads
 from pyshard.errors import CorruptDataError
 from pyshard.stores import Blob
+from pyshard.stores.location import run_reads
 
 LARGE_CHUNK_BYTES = 16 << 10  # of a smaller one, asking whether it is needed saves nothing
 

@@ -17,7 +17,6 @@ from typing import Any
 
 from pyshard._native import Grid, Split, View
 from pyshard.engine.base import Attempt, Engine, State
-from pyshard.engine.executor import run_reads
 from pyshard.engine.files import FileEngine
 from pyshard.engine.node_documents import Node
 from pyshard.engine.objects import ObjectEngine
@@ -27,6 +26,7 @@ from pyshard.format import boxes
 from pyshard.format.grid import ChunkGrid, KeyEncoding, Position
 from pyshard.format.model import ArrayMetadata
 from pyshard.stores import Blob, Location, Version
+from pyshard.stores.location import run_reads
 
 MOST_PROBES = 4096  # of positions, where there is no listing
 PROBES_AT_ONCE = 64

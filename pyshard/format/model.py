@@ -11,8 +11,7 @@ import numpy as np
 from pyshard._native import MAX_DIMS
 from pyshard.errors import LimitError
 from pyshard.format.documents import Document, field
-from pyshard.format.edges import Edges
-from pyshard.format.grid import KeyEncoding
+from pyshard.format.grid import Edges, KeyEncoding
 
 MAX_EXTENT = 1 << 62
 _MOST_REMEMBERED, _MOST_REMEMBERED_BYTES = 256, 4096

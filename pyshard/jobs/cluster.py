@@ -10,8 +10,7 @@ from typing import Any
 
 from pyshard.display.progress import Progress
 from pyshard.errors import PyshardError, StoreError, require
-from pyshard.jobs import budget
-from pyshard.jobs.tasks import Task, Work
+from pyshard.jobs.tasks import Task, Work, divide
 from pyshard.stores import Location
 
 
@@ -86,5 +85,5 @@ class _Opaque:
 def run_bulk_task(held: _Opaque, memory: int, threads: int | None, chunk_bytes: int) -> None:
     """On a Dask worker, which runs one of these on each of its threads."""
     slots = require("distributed", "dask", "client=").get_worker().state.nthreads
-    _, share = budget.divide(memory // slots, threads or 1, 1, chunk_bytes, 0, False)
+    _, share = divide(memory // slots, threads or 1, 1, chunk_bytes, 0, False)
     held.task.run(held.task.argument, share, lambda _: None)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from pyshard.engine.executor import run_writes
 from pyshard.jobs import resume_record
 from pyshard.jobs.comparison import Comparison
 from pyshard.jobs.runner import Runner
@@ -13,6 +12,7 @@ from pyshard.jobs.snapshots import Snapshot
 from pyshard.jobs.tasks import Work, joined
 from pyshard.jobs.transfer import Transfer
 from pyshard.nodes.drafts import Change, Draft, Site
+from pyshard.stores.location import run_writes
 
 
 class JobOptions(NamedTuple):

@@ -11,13 +11,13 @@ import numpy as np
 from pyshard.engine.base import Engine, parse_metadata
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
-from pyshard.format import named_shapes, selections, shapes
+from pyshard.format import selections, shapes
 from pyshard.format.metadata import new_documents, xarray_conventions
 from pyshard.format.types import dtypes
 from pyshard.format.types import fill as fill_values
 from pyshard.format.types.values import exact_values, numpy_dtype
 from pyshard.jobs import sources
-from pyshard.jobs.running import copy_into
+from pyshard.jobs.runner import copy_into
 from pyshard.nodes import drafts, transaction
 from pyshard.nodes.creation import ensure_groups
 from pyshard.nodes.drafts import Change, Draft, Site
@@ -61,7 +61,7 @@ def _with_plain_shapes(
     listed = xarray_conventions.listed_dimensions({}, dict(attributes or {}), len(shape))
     names = list(layout["dimension_names"] or listed or ())
     item_size = dtypes.from_user(layout["dtype"]).itemsize
-    chunks, shards = named_shapes.for_new_array(shape, item_size, names, chunks, shards)
+    chunks, shards = shapes.for_new_array(shape, item_size, names, chunks, shards)
     return layout | {"chunks": chunks, "shards": shards}
 
 

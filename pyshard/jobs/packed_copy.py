@@ -13,21 +13,20 @@ import numpy as np
 
 from pyshard._native import ABSENT, Packer, merge_ranges
 from pyshard.engine.base import Engine
-from pyshard.engine.executor import run_reads
 from pyshard.engine.ranged_reads import object_limit
 from pyshard.errors import CorruptDataError, UnsupportedError
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.codecs.size_limits import MAX_VARIABLE_CHUNK_BYTES, size_limit
 from pyshard.format.selections import view_of
-from pyshard.jobs.budget import TaskBudget
 from pyshard.jobs.occupancy import chunks_per_shard, shard_parts
 from pyshard.jobs.snapshots import StoredObjects
 from pyshard.jobs.sources import StoredSource, item_bytes, same_items
-from pyshard.jobs.tasks import Tick
+from pyshard.jobs.tasks import TaskBudget, Tick
 from pyshard.jobs.tiles import TILE_BYTES, Tiling
 from pyshard.jobs.transfer import Transfer
 from pyshard.stores import Version
+from pyshard.stores.location import run_reads
 
 CHUNKS_PER_STEP = 4096
 FILE_BYTES_PER_STEP = 512 << 20  # libshard streams them, so this only paces the progress bar

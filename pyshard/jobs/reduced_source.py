@@ -16,10 +16,10 @@ from pyshard.errors import LimitError, StaleMetadataError
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.model import ArrayMetadata
-from pyshard.jobs.budget import TaskBudget
 from pyshard.jobs.runner import Runner
 from pyshard.jobs.snapshots import StoredObjects
 from pyshard.jobs.sources import Buffer, StoredSource, item_bytes, same_items
+from pyshard.jobs.tasks import TaskBudget
 from pyshard.jobs.transfer import Transfer
 
 BLOCK_BYTES = 2 << 20  # of the source, for each thread: it is reduced while it is still cached

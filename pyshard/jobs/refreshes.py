@@ -18,10 +18,9 @@ from pyshard.errors import StoreError
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.selections import view_of
-from pyshard.jobs.budget import TaskBudget
 from pyshard.jobs.runner import Runner
 from pyshard.jobs.sources import WORTH_LISTING, item_bytes, listed_cells, same_items
-from pyshard.jobs.tasks import Task, Tick, Work
+from pyshard.jobs.tasks import Task, TaskBudget, Tick, Work
 from pyshard.jobs.transfer import Transfer
 from pyshard.nodes import job_claims
 

@@ -16,7 +16,6 @@ import numpy as np
 
 from pyshard.engine import marks, upkeep
 from pyshard.engine.base import Engine
-from pyshard.engine.executor import run_writes
 from pyshard.errors import CorruptDataError
 from pyshard.format.boxes import Shape
 from pyshard.format.grid import Position
@@ -25,6 +24,7 @@ from pyshard.jobs.snapshots import Snapshot, StoredObjects, parts_of
 from pyshard.jobs.sources import Source
 from pyshard.stores import Location
 from pyshard.stores.backend import ForbiddenError
+from pyshard.stores.location import run_writes
 
 RECORD = f"{marks.PREFIX}source"
 SECTOR_BYTES = 512

@@ -14,11 +14,10 @@ from pyshard.engine.base import Engine
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.jobs import tiles
-from pyshard.jobs.budget import TaskBudget, tile_room
 from pyshard.jobs.snapshots import StoredObjects
 from pyshard.jobs.sources import Buffer, Source, decoded_bytes, item_bytes, on_threads
 from pyshard.jobs.spill import Spill
-from pyshard.jobs.tasks import Task, Tick, Work
+from pyshard.jobs.tasks import Task, TaskBudget, Tick, Work, tile_room
 
 SPILL_THREADS = 4  # more do not make one file faster
 

@@ -15,7 +15,6 @@ from collections.abc import Iterator
 
 from pyshard.engine import node_documents, upkeep
 from pyshard.engine.base import Engine, parse_metadata
-from pyshard.engine.executor import run_reads
 from pyshard.engine.factory import open_engine
 from pyshard.engine.settings import Settings
 from pyshard.errors import MetadataError, StoreError
@@ -25,6 +24,7 @@ from pyshard.format.grid import ChunkGrid, KeyEncoding, Position
 from pyshard.jobs import links
 from pyshard.stores import Blob, Location, Version
 from pyshard.stores.backend import ForbiddenError
+from pyshard.stores.location import run_reads
 from pyshard.stores.protocol import Span
 
 PROBES_AT_ONCE = 4096

@@ -18,9 +18,9 @@ from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.selections import view_of
 from pyshard.format.types.values import exact_piece, exact_values, numpy_dtype
-from pyshard.jobs.budget import TaskBudget
 from pyshard.jobs.occupancy import Occupancy
 from pyshard.jobs.snapshots import ListedStore, Snapshot, StoredObjects, source_changed
+from pyshard.jobs.tasks import TaskBudget
 
 VARIABLE_ITEM_BYTES = 256  # a guess, with the Python objects
 WORTH_LISTING = 64  # objects or tasks; fewer are cheaper to try

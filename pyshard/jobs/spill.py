@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from pyshard.engine.executor import run_to_the_end
+from pyshard.executor import run_to_the_end
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.jobs.sources import Buffer, Source

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from pyshard.engine import node_documents
-from pyshard.engine.executor import run_reads
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
 from pyshard.errors import LimitError, MetadataError, PyshardError, StoreError, UnfinishedError
@@ -21,7 +20,7 @@ from pyshard.format.metadata import new_documents
 from pyshard.nodes import lookup, walks
 from pyshard.stores import Location
 from pyshard.stores.backend import Change, RefusedError
-from pyshard.stores.location import join
+from pyshard.stores.location import join, run_reads
 
 MOST_ROUNDS = 3  # members that still change have writers who renew their entries
 _HAS_COPIES = re.compile(rb'"consolidated_metadata"\s*:\s*\{')  # without parsing a long document

@@ -8,12 +8,11 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from pyshard.engine import node_documents
-from pyshard.engine.executor import run_reads
 from pyshard.engine.node_documents import Node
 from pyshard.errors import LinkCycleError, PyshardError, UnfinishedError, UnsupportedError
 from pyshard.nodes import consolidated, lookup, walks
 from pyshard.stores import Location
-from pyshard.stores.location import checked_path, join
+from pyshard.stores.location import checked_path, join, run_reads
 
 T = TypeVar("T")
 

@@ -13,7 +13,6 @@ import os
 from collections.abc import Hashable, Sequence
 
 from pyshard.engine import claims, marks, node_documents
-from pyshard.engine.executor import run_reads, run_writes
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
 from pyshard.errors import BusyError, ExistsError, NotFoundError, PyshardError, StoreError
@@ -23,7 +22,7 @@ from pyshard.nodes.drafts import Change, Draft, Site
 from pyshard.nodes.job_claims import for_job
 from pyshard.stores import Location
 from pyshard.stores.local import named_errors, sync_folder
-from pyshard.stores.location import join
+from pyshard.stores.location import join, run_reads, run_writes
 
 
 def rename(node: Node, target: Location, parents: Sequence[Location], settings: Settings) -> None:

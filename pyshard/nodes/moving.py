@@ -3,11 +3,11 @@
 import os
 from collections.abc import Callable
 
-from pyshard.engine.executor import run_writes
 from pyshard.engine.node_documents import METADATA_KEYS
 from pyshard.errors import NotFoundError
 from pyshard.stores import Location
 from pyshard.stores.local import named_errors, sync_folder
+from pyshard.stores.location import run_writes
 
 MAX_BYTES_IN_FLIGHT = 256 << 20  # where a copy passes through this process
 

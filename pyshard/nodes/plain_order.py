@@ -10,7 +10,6 @@ import contextlib
 from collections.abc import Iterable
 
 from pyshard.engine import node_documents
-from pyshard.engine.executor import run_writes
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
 from pyshard.errors import PyshardError
@@ -19,7 +18,7 @@ from pyshard.nodes import deletion, moving, ownership
 from pyshard.nodes.drafts import Change, Site
 from pyshard.stores import Location
 from pyshard.stores.local import staging_path
-from pyshard.stores.location import join
+from pyshard.stores.location import join, run_writes
 from pyshard.stores.resolve import from_path
 
 

@@ -20,21 +20,57 @@ import os
 from collections.abc import Callable, Container, Iterable
 
 from pyshard.engine import claims, marks, node_documents
-from pyshard.engine.executor import run_writes
 from pyshard.engine.marks import STAGING_PREFIX
-from pyshard.engine.node_documents import Node
+from pyshard.engine.node_documents import METADATA_KEYS, NODE_KEYS, Node
 from pyshard.engine.settings import Settings
 from pyshard.errors import ExistsError, NotFoundError, PyshardError, StoreError
 from pyshard.format import documents
 from pyshard.format.documents import Document
 from pyshard.format.metadata.v3 import UNFINISHED
-from pyshard.nodes import consolidated, deletion, lookup, moving, ownership, plain_order, vacancy
+from pyshard.nodes import consolidated, deletion, lookup, moving, ownership, plain_order
 from pyshard.nodes.drafts import Change, Draft, Site
 from pyshard.nodes.job_claims import for_job
 from pyshard.nodes.ownership import ANY_ZARR, Ownership
 from pyshard.stores import Location, permissions
-from pyshard.stores.location import join
+from pyshard.stores.location import join, run_writes
 from pyshard.stores.permissions import Permissions
+
+
+def check_folder(store: Location, names: set[str], change: Change) -> None:
+    """For a folder that is no node. Hidden files are the desktop's, and do no harm."""
+    in_the_way = names.intersection(NODE_KEYS)
+    if change.needs_empty_folder:
+        in_the_way |= names.intersection(METADATA_KEYS)
+    # A new array would take old files for its chunks, and overwrite must find a node or nothing.
+    if change.needs_empty_folder or change.overwrite or change.tree[""].node.kind == "array":
+        in_the_way |= {name for name in names if not name.startswith(".")}
+    members = {path.partition("/")[0] for path in change.tree}
+    in_the_way |= {name for name in names if name.removesuffix("/") in members}
+    if in_the_way:
+        raise ExistsError(
+            f"{store}: it is no Zarr array or group, but holds {min(in_the_way)!r}; nothing was "
+            "deleted"
+        )
+
+
+def check_beside(store: Location, old: Ownership, change: Change) -> None:
+    """For the files that will stay when the old node goes."""
+    new = change.owned
+    folders = {key[:at] for key in change.other_files for at, c in enumerate(key) if c == "/"}
+    reach = old | new | Ownership(dict.fromkeys(folders, ()))
+    for key in deletion.listing(store, reach):
+        if key.endswith("/") or old.has(store, key):
+            continue
+        if key in change.other_files:
+            is_in_the_way = not change.other_files[key]()
+        else:
+            is_in_the_way = new.has_file(key) or new.has_folder(key) or key in folders
+        if is_in_the_way:
+            raise ExistsError(
+                f"{store}/{key}: it is not part of what is replaced, and the new array or group "
+                "needs its name; move it away. Nothing was deleted."
+            )
+
 
 MOST_NAMED = 256  # nodes in a placeholder that every write checks
 
@@ -83,7 +119,7 @@ class Place:
         """Refuses what would fail anyway, or lose something."""
         store, mark = self.store, self.mark
         if not self.is_node:
-            return vacancy.check_folder(store, self.names, change)
+            return check_folder(store, self.names, change)
         if change.resume and (
             self.has_staged(change.job) or (mark and mark.get("job") in (change.job, None))
         ):
@@ -246,7 +282,7 @@ class Place:
     def _stage_and_swap(self, change: Change) -> None:
         """The old node stays until the new one is whole, whose data may even come from it."""
         store, settings, name = self.store, self._settings, staging_name(change.job)
-        vacancy.check_beside(store, ownership.survey(store, change.keeps), change)
+        check_beside(store, ownership.survey(store, change.keeps), change)
         staging, is_resumed = store.child(name), change.resume and self.has_staged(change.job)
         is_staged = change.fill is not None or len(change.tree) > 1
         model = self._permissions()
@@ -266,7 +302,7 @@ class Place:
                 staging.sync()
                 self.look()
             old = ownership.survey(store, change.keeps)
-            vacancy.check_beside(store, old, change)
+            check_beside(store, old, change)
         except BaseException:
             if change.job is None and is_staged:
                 with contextlib.suppress(PyshardError):

@@ -6,13 +6,12 @@ import os
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from pyshard.engine.executor import run_reads
 from pyshard.engine.node_documents import NODE_KEYS, Node
 from pyshard.errors import LimitError, LinkCycleError, PyshardError, UnsupportedError
 from pyshard.nodes import lookup
 from pyshard.stores import Location
 from pyshard.stores.local import Visits
-from pyshard.stores.location import join
+from pyshard.stores.location import join, run_reads
 
 MAX_DEPTH = 32
 

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from pyshard import api
 from pyshard.errors import NotFoundError
-from pyshard.jobs.budget import DEFAULT_MEMORY
+from pyshard.jobs.tasks import DEFAULT_MEMORY
 from pyshard.nodes import lookup
 from pyshard.ome.cache import DocumentCache
 from pyshard.ome.collection import Collection

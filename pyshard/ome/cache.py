@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 from pyshard.arrays import Array
 from pyshard.engine import node_documents
-from pyshard.engine.executor import run_reads
 from pyshard.engine.factory import open_engine
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
@@ -21,7 +20,7 @@ from pyshard.nodes import consolidated
 from pyshard.ome import pixel_store
 from pyshard.ome.spec.notes import may_be_unfinished
 from pyshard.stores import Location, Version
-from pyshard.stores.location import join
+from pyshard.stores.location import join, run_reads
 from pyshard.threads import process_lock
 
 T = TypeVar("T")

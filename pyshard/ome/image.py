@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from pyshard.arrays import Array
 from pyshard.errors import require
-from pyshard.jobs.budget import DEFAULT_MEMORY
+from pyshard.jobs.tasks import DEFAULT_MEMORY
 from pyshard.nodes.streams import Stream
 from pyshard.ome.base import Members, OmeGroup
 from pyshard.ome.labels import label_names, label_node

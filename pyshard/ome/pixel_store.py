@@ -8,13 +8,13 @@ from collections.abc import Iterator
 
 from pyshard.engine import node_documents
 from pyshard.engine.base import parse_metadata
-from pyshard.engine.executor import run_reads
 from pyshard.engine.node_documents import Node
 from pyshard.errors import MetadataError, NotFoundError
 from pyshard.format.grid import ChunkGrid, KeyEncoding, Position, RectilinearGrid
 from pyshard.format.model import ArrayMetadata
 from pyshard.stores import Location
 from pyshard.stores.backend import ForbiddenError
+from pyshard.stores.location import run_reads
 
 MOST_PROBES = 4096  # chunks or shards to look for in a store that cannot be listed
 PROBES_AT_ONCE = 64

@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from pyshard.errors import PyshardError
-from pyshard.jobs.budget import DEFAULT_MEMORY
+from pyshard.jobs.tasks import DEFAULT_MEMORY
 from pyshard.ome.base import Members, OmeGroup
 from pyshard.ome.cache import parents_of
 from pyshard.ome.image import Image

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from pyshard._native import lock_is_held
 from pyshard.errors import ConflictError, StoreError, printable
+from pyshard.executor import run_all, run_to_the_end
 from pyshard.stores.backend import Backend, Change, Lock
 from pyshard.stores.local import LocalBackend, sync_tree
 from pyshard.stores.memory import MemoryBackend, MemoryLock
@@ -217,3 +218,29 @@ class MemoryStore(Location):
 
     def __init__(self) -> None:
         super().__init__(MemoryBackend())
+
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def run_reads(
+    where: Location,
+    function: Callable[[T], R],
+    items: Iterable[T],
+    size: int = 0,
+    max_bytes: int = 0,
+) -> list[R]:
+    """Like `map`, as concurrently as suits the store. After an error, nothing is still running."""
+    return run_all(where.backend.link.concurrency, function, items, size, max_bytes)
+
+
+def run_writes(
+    where: Location,
+    function: Callable[[T], R],
+    items: Iterable[T],
+    size: int = 0,
+    max_bytes: int = 0,
+) -> list[R]:
+    """Like `run_reads`, for calls that change the store."""
+    return run_to_the_end(where.backend.link.concurrency, function, items, size, max_bytes)

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,10 +11,28 @@ from pyshard.stores.adapters.custom import CustomBackend
 from pyshard.stores.backend import Backend
 from pyshard.stores.local import LocalBackend
 from pyshard.stores.location import Location
+from pyshard.stores.memory import MemoryBackend
 from pyshard.stores.network.options import asks_for_obstore, split
 from pyshard.stores.protocol import Store
 from pyshard.stores.redaction import public_url, raise_alone, redact, secrets_in, split_url
 from pyshard.stores.s3.login import from_s3fs, needs_obstore
+
+_SCHEME = "memory://"
+_named: weakref.WeakValueDictionary[str, MemoryBackend] = weakref.WeakValueDictionary()
+
+
+def _in_memory(store: Any) -> Any:
+    """Takes a dict, and a memory:// URL, as zarr-python does. Anything else stays as it is.
+
+    A URL's store lasts while something that is in it is open."""
+    if type(store) is dict:
+        return Location(MemoryBackend(store, f"{_SCHEME}{id(store):x}"))  # locks go by the name
+    if isinstance(store, str) and store.startswith(_SCHEME):
+        name, _, path = store.removeprefix(_SCHEME).partition("/")
+        new = MemoryBackend(None, _SCHEME + name if name else "")
+        return Location(_named.setdefault(new.name, new)).child(path)
+    return store
+
 
 _REMOTE_SCHEMES = ("http", "https", "s3", "s3a", "gs", "az", "azure", "abfs", "abfss")
 _ZIP = r"(?is)(.*?)/([^/]+\.(?:zip|ozx))(/.*)?"
@@ -159,7 +178,7 @@ def _from_zarr(theirs: Any, options: Mapping[str, Any]) -> Location:
 def resolve(
     store: Any, path: str = "", storage_options: Mapping[str, Any] | None = None
 ) -> Location:
-    options = storage_options or {}
+    store, options = _in_memory(store), storage_options or {}
     fsspec, zarr = sys.modules.get("fsspec"), sys.modules.get("zarr")
     if isinstance(store, Location):
         found = store

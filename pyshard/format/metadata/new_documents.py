@@ -12,8 +12,7 @@ from pyshard.format.codecs import chains, configurations, new_codecs
 from pyshard.format.codecs.codec_table import SHARDING, record_of
 from pyshard.format.codecs.new_codecs import is_auto
 from pyshard.format.documents import Document
-from pyshard.format.edges import Edges
-from pyshard.format.grid import KeyEncoding
+from pyshard.format.grid import Edges, KeyEncoding
 from pyshard.format.metadata import portability, quirks, v2, v3
 from pyshard.format.model import ArrayMetadata
 from pyshard.format.types import dtypes, fill

@@ -10,8 +10,7 @@ from pyshard.format.boxes import Shape
 from pyshard.format.codecs import chains, configurations
 from pyshard.format.codecs.codec_table import SHARDING
 from pyshard.format.documents import Document, check_settings, field, may_be_ignored, named
-from pyshard.format.edges import Edges
-from pyshard.format.grid import KeyEncoding
+from pyshard.format.grid import Edges, KeyEncoding
 from pyshard.format.metadata import quirks
 from pyshard.format.model import ArrayMetadata, Codec, Rectilinear, remembered, shape_field
 from pyshard.format.types import dtypes, fill

@@ -7,14 +7,13 @@ from typing import Any
 
 from pyshard.arrays import Array, engine_of
 from pyshard.engine import upkeep
-from pyshard.engine.executor import run_reads
 from pyshard.errors import LimitError
 from pyshard.format.metadata import ngff
 from pyshard.ome.labels import label_list, label_nodes
 from pyshard.ome.node import OmeNode, raised
 from pyshard.ome.reports.descriptions import FoundImages
 from pyshard.ome.spec import multiscales
-from pyshard.stores.location import join
+from pyshard.stores.location import join, run_reads
 
 MAX_PROBES = 1 << 20  # chunks or shards of one array to look for in a store without a listing
 

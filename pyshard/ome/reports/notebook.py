@@ -6,7 +6,7 @@ import contextlib
 import itertools
 from typing import Any
 
-from pyshard.display import ome_html, pictures
+from pyshard.display import html, ome_html
 from pyshard.errors import PyshardError
 from pyshard.ome.node import IMAGE, WELL, OmeNode, attempt
 from pyshard.ome.pyramid import Pyramid
@@ -22,13 +22,13 @@ MOST_BYTES = 128 << 20  # to decode, for an image or for a whole plate
 
 def _png(image: Pyramid, plane: Plane) -> bytes | None:
     with contextlib.suppress(PyshardError):
-        return pictures.png(thumbnails.render(image, plane))
+        return html.png(thumbnails.render(image, plane))
     return None
 
 
 def _image_picture(image: Pyramid) -> bytes | None:
     with contextlib.suppress(PyshardError):
-        pictures.require_pillow()
+        html.require_pillow()
         plane = thumbnails.choose_plane(image, IMAGE_PIXELS)
         return _png(image, plane) if plane.decoded_bytes <= MOST_BYTES else None
     return None
@@ -50,7 +50,7 @@ def _well_pictures(plate: OmeNode[PlateModel], size: int) -> dict[str, bytes]:
                 return image, thumbnails.choose_plane(image, size)
         return None
 
-    if isinstance(attempt(pictures.require_pillow), PyshardError):
+    if isinstance(attempt(html.require_pillow), PyshardError):
         return {}
     paths = _spread([path for path, (row, _) in plate.model.wells.items() if row], MOST_WELLS)
     found = zip(paths, plate.cache.map(choose, paths), strict=True)

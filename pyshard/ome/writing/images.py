@@ -23,8 +23,7 @@ from pyshard.format.documents import Document, plain_attributes
 from pyshard.format.metadata import new_documents, ngff
 from pyshard.format.model import ArrayMetadata
 from pyshard.format.types.values import exact_values
-from pyshard.jobs.runner import Runner
-from pyshard.jobs.running import copy_into
+from pyshard.jobs.runner import Runner, copy_into
 from pyshard.nodes import drafts, lookup
 from pyshard.nodes.drafts import Change, Site
 from pyshard.ome.cache import DocumentCache

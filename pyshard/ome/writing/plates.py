@@ -5,7 +5,6 @@ Whatever a group lists is stored before it is listed, and every list changes ato
 
 from __future__ import annotations
 
-from pyshard.engine.executor import run_writes
 from pyshard.errors import ExistsError
 from pyshard.format.documents import Document
 from pyshard.nodes import drafts
@@ -16,6 +15,7 @@ from pyshard.ome.spec import plates
 from pyshard.ome.spec.namespace import ome_part
 from pyshard.ome.spec.plates import PlateModel, WellModel
 from pyshard.ome.writing import changes
+from pyshard.stores.location import run_writes
 
 
 def create(cache: DocumentCache, version: str, attributes: Document, overwrite: bool) -> None:
