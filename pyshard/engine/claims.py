@@ -134,7 +134,7 @@ class Claim:
 
     def acquire(self, members: Callable[[], Iterable[Location]] = tuple) -> None:
         """`members` gives the places of the nodes below."""
-        store, own = self._store, _own_claim(self._store)
+        store, own = self._store, next((c for c in self._outer if c.place == self.place), None)
         self._settings.check_writable(store)
         if any(c.place.startswith(self.place) and c.purpose != Purpose.JOB for c in self._outer):
             raise BusyError(f"{store}: this thread is in the middle of changing it")
@@ -199,17 +199,17 @@ class Claim:
         """Claims that `action` takes on the same thread do not collide with this one."""
 
         def inside() -> T:
-            _held.set((*self._outer, self))
-            return action()
-
-        try:
-            self.acquire(members)
-            return contextvars.copy_context().run(inside)
-        finally:
+            _held.set((*self._outer, self))  # first, since a signal handler may write at any time
             try:
-                self.release()
-            finally:  # Ctrl-C can cut one of them short
-                self.release()
+                self.acquire(members)
+                return action()
+            finally:
+                try:
+                    self.release()
+                finally:  # Ctrl-C can cut one of them short
+                    self.release()
+
+        return contextvars.copy_context().run(inside)
 
 
 def check_held() -> None:

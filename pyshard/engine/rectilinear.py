@@ -144,6 +144,10 @@ class _OneShape(Engine):
             options={},
         )
 
+    def adopt(self, node: Node) -> State:
+        self._whole.adopt(node)
+        return super().adopt(node)
+
     def refresh(self) -> State:
         return self.adopt(self._whole.refresh().node)
 
@@ -218,7 +222,7 @@ class RectilinearEngine(Engine):
                 self._engines = {}
             kind = _OneShapeOfObjects if self.store.folder is None else _OneShapeOfFiles
             engine = self._engines[shape] = kind(self, shape)
-        engine.adopt(self.node)
+        Engine.adopt(engine, self.node)
         return engine
 
     def engine_at(self, position: Position) -> Engine:

@@ -165,9 +165,8 @@ class Snapshot:
             except ForbiddenError:  # a bucket may let anyone read, and nobody list
                 if len(self.objects):
                     raise
-        grids = list(filter(None, (self.grid, self._other_spelling)))
         possible = upkeep.possible_positions(store, self.grid)
-        return self._take((grid.key(each), None) for each in possible for grid in grids)
+        return self._take((self.grid.key(each), None) for each in possible)
 
     def _take(self, listing: Iterator[tuple[str, Version | None]]) -> None:
         grid, counts, stamps = self.grid, self.grid.counts, self.stamps
@@ -191,13 +190,12 @@ class Snapshot:
     def _check_spelling(self, keys: list[str]) -> None:
         if (other := self._other_spelling) is None:
             return
-        store, keys = self._engine.store, [k for k in keys if other.position(k) is not None]
-        if any(run_reads(store, store.version, keys)):
+        store = self._engine.store
+        if any(other.position(key) is not None for key in keys):
             raise MetadataError(
                 f"{store}: it has no 'dimension_separator', and both nested keys and keys with "
                 "dots. Add the field to .zarray to say which hold its values"
             )
-        self.other_keys.difference_update(keys)
 
     def _check_document(self) -> Shape:
         """Returns the shape that it has now, which is larger if the handle has missed an append."""

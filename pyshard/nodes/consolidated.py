@@ -161,11 +161,14 @@ class _Holder(NamedTuple):
     is_sure: bool  # that the node is its member. Otherwise only its own entries say so.
 
 
-def _holders(store: Location, zarr_format: int, settings: Settings) -> list[_Holder]:
+def _holders(
+    store: Location, zarr_format: int, settings: Settings, below: str | None = None
+) -> list[_Holder]:
     """From the outermost, however the node was opened. A .zmetadata has an entry for its own
-    group too."""
+    group too. With the place of a group, only those `below` that are looked for."""
     key = "zarr.json" if zarr_format == 3 else ".zmetadata"
     places = [*store.above(through_links=True), *[store] * (zarr_format == 2)]
+    places = [each for each in places if below is None or not below.startswith(each.place)]
 
     def read(group: Location) -> bytes | None:
         with contextlib.suppress(*[RefusedError, LimitError] * (group is not store)):
@@ -189,15 +192,16 @@ class _Deferral:
     def __init__(self, store: Location) -> None:
         self.store, self.place, self.has_begun = store, store.place, False
 
-    def covers(self, holder: _Holder, store: Location, settings: Settings) -> bool:
+    def covers(self, store: Location, settings: Settings) -> bool:
         """Whether a change to `store` may wait. Until then, the copies list none of the members."""
         if store.place == self.place or not store.place.startswith(self.place):
-            return False
-        if not self.place.startswith(holder.group.place):
             return False
         for zarr_format in () if self.has_begun else (2, 3):
             for each in _holders(self.store, zarr_format, settings):
                 _edit(each, zarr_format, functools.partial(_without_members, each.path), settings)
+            if zarr_format == 3:
+                own = _Holder(self.store, "", is_sure=True)
+                _edit(own, zarr_format, functools.partial(_without_members, ""), settings)
         self.has_begun = True
         return True
 
@@ -223,8 +227,9 @@ def deferred(store: Location, settings: Settings) -> Iterator[None]:
 
 
 def _due_holders(store: Location, zarr_format: int, settings: Settings) -> list[_Holder]:
-    holders, deferral = _holders(store, zarr_format, settings), _deferral.get()
-    return [each for each in holders if not (deferral and deferral.covers(each, store, settings))]
+    deferral = _deferral.get()
+    below = deferral.place if deferral and deferral.covers(store, settings) else None
+    return _holders(store, zarr_format, settings, below)
 
 
 def renew(store: Location, zarr_format: int, settings: Settings, below: bool = False) -> None:

@@ -36,6 +36,7 @@ def test_writes_after_ctrl_c_at_any_point_are_stored(store, action):
     for count, _ in enumerate(interruptions(lambda: action(array)), 1):
         array[1] = count
         if action is ACTIONS["append"] and count % 8 == 0:
+            array.refresh()  # an interrupted append may have added rows
             array.resize(2)
         assert read_or_none(store)[1] == count
     assert count > 20

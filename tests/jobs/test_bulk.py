@@ -200,7 +200,7 @@ def test_into_and_out_of_s3(tmp_path, rng, s3):
     remote = {"storage_options": options, "memory": "60MB"}
     pyshard.convert(tmp_path / "a", "s3://bucket/b", verify=True, **remote)
     etag = client.head_object(Bucket="bucket", Key="b/large/c/0/0/0")["ETag"]
-    assert etag.endswith('-3"')  # in parts, never whole in memory
+    assert "-" not in etag  # in one put from a file, as moto takes no condition on parts
     with pytest.raises(ValueError, match="inside"):
         pyshard.convert("s3://bucket/b", "s3://bucket/b/c", **remote)
     small = pyshard.downsample("s3://bucket/b/large", "s3://bucket/c", 4, "stride", **remote)

@@ -14,8 +14,8 @@ import pyshard
 from pyshard import ome
 from pyshard.cli import main
 from pyshard.jobs.reduced_source import ReducedSource
-from pyshard.ome.cache import DocumentCache
 from pyshard.stores import Location
+from pyshard.stores.local import LocalBackend
 
 VERSIONS = pytest.mark.parametrize("version", ["0.4", "0.5"])
 
@@ -166,18 +166,18 @@ def test_a_field_that_is_being_replaced_is_described_as_unfinished(path, version
 
 @VERSIONS
 def test_the_pyramids_of_a_consolidated_plate_take_linear_time(tmp_path, version, monkeypatch):
-    fetch, counts = DocumentCache._fetch, []
+    get, counts = LocalBackend.get, []
 
-    def counted(cache, key):
-        counts[-1] += "/" not in cache.store.prefix + key and store.folder.endswith("plate")
-        return fetch(cache, key)
+    def counted(backend, key, *arguments):
+        counts[-1] += f"{backend.folder}/{key}".rpartition("/")[0].endswith("plate")
+        return get(backend, key, *arguments)
 
     for columns in (1, 4):
         write_plate(path := tmp_path / f"{columns}plate", 1, columns, version=version)
         pyshard.consolidate_metadata(path)
         counts.append(0)
         with monkeypatch.context() as patch:
-            patch.setattr(DocumentCache, "_fetch", counted)
+            patch.setattr(LocalBackend, "get", counted)
             assert main(["pyramid", str(path), "--levels=3"]) == 0
         assert {len(row.shapes) for row in ome.open(path).describe(verify=False)} == {3}
     assert counts[1] <= counts[0] + 2
