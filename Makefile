@@ -128,21 +128,38 @@ $(BUILD)/fuzz_%.run: $(BUILD)/fuzz_%
 BIN := $(VENV)/bin
 C_FILES := $(SOURCES) $(HEADERS) $(wildcard examples/*.c tests/*.c tests/*/*.[ch])
 
-.PHONY: demo test test-nfs lint soak bench
+.PHONY: demo test test-quick servers test-nfs lint soak bench
 $(VENV)/.installed: pyproject.toml setup.py pyshard/_native/build.py $(SOURCES) $(HEADERS)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.has-%: requirements/%.txt | $(VENV)/.installed
-	$(BIN)/python -m pip install --quiet --requirement $<
+$(VENV)/.has-%: pyproject.toml | $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet 'pip>=25.1'
+	$(BIN)/python -m pip install --quiet --group $*
 	touch $@
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
 
+# Many tests wait for servers, processes and the disk, so more run at once than there are cores.
+JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 1, 8))')
+PYTEST = PATH="$$PATH:$(abspath $(SERVERS))/bin" $(BIN)/python -m pytest --numprocesses $(JOBS) \
+	--dist loadfile
+
 test: test-c $(VENV)/.installed $(VENV)/.has-test
-	$(BIN)/python -m pytest $(TESTS)
+	$(PYTEST) $(TESTS)
+
+test-quick: $(VENV)/.installed $(VENV)/.has-test
+	$(PYTEST) --quick $(TESTS)
+
+# The real S3 and Azure servers of the tests. It needs micromamba and npm.
+SERVERS := build/servers
+servers: $(SERVERS)/bin/weed $(SERVERS)/bin/azurite-blob
+$(SERVERS)/bin/weed:
+	micromamba create -q -y -p $(abspath $(SERVERS)) -c conda-forge seaweedfs > /dev/null
+$(SERVERS)/bin/azurite-blob: | $(SERVERS)/bin/weed
+	npm install --silent --ignore-scripts --global --prefix $(abspath $(SERVERS)) azurite@3.35.0
 
 # Kills, concurrent writers and live readers, on NFS in a virtual machine. It needs root.
 NFS_VERSION ?= 4.2

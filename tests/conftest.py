@@ -11,6 +11,25 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 CORPUS = Path(os.environ.get("PYSHARD_CORPUS", ROOT.parent / "shared" / "corpus"))
+HEAVY_FOLDERS = ("native", "pairs")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--quick", action="store_true", help="leave out what needs a server, root or a compiler"
+    )
+
+
+def _is_heavy(item):
+    names = vars(item.module)
+    uses_a_server = "real_servers" in names or "bucket" in names
+    return uses_a_server or "place" in item.fixturenames or item.path.parent.name in HEAVY_FOLDERS
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.option.quick:
+        config.hook.pytest_deselected(items=list(filter(_is_heavy, items)))
+        items[:] = [item for item in items if not _is_heavy(item)]
 
 
 def unavailable(reason):
@@ -23,7 +42,8 @@ def unavailable(reason):
 @pytest.fixture(scope="session")
 def corpus():
     if not (CORPUS / "manifest.json").exists():
-        unavailable(f"the corpus of other implementations' files is not at {CORPUS}")
+        give_up = unavailable if "PYSHARD_CORPUS" in os.environ else pytest.skip
+        give_up(f"the corpus of other implementations' files is not at {CORPUS}")
     return CORPUS
 
 
