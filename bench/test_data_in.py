@@ -15,7 +15,7 @@ import pyshard
 from pyshard import ome
 
 COUNT, SIDE, CHUNK, SHARD = 192, 1024, 64, (128, 1024, 1024)
-STREAMS = {"compressed": 2, "raw": 2, "with two lower levels": 2.5}
+STREAMS = {"compressed": 2, "raw": 1.3, "with two lower levels": 2.5}
 
 
 def remover(path):
