@@ -2,13 +2,14 @@
 
 import contextlib
 import functools
+import io
 import os
 import random
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, BinaryIO, Protocol, TypeVar
 
-from pyshard.errors import ConflictError, LimitError, ReadOnlyError, StoreError
+from pyshard.errors import ConflictError, ExistsError, LimitError, ReadOnlyError, StoreError
 from pyshard.stores.link import Link
 from pyshard.stores.protocol import ANY, Blob, Store, Version
 from pyshard.stores.stats import Stats
@@ -18,6 +19,7 @@ MAX_CONFLICTS = 200
 T = TypeVar("T")
 
 Change = Callable[[bytes | None], bytes | None]
+Write = Callable[[BinaryIO], None]
 
 
 class RefusedError(StoreError):
@@ -64,7 +66,9 @@ class Backend(Store):
     caches_indexes = True
     in_process = False  # what is written stays in this process
     documents_first = False  # it takes only an array's chunks, and those after its zarr.json
-    uploads_in_parts = False
+    uploads_in_parts = streams_files = False
+    has_links = may_tear = False
+    may_have_credentials = True
     min_kept_bytes: int | None = None  # the shortest range that `extend` can keep
     ranges_per_request = 1
     max_object_bytes = 1 << 62
@@ -135,8 +139,36 @@ class Backend(Store):
         self.put(key, data, ANY)
 
     def replace_by_parts(self, key: str, parts: Iterable[bytes], durable: bool) -> None:
-        """Likewise for what may not fit in memory, where the store has room elsewhere."""
-        self.replace(key, b"".join(parts), durable)
+        self.publish(key, lambda file: file.writelines(parts), durable, True)
+
+    def publish(self, key: str, write: Write, durable: bool, overwrite: bool) -> None:
+        write(file := io.BytesIO())
+        if not overwrite and self.version(key):
+            raise self.exists_error(key)
+        self.replace(key, file.getvalue(), durable)
+
+    def exists_error(self, key: str) -> ExistsError:
+        return ExistsError(f"{self.name}/{key}: it exists; pass overwrite=True to replace it")
+
+    def discard(self, key: str) -> None:
+        if version := self.version(key):
+            self.put(key, None, version)
+
+    def is_known_absent(self, key: str) -> bool:
+        return False
+
+    def lacks_folder(self, prefix: str) -> bool:
+        return False
+
+    def scratch_parent(self, prefix: str) -> str | None:
+        """Returns the folder for temporary files near a place, or None for the system's."""
+        return None
+
+    def real_path(self, key: str) -> str | None:
+        return None
+
+    def links_out(self, prefix: str, keys: Iterable[str] | None) -> Iterator[tuple[str, str]]:
+        return iter(())
 
     def copy(self, source: str, target: str, durable: bool) -> None:
         """Its condition is older than the source, so it does no harm if the copier stalls."""

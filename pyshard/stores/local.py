@@ -6,50 +6,22 @@ import functools
 import os
 import stat
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 from pyshard._native import Context, FileLock, Options, has_orphan, refresh_name
-from pyshard.errors import ConflictError, LimitError, PyshardError, StoreError
+from pyshard.errors import ConflictError, LimitError, StoreError
 from pyshard.executor import run_to_the_end
-from pyshard.stores.backend import Backend, Change
+from pyshard.stores.backend import Backend, Change, Write
+from pyshard.stores.permissions import Permissions
 from pyshard.stores.protocol import ANY, Blob, Span, Version, resolve_span
+from pyshard.stores.scratch import named_errors as named_errors
+from pyshard.stores.scratch import staging_path as staging_path
 
 LOCK_SUFFIX, TEMPORARY_SUFFIX = LEFTOVERS = (".__lock", ".__tmp")
 MAX_STALE_TRIES = 100
 SYNCS_AT_ONCE = 16
 MOST_REVISITS = 20_000  # of folders that one walk has seen before, by way of other links
 _NOTHING_TO_DELETE = (errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR, errno.EBUSY)
-
-
-@contextlib.contextmanager
-def named_errors(path: str) -> Iterator[None]:
-    try:
-        yield
-    except PyshardError:
-        raise
-    except OSError as error:
-        failure = StoreError(f"{error.filename or path}: {error.strerror or error}")
-        failure.errno = error.errno
-        raise failure from None
-
-
-@contextlib.contextmanager
-def staging_path() -> Iterator[str]:
-    """A place for a file on its way to another store."""
-    import tempfile
-
-    with named_errors("the temporary folder"):
-        folder = tempfile.TemporaryDirectory(prefix="pyshard-")
-    with folder:
-        yield f"{folder.name}/staged"
-
-
-def save(path: str, parts: Iterable[bytes], durable: bool = False) -> None:
-    with named_errors(path), open(path, "wb") as file:
-        file.writelines(parts)
-        if durable:
-            file.flush()
-            os.fsync(file.fileno())
 
 
 def _open_for_reading(path: str) -> int:
@@ -91,6 +63,21 @@ def sync_tree(root: str) -> None:
 
     run_to_the_end(SYNCS_AT_ONCE, functools.partial(_with_descriptor, os.fsync), files())
     run_to_the_end(SYNCS_AT_ONCE, sync_folder, folders)
+
+
+def _create_temporary(path: str, mode: int) -> BinaryIO:
+    """Creates the file that will replace `path`, under the name that libshard would give it."""
+
+    def exclusively(name: str, flags: int) -> int:
+        return os.open(name, flags | os.O_EXCL, mode)
+
+    may_pass_for_orphan = refresh_name(path, False) and not os.path.lexists(path)
+    name = f"{path}.__new" if may_pass_for_orphan else path
+    while True:
+        try:
+            return open(name + TEMPORARY_SUFFIX, "w+b", opener=exclusively)
+        except FileExistsError:  # without locks, it may be another writer's
+            name = f"{path}.__{os.urandom(8).hex()}"
 
 
 def _entries(path: str) -> Iterator[os.DirEntry[str]]:
@@ -143,7 +130,8 @@ def _files(root: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
 
 class LocalBackend(Backend):
     fingerprint = ""
-    deletes_conditionally = True
+    deletes_conditionally = has_links = may_tear = streams_files = True
+    may_have_credentials = False
 
     def __init__(self, path: str) -> None:
         if "\0" in path:
@@ -218,18 +206,70 @@ class LocalBackend(Backend):
         lock = self.lock(key, durable, single_writer=True)
         lock.run(lambda: lock.replace(data))
 
-    def replace_by_parts(self, key: str, parts: Iterable[bytes], durable: bool) -> None:
+    def publish(self, key: str, write: Write, durable: bool, overwrite: bool) -> None:
         path = f"{self.folder}/{key}"
 
-        def publish() -> None:
-            # The lock's next holder removes that file, if we are killed.
-            save(path + TEMPORARY_SUFFIX, parts, durable or os.path.lexists(path))
-            with named_errors(path):
-                os.replace(path + TEMPORARY_SUFFIX, path)
+        def check_vacant() -> None:
+            if not overwrite and self.version(key):
+                raise self.exists_error(key)
+
+        def locked() -> None:
+            check_vacant()
+            old = Permissions.of(path)
+            file = _create_temporary(path, 0o600 if old else 0o666)
+            try:
+                with file:
+                    if old:
+                        old.give_to(file.name)
+                    write(file)
+                    if durable or old:
+                        file.flush()
+                        os.fsync(file.fileno())
+                check_vacant()  # again, for a file system without locks
+            except BaseException:
+                with contextlib.suppress(OSError):
+                    os.unlink(file.name)
+                raise
+            # If this fails, the file stays: on NFS, the old one may have been moved aside.
+            os.replace(file.name, path)
             if durable:
                 sync_folder(os.path.dirname(path))
 
-        self.lock(key, durable, single_writer=True).run(publish)
+        with named_errors(path):
+            self.lock(key, durable, single_writer=True).run(locked)
+
+    def discard(self, key: str) -> None:
+        if self.version(key):
+            self.replace(key, None)
+
+    def is_known_absent(self, key: str) -> bool:
+        path = f"{self.folder}/{key}"
+        try:
+            os.lstat(path)
+        except OSError as error:  # any other is left for the read to report
+            return isinstance(error, FileNotFoundError) and not has_orphan(path)
+        return False
+
+    def lacks_folder(self, prefix: str) -> bool:
+        return not os.path.isdir(f"{self.folder}/{prefix}")
+
+    def scratch_parent(self, prefix: str) -> str | None:
+        return None if self.lacks_folder(prefix) else f"{self.folder}/{prefix}"[:-1] or "/"
+
+    def real_path(self, key: str) -> str:
+        return os.path.realpath(f"{self.folder}/{key}")
+
+    def links_out(self, prefix: str, keys: Iterable[str] | None) -> Iterator[tuple[str, str]]:
+        inside = self.real_path(prefix).rstrip("/") + "/"
+        real_folder = functools.lru_cache(64)(self.real_path)
+        for key in self.keys(prefix) if keys is None else keys:
+            folder, _, name = (prefix + key).rpartition("/")
+            if self.is_link(prefix + key):
+                real = self.real_path(prefix + key)
+            else:
+                real = f"{real_folder(folder)}/{name}"
+            if not real.startswith(inside):
+                yield key, real
 
     def update(
         self,

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from pyshard._native import lock_is_held
 from pyshard.errors import ConflictError, StoreError, printable
 from pyshard.executor import run_all, run_to_the_end
-from pyshard.stores.backend import Backend, Change, Lock
+from pyshard.stores.backend import Backend, Change, ForbiddenError, Lock, Write
+from pyshard.stores.link import Link
 from pyshard.stores.local import LocalBackend, sync_tree
 from pyshard.stores.memory import MemoryBackend, MemoryLock
 from pyshard.stores.protocol import Blob, Span, Version
+from pyshard.stores.scratch import ScratchFile, temporary_folder
 from pyshard.stores.stats import Stats
 
 
@@ -35,7 +39,7 @@ class Location:
 
     def __init__(self, backend: Backend, prefix: str = "") -> None:
         self.backend, self.prefix = backend, prefix
-        self._name = f"{backend.name}/{prefix}"[:-1]
+        self.name = self._name = f"{backend.name}/{prefix}"[:-1]
         self.folder = None if backend.folder is None else f"{backend.folder}/{prefix}"[:-1]
 
     @property
@@ -202,6 +206,197 @@ class Location:
             return self.backend.is_locked(self.prefix + key)
         return self.is_held(key)
 
+    @property
+    def root(self) -> Location:
+        """The store that was opened."""
+        return Location(self.backend)
+
+    @property
+    def cache_key(self) -> Hashable:
+        """Stands for this place in caches, without keeping its store alive."""
+        return self.folder or (self.backend.token, self.prefix)
+
+    @property
+    def read_only(self) -> bool:
+        return bool(self.backend.read_only)
+
+    def check_writable(self) -> None:
+        if self.backend.read_only:
+            raise self.backend.refusal()
+
+    @property
+    def can_list(self) -> bool:
+        return self.backend.can_list
+
+    @property
+    def concurrency(self) -> int:
+        """How many requests are worth running at once."""
+        return self.backend.link.concurrency
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether requests spend their time waiting, so that it pays to overlap them."""
+        return self.concurrency > 1
+
+    @property
+    def costs(self) -> Link:
+        """What requests cost here, as measured so far."""
+        return self.backend.link
+
+    @property
+    def ranges_per_request(self) -> int:
+        return self.backend.ranges_per_request
+
+    @property
+    def may_remember_versions(self) -> bool:
+        """False where a cache that held a version would keep the object's old bytes alive."""
+        return self.backend.caches_indexes
+
+    @property
+    def has_free_versions(self) -> bool:
+        """Whether `version` costs next to nothing, even compared with getting a small object."""
+        return not self.backend.caches_indexes
+
+    @property
+    def is_bound_to_process(self) -> bool:
+        """Whether a copy in another process would be cut off from what is written here."""
+        return self.backend.in_process and not self.backend.read_only
+
+    @property
+    def may_have_credentials(self) -> bool:
+        """Whether the storage options that it was opened with may have been meant for it."""
+        return self.backend.may_have_credentials
+
+    @property
+    def may_tear(self) -> bool:
+        """Whether a power cut can leave a new object with only some of its bytes."""
+        return self.backend.may_tear
+
+    @property
+    def takes_other_files(self) -> bool:
+        """Whether it has room for more than documents and chunks, such as our own records."""
+        return not self.backend.documents_first
+
+    @property
+    def needs_documents_first(self) -> bool:
+        """Whether it takes a chunk only within the shape that a stored document gives."""
+        return self.backend.documents_first
+
+    def versions(self) -> Iterator[tuple[str, Version | None]] | None:
+        """Lists the keys, with their versions where the listing tells them. Only the ETag of such
+        a version can be compared with what `get` gives. None if the place cannot be listed."""
+        if not self.can_list:
+            return None
+        try:
+            listing = self.backend.versions(self.prefix)
+            return itertools.chain(list(itertools.islice(listing, 1)), listing)
+        except ForbiddenError:  # a bucket may let anyone read, and nobody list
+            return None
+
+    def is_known_absent(self, key: str) -> bool:
+        """True only if nothing has that name, and finding that out takes no request."""
+        return self.backend.is_known_absent(self.prefix + key)
+
+    @property
+    def lacks_folder(self) -> bool:
+        """Whether the store has real folders, and this place is none of them."""
+        return self.backend.lacks_folder(self.prefix)
+
+    @property
+    def has_links(self) -> bool:
+        """Whether the store can hold symbolic links."""
+        return self.backend.has_links
+
+    def real_path(self, key: str = "") -> str | None:
+        """Returns where a key is once all links are followed. None in a store without links."""
+        return self.backend.real_path(self.prefix + key)
+
+    def links_out(self, keys: Iterable[str] | None = None) -> Iterator[tuple[str, str]]:
+        """Yields those of the keys, or of all, that links lead out of this place, each with its
+        real path. In a store without links, it lists nothing and leaves `keys` alone."""
+        return self.backend.links_out(self.prefix, keys)
+
+    def publish(
+        self, key: str, write: Write, *, durable: bool = False, overwrite: bool = True
+    ) -> None:
+        """Stores what `write` puts in an empty file, which it may also read and seek in. The key
+        changes only once that is whole. Without `overwrite`, one that exists is an ExistsError."""
+        self.backend.publish(self.prefix + key, write, durable, overwrite)
+
+    @property
+    def streams_files(self) -> bool:
+        """Whether an object can be stored from a file, without being whole in memory."""
+        return self.backend.streams_files
+
+    def put_file(
+        self, key: str, path: str, buffer_bytes: int, expect: Version | None
+    ) -> Version | None:
+        """Like `put`, of a file that libshard has staged. Only if the store `streams_files`."""
+        return self.backend.upload(self.prefix + key, path, buffer_bytes, expect)
+
+    @property
+    def min_kept_bytes(self) -> int | None:
+        """The shortest range that `extend` can keep. None if it is known not to work."""
+        return self.backend.min_kept_bytes
+
+    def can_extend(self) -> bool:
+        """Whether `extend` is known to be safe. Finding out may take requests."""
+        return self.backend.can_extend()
+
+    def extend(self, key: str, kept: Sequence[range], data: bytes, expect: Version) -> bool:
+        """Like `put` of these ranges of the object and then `data`, without moving the former.
+        False, with nothing changed, if the service turns out not to allow it."""
+        return self.backend.extend(self.prefix + key, kept, data, expect)
+
+    @property
+    def deletes_conditionally(self) -> bool:
+        """Whether a delete is sure to take only the version that it names. It may take requests."""
+        return self.backend.deletes_conditionally
+
+    def has_stray_write(self, key: str, version: Version | None) -> bool:
+        """Whether a request that got no answer may yet land on the object, so that even a write
+        that changes nothing must store something."""
+        return self.backend.has_stray_write(self.prefix + key, version)
+
+    def must_stay(self, key: str, version: Version | None) -> bool:
+        """Whether an object that holds only the fill value has to be stored all the same. A delete
+        could land late, or let a request land that got no answer. `version` is None if the object
+        is absent, and ANY if that is not known."""
+        is_blind = version is not None and self.backend.may_delete_late()
+        return is_blind or self.has_stray_write(key, version)
+
+    def clear(
+        self, key: str, expect: Version | None, empty: Callable[[], bytes | None]
+    ) -> Version | None:
+        """Like `put` of None, but an object that `must_stay` becomes what `empty` returns."""
+        if self.must_stay(key, expect):
+            return self.put(key, empty(), expect)
+        self.put(key, None, expect)
+        if self.must_stay(key, None):  # the next try stores it, with a note for other processes
+            raise ConflictError(f"{self}/{key}: a delete got no answer")
+        return None
+
+    def discard(self, key: str) -> None:
+        """Deletes an object if it is there, in such a way that a late request does no harm."""
+        self.backend.discard(self.prefix + key)
+
+    def delete_all(self) -> None:
+        """Deletes all that is here, whoever stored it. Only for scratch and staging folders."""
+        self.delete(list(self.tree()))
+        if self.folder is not None:
+            self.delete([""])
+
+    def scratch_file(self, buffering: int = -1) -> ScratchFile:
+        """Opens one here if this is a folder, since the system's temporary folder is often small,
+        or is memory itself."""
+        return ScratchFile(self.backend.scratch_parent(self.prefix), buffering)
+
+    @contextlib.contextmanager
+    def scratch_folder(self, prefix: str) -> Iterator[Location]:
+        """Gives a new folder where `scratch_file` would be, and then deletes it."""
+        with temporary_folder(prefix, self.backend.scratch_parent(self.prefix)) as path:
+            yield Location(LocalBackend(path))
+
     def __repr__(self) -> str:
         return f"<pyshard store {self}>"
 
@@ -211,6 +406,13 @@ class Location:
 
     def __str__(self) -> str:
         return self._name
+
+
+class LocationView(Location):
+    """The base of a class that shows the place of another Location, with some methods changed."""
+
+    def __init__(self, store: Location) -> None:
+        super().__init__(store.backend, store.prefix)
 
 
 class MemoryStore(Location):

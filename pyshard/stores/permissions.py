@@ -7,7 +7,7 @@ import os
 import stat
 from typing import NamedTuple
 
-from pyshard.stores.local import named_errors
+from pyshard.stores.scratch import named_errors
 
 _ACLS = ("system.posix_acl_access", "system.posix_acl_default")
 

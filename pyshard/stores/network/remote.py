@@ -9,17 +9,17 @@ import abc
 import contextlib
 import random
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from pyshard.errors import ConflictError, StoreError, UnsupportedError
 from pyshard.executor import finish, run_to_the_end
-from pyshard.stores import local
-from pyshard.stores.backend import Backend, ForbiddenError, until_no_conflict
+from pyshard.stores.backend import Backend, ForbiddenError, Write, until_no_conflict
 from pyshard.stores.network import history, probes, strays
 from pyshard.stores.network.failures import RangeRefusedError, RequestError, UnknownSizeError
 from pyshard.stores.network.options import Tuning
 from pyshard.stores.protocol import ANY, Blob, Span, Version, resolve_span
+from pyshard.stores.scratch import named_errors, staging_path
 from pyshard.threads import interruptibly
 
 PART_BYTES = 8 << 20  # S3 takes no part under 5 MiB,
@@ -32,7 +32,7 @@ History = tuple[str, ...]
 
 
 class RemoteBackend(Backend):
-    uploads_in_parts = True
+    uploads_in_parts = streams_files = True
     retries_unseen = False  # its client repeats requests without telling us
     serves_suffixes = True
     service = ""  # stores with the same one behave alike
@@ -172,10 +172,16 @@ class RemoteBackend(Backend):
 
         return until_no_conflict(attempt, f"{self.name}/{key}")
 
-    def replace_by_parts(self, key: str, parts: Iterable[bytes], durable: bool) -> None:
-        with local.staging_path() as path:
-            local.save(path, parts)
-            self._over_anything(key, lambda found: self.upload(key, path, 0, found))
+    def publish(self, key: str, write: Write, durable: bool, overwrite: bool) -> None:
+        def upload(found: Version | None) -> Version | None:
+            if found and not overwrite:
+                raise self.exists_error(key)
+            return self.upload(key, path, 0, found)
+
+        with staging_path() as path:
+            with named_errors(path), open(path, "w+b") as file:
+                write(file)
+            self._over_anything(key, upload)
 
     def store_once(self, key: str, data: Any, expect: Version | None) -> Version | None:
         is_conditional = True
