@@ -40,7 +40,7 @@ class GuardedLock:
         return self._lock.__exit__
 
 
-def process_lock() -> Any:
+def process_lock() -> GuardedLock:
     """For a module's own state. A forked child finds it free."""
     lock = threading.RLock()
     os.register_at_fork(

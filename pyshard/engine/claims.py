@@ -19,17 +19,19 @@ Where there are no locks, one lease stands for the first two.
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import enum
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-from pyshard.engine import leases, marks, node_documents
+from pyshard.engine import leases, node_documents
 from pyshard.engine.leases import Holder, Lease
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
 from pyshard.errors import BusyError, ExistsError, UnsupportedError
+from pyshard.format import marks
 from pyshard.stores import Location
 from pyshard.stores.backend import Lock
 from pyshard.stores.location import run_reads
@@ -55,61 +57,77 @@ class _ClaimedError(ExistsError, BusyError):
 
 
 class _Obstacle(Exception):
-    """A claim that is in the way. Without a `refusal`, it will end soon."""
+    """A claim that is in the way, and will end soon."""
 
-    def __init__(self, refusal: str = "") -> None:
-        self.refusal = refusal
+
+class _LongObstacle(_Obstacle):
+    """A stream or a job that is in the way. Its message is for the user."""
 
 
 _held: contextvars.ContextVar[tuple[Claim, ...]] = contextvars.ContextVar("claims", default=())
 
 
-def _obstacle(store: Location, holders: Iterable[Holder] = ()) -> _Obstacle:
-    """For a stream or a job, or for these holders of a lease."""
-    what, remark = "a stream is open on it, or another job is writing it", ""
-    for each in holders:
-        if each.purpose in _BRIEF:
-            return _Obstacle()
-        what = "a stream is open on it" if each.purpose == "stream" else "another job is writing it"
-        remark = f"; if that was killed, try again in {each.seconds_left:.0f} seconds"
-    return _Obstacle(f"{store}: {what}{remark}")
+def _locked_node(store: Location) -> _LongObstacle:
+    return _LongObstacle(f"{store}: a stream is open on it, or another job is writing it")
 
 
-def _own_claim(store: Location) -> Claim | None:
-    """One that the running code is inside of."""
-    return next((each for each in _held.get() if each.place == store.place), None)
+def _give_way_to(store: Location, holders: list[Holder]) -> None:
+    """Raises _Obstacle if a lease has any holders."""
+    if any(each.purpose in _BRIEF for each in holders):
+        raise _Obstacle
+    if holders:
+        last = holders[-1]
+        is_stream = last.purpose == Purpose.STREAM
+        what = "a stream is open on it" if is_stream else "another job is writing it"
+        raise _LongObstacle(
+            f"{store}: {what}; if that was killed, try again in {last.seconds_left:.0f} seconds"
+        )
 
 
-def _look_at(store: Location, minds_brief: bool, keys: Iterable[str] = (marks.LEASE,)) -> None:
-    """Raises _Obstacle for a claim on this very node."""
+def _look_for_long_claim(store: Location) -> None:
+    """Raises _Obstacle for a stream or a job on this very node."""
     if not store.has_locks:
-        found = [each for key in keys for each in leases.holders(store, key)]
-        if found := [each for each in found if minds_brief or each.purpose not in _BRIEF]:
-            raise _obstacle(store, found)
+        _give_way_to(store, [each for each in leases.holders(store) if each.purpose not in _BRIEF])
     elif store.is_held(marks.NODE_LOCK):
-        raise _obstacle(store)
-    elif minds_brief and store.is_held(marks.SHAPE_LOCK):
-        raise _Obstacle()
+        raise _locked_node(store)
 
 
-def _look_for_jobs(store: Location, places: Iterable[Location]) -> None:
-    others = [each for each in places if not _own_claim(each)]
-    run_reads(store, lambda each: _look_at(each, minds_brief=False), others)
+def _look_for_any_claim(store: Location) -> None:
+    if not store.has_locks:
+        _give_way_to(store, leases.holders(store) + leases.holders(store, marks.EARLIER_LEASE))
+    elif store.is_held(marks.NODE_LOCK):
+        raise _locked_node(store)
+    elif store.is_held(marks.SHAPE_LOCK):
+        raise _Obstacle
+
+
+def _of_others(stores: Iterable[Location]) -> list[Location]:
+    """Leaves out those whose claim the running code is inside of."""
+    own = {claim.place for claim in _held.get()}
+    return [each for each in stores if not own or each.place not in own]
+
+
+def _look_above(store: Location) -> None:
+    run_reads(store, _look_for_long_claim, _of_others(store.above()))
 
 
 def _patiently(attempt: Callable[[], object], give_way: Callable[[], None] = lambda: None) -> None:
+    """Repeats an attempt while it meets brief claims, and for a moment if it meets a long one."""
     deadline, pause = None, 0.001
     while True:
         try:
             attempt()
             return
-        except _Obstacle as obstacle:
-            refusal = obstacle.refusal
+        except _LongObstacle as obstacle:
+            refusal = str(obstacle)
+            deadline = deadline or time.monotonic() + PATIENCE_SECONDS
+        except _Obstacle:
+            deadline = None
         give_way()
-        deadline = (deadline or time.monotonic() + PATIENCE_SECONDS) if refusal else None
         if deadline and time.monotonic() > deadline:
             raise _ClaimedError(refusal)
-        time.sleep(pause := min(2 * pause, LONGEST_PAUSE_SECONDS))
+        pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+        time.sleep(pause)
 
 
 class Claim:
@@ -134,41 +152,44 @@ class Claim:
 
     def acquire(self, members: Callable[[], Iterable[Location]] = tuple) -> None:
         """`members` gives the places of the nodes below."""
-        store, own = self._store, next((c for c in self._outer if c.place == self.place), None)
+        self._check_possible()
+        is_inside_own_job = any(each.place == self.place for each in self._outer)
+        if is_inside_own_job and (self._lease or self.purpose == Purpose.JOB):
+            self._lease = None  # the job's lease or lock serves
+            return
+        _patiently(lambda: self._take(is_inside_own_job), self.release)
+        if self.purpose == Purpose.JOB and (below := _of_others(members())):
+            _patiently(lambda: run_reads(self._store, _look_for_any_claim, below))
+
+    def _check_possible(self) -> None:
+        store = self._store
         self._settings.check_writable(store)
         if any(c.place.startswith(self.place) and c.purpose != Purpose.JOB for c in self._outer):
             raise BusyError(f"{store}: this thread is in the middle of changing it")
-        if self.purpose == Purpose.STREAM and store.backend.documents_first:
+        if self.purpose == Purpose.STREAM and store.needs_documents_first:
             raise UnsupportedError(f"{store}: this kind of store takes no streams")
         if self.purpose in (Purpose.SHAPE, Purpose.STREAM) and not self._settings.single_writer:
             store.check_exclusion("")
-        if own and (self._lease or self.purpose == Purpose.JOB):
-            self._lease = None
-            return
-        _patiently(lambda: self._take(is_own=own is not None), self.release)
-        if self.purpose == Purpose.JOB and (below := [m for m in members() if not _own_claim(m)]):
-            keys = marks.LEASE, marks.EARLIER_LEASE
-            _patiently(lambda: run_reads(store, lambda each: _look_at(each, True, keys), below))
 
-    def _take(self, is_own: bool) -> None:
+    def _take(self, is_inside_own_job: bool) -> None:
         store = self._store
         if self._lease:
-            if others := self._lease.try_to_take(is_shared=not self.is_exclusive):
-                raise _obstacle(store, others)
-            _look_at(store, False, [marks.EARLIER_LEASE])
-        elif self.purpose in _BRIEF:
-            if not is_own:
-                _look_at(store, minds_brief=False)
-            self._lock(marks.SHAPE_LOCK, LONGEST_PAUSE_SECONDS, _Obstacle())
-            if not is_own:
-                _look_at(store, minds_brief=False)
-        else:
-            self._lock(marks.NODE_LOCK, 0, _obstacle(store))
-            if self.purpose == Purpose.STREAM:
-                self._lock(marks.SHAPE_LOCK, None, _Obstacle())
-            while self.purpose == Purpose.JOB and store.is_held(marks.SHAPE_LOCK):
+            _give_way_to(store, self._lease.try_to_take(is_shared=not self.is_exclusive))
+            _give_way_to(store, leases.holders(store, marks.EARLIER_LEASE))
+        elif self.purpose == Purpose.JOB:
+            self._lock(marks.NODE_LOCK, 0, _locked_node(store))
+            while store.is_held(marks.SHAPE_LOCK):
                 time.sleep(0.002)
-        _look_for_jobs(store, store.above())
+        elif self.purpose == Purpose.STREAM:
+            self._lock(marks.NODE_LOCK, 0, _locked_node(store))
+            self._lock(marks.SHAPE_LOCK, None, _Obstacle())
+        elif is_inside_own_job:
+            self._lock(marks.SHAPE_LOCK, LONGEST_PAUSE_SECONDS, _Obstacle())
+        else:
+            _look_for_long_claim(store)  # or a stream's hold on the shape would seem brief
+            self._lock(marks.SHAPE_LOCK, LONGEST_PAUSE_SECONDS, _Obstacle())
+            _look_for_long_claim(store)
+        _look_above(store)
 
     def _lock(self, key: str, seconds: float | None, obstacle: _Obstacle) -> None:
         # A job stores whole objects, so it goes ahead where the file system has no locks.
@@ -219,12 +240,12 @@ def check_held() -> None:
 
 
 def check_no_job_above(store: Location) -> None:
-    _patiently(lambda: _look_for_jobs(store, store.above()))
+    _patiently(lambda: _look_above(store))
 
 
 def is_job_above(store: Location) -> bool:
     try:
-        _look_for_jobs(store, store.above())
+        _look_above(store)
     except _Obstacle:
         return True
     return False
@@ -237,27 +258,48 @@ def is_shape_claimed(store: Location) -> bool:
     return leases.exists(store)
 
 
+# A move that copies first marks each document. One that was killed leaves marks and no claim.
+
+
+def _has_moving_mark(raw: bytes) -> bool:
+    return raw.rstrip(marks.TAKEN_OVER).endswith(marks.MOVING)
+
+
 def is_marked_moving(node: Node) -> bool:
-    return node.raw.rstrip(marks.TAKEN_OVER).endswith(marks.MOVING)
+    return _has_moving_mark(node.raw)
 
 
-def check_no_move(store: Location) -> None:
-    """For a node whose document is marked. A move that was killed has left no living claim."""
+def check_may_edit(store: Location, raw: bytes) -> None:
+    """Raises if the node is being moved. Call it within an update of its main document, `raw`."""
+    if not _has_moving_mark(raw):
+        return
     try:
-        _look_for_jobs(store, [store, *store.above()])
+        run_reads(store, _look_for_long_claim, _of_others([store, *store.above()]))
     except _Obstacle:
         raise BusyError(f"{store}: it is being moved") from None
 
 
 def check_not_moving(node: Node, settings: Settings) -> bool:
-    """A move that copies marks each document first. Returns whether the node has changed, since
-    it had the mark of a move that has ended."""
+    """Raises if the node is being moved, and takes away the mark of a move that has ended. Returns
+    whether it had a mark, and so has another document by now."""
     if not is_marked_moving(node):
         return False
     if node_documents.read_bytes(node.store, node.key) == node.raw:
-        check_no_move(node.store)
+        check_may_edit(node.store, node.raw)
         unmark_moving(node.store, node.key, node.raw, settings)
     return True
+
+
+@contextlib.contextmanager
+def unless_moving(store: Location, main_key: str, settings: Settings) -> Iterator[None]:
+    """Wraps a change to a .zattrs or a .zmetadata, which carries no mark. It looks afterwards too,
+    since a move may have copied the file just before the change."""
+    node = None if store.can_rename else node_documents.read(store, main_key)
+    if node:
+        check_not_moving(node, settings)
+    yield
+    if node:
+        check_not_moving(node_documents.reload(node), settings)
 
 
 def unmark_moving(store: Location, key: str, marked: bytes, settings: Settings) -> None:

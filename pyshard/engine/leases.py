@@ -16,10 +16,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from pyshard import threads
-from pyshard.engine import marks, node_documents
+from pyshard.engine import node_documents
 from pyshard.engine.guard import SharedCheck
 from pyshard.engine.settings import Settings
 from pyshard.errors import ConflictError, PyshardError, StoreError
+from pyshard.format import marks
+from pyshard.format.documents import Document
 from pyshard.stores import Location, Version
 from pyshard.stores.backend import ForbiddenError, RefusedError, until_no_conflict
 
@@ -67,35 +69,49 @@ def _process_space() -> str:
         return ""
 
 
-def _read(store: Location, key: str) -> tuple[list[Holder], Version | None]:
+def _holder(stored: Document, age: float | None) -> Holder:
     """Clocks differ, so the time left follows from the lease's age on the server, if it tells."""
+    left = float(stored["until"]) - time.time()
+    if age is not None and "seconds_left" in stored:
+        left = float(stored["seconds_left"]) - age
+    return Holder(
+        purpose=str(stored.get("purpose", "stream")),
+        token=str(stored["token"]),
+        process=int(stored["process"]),
+        space=str(stored["space"]),
+        until=time.time() + left,
+        seconds_left=min(left, LEASE_SECONDS),
+    )
+
+
+def _read(store: Location, key: str) -> tuple[list[Holder], Version | None]:
+    """An earlier release's lease is a single holder, with no purpose and no `seconds_left`."""
     try:
         blob = store.get(key, limit=MAX_LEASE_BYTES)
     except ForbiddenError:  # as for any absent key, in a bucket that may not be listed
         blob = None
     if blob is None:
         return [], None
-    holders, age = [], blob.version.age
-    with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError):
+    holders = []
+    with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError):  # it is malformed
         stored = json.loads(bytes(blob.data))
         for each in stored.get("holders", [stored]):
-            until, purpose = float(each["until"]), str(each.get("purpose", "stream"))
-            is_dated = age is not None and "seconds_left" in each
-            left = float(each["seconds_left"]) - (age or 0) if is_dated else until - time.time()
-            who = str(each["token"]), int(each["process"]), str(each["space"])
-            holders.append(Holder(purpose, *who, time.time() + left, min(left, LEASE_SECONDS)))
+            holders.append(_holder(each, blob.version.age))
     return holders, blob.version
 
 
 def _store(store: Location, key: str, holders: list[Holder], old: Version | None) -> None:
     if not holders:
-        with contextlib.suppress(RefusedError):  # some may put objects, and not delete them
+        try:
             store.put(key, None, old)
             return
+        except RefusedError:  # some may put objects, and not delete them
+            pass
     store.put(key, json.dumps({"holders": [each._asdict() for each in holders]}).encode(), old)
 
 
 def _shut_out(store: Location) -> None:
+    """Changes the node's document, so that a former holder's conditional put of it fails."""
     for key in node_documents.NODE_KEYS:
         with contextlib.suppress(ForbiddenError):
             node_documents.update_bytes(
@@ -124,7 +140,7 @@ def _update(
 
 
 def holders(store: Location, key: str = marks.LEASE) -> list[Holder]:
-    """The living ones. The others are removed."""
+    """Returns the living ones, and removes the others."""
     return _update(store, key, lambda living: living)
 
 
@@ -155,12 +171,12 @@ class Lease:
             admits = all(is_shared and each.purpose == self._purpose for each in living)
             return [*living, self._own(token)] if admits else living
 
+        found = [self._own(token)]
         try:
-            _store(self._store, marks.LEASE, found := join([]), None)
+            _store(self._store, marks.LEASE, found, None)
         except ConflictError:
-            self.was_taken_over |= any(
-                each.has_ended for each in _read(self._store, marks.LEASE)[0]
-            )
+            earlier, _ = _read(self._store, marks.LEASE)
+            self.was_taken_over |= any(each.has_ended for each in earlier)
             found = _update(self._store, marks.LEASE, join)
         if all(each.token != token for each in found):
             self._token = ""
@@ -184,7 +200,8 @@ class Lease:
         """Raises unless the lease was still ours at some time during the call."""
 
         def look() -> None:
-            if all(each.token != self._token for each in _read(self._store, marks.LEASE)[0]):
+            found, _ = _read(self._store, marks.LEASE)
+            if all(each.token != self._token for each in found):
                 raise LostClaimError(
                     f"{self._store}: this {self._purpose} stalled, and another writer has taken "
                     "its place"

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from pyshard.engine import marks
 from pyshard.engine.settings import Settings
 from pyshard.errors import NotFoundError, UnsupportedError
-from pyshard.format import documents
+from pyshard.format import documents, marks
 from pyshard.format.documents import MAX_DOCUMENT_BYTES, Document
 from pyshard.format.metadata import v3
 from pyshard.stores import Location, Version
-from pyshard.stores.backend import ForbiddenError
+from pyshard.stores.backend import Edit, ForbiddenError
 
 NODE_KEYS = ("zarr.json", ".zarray", ".zgroup")
 METADATA_KEYS = (*NODE_KEYS, ".zattrs", ".zmetadata")
@@ -40,6 +39,19 @@ class Node(NamedTuple):
         if self.zarr_format == 3:
             return str(self.document["node_type"])
         return "array" if self.key == ".zarray" else "group"
+
+
+def documents_last(keys: list[str]) -> list[list[str]]:
+    """Divides keys into the turns in which to store them: other files first, and then documents,
+    those of members ahead of their group's, and a .zattrs ahead of its node's."""
+    others: list[str] = []
+    turns: dict[tuple[int, bool], list[str]] = {}
+    for key in keys:
+        if (name := key.rpartition("/")[2]) in METADATA_KEYS:
+            turns.setdefault((-key.count("/"), name != ".zattrs"), []).append(key)
+        else:
+            others.append(key)
+    return [turn for turn in (others, *(turns[each] for each in sorted(turns))) if turn]
 
 
 def read_bytes(store: Location, key: str) -> bytes | None:
@@ -111,7 +123,7 @@ def _forbids_absent_keys(store: Location) -> bool:
 def update_bytes(
     store: Location,
     key: str,
-    change: Callable[[bytes | None], bytes | None],
+    change: Edit,
     settings: Settings,
     repeatable: bool = True,
 ) -> bytes | None:
@@ -130,10 +142,11 @@ def update_bytes(
     return stored
 
 
-def edited(node: Node, document: Document) -> bytes:
-    """The marks of takeovers stay. On S3, earlier bytes would bring back an earlier version."""
-    takeovers = node.raw[len(node.raw.rstrip(marks.TAKEN_OVER)) :]
-    return documents.encode(document, node.where) + takeovers
+def edited(raw: bytes, document: Document, where: str) -> bytes:
+    """Returns the document that is to follow `raw`. The marks of takeovers stay, since on S3
+    earlier bytes would bring back an earlier version."""
+    takeovers = raw[len(raw.rstrip(marks.TAKEN_OVER)) :]
+    return documents.encode(document, where) + takeovers
 
 
 def update(
@@ -143,6 +156,6 @@ def update(
 
     def apply(raw: bytes | None) -> bytes:
         now = successor(node, raw)
-        return edited(now, change(now))
+        return edited(now.raw, change(now), now.where)
 
     return successor(node, update_bytes(node.store, node.key, apply, settings, repeatable))

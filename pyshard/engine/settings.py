@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pyshard._native import Cache
 from pyshard.engine.chunk_cache import PROCESS_CACHE, cache_of_size
@@ -34,10 +34,10 @@ class Settings(NamedTuple):
     def checked(
         cls,
         mode: str,
-        threads: Any,
+        threads: int | None,
         durable: bool,
         write_strategy: str,
-        cache: Any = None,
+        cache: int | str | None = None,
         single_writer: bool = False,
     ) -> Settings:
         if mode not in ("r", "r+"):
@@ -49,13 +49,13 @@ class Settings(NamedTuple):
 
     def overridden(
         self,
-        threads: Any,
+        threads: int | None,
         durable: bool | None,
         write_strategy: str | None,
-        cache: Any = None,
+        cache: int | str | None = None,
         single_writer: bool | None = None,
     ) -> Settings:
-        """With those of a user's options that are not None."""
+        """Returns these settings with those of a user's options that are not None."""
         if write_strategy not in (None, "auto", "rewrite"):
             raise ValueError(f"write_strategy must be 'auto' or 'rewrite', not {write_strategy!r}")
         if threads is not None and (threads := min(operator.index(threads), 1 << 16)) < 1:
@@ -69,7 +69,6 @@ class Settings(NamedTuple):
         )
 
     def check_writable(self, location: Location) -> None:
-        if location.backend.read_only:
-            raise location.backend.refusal()
+        location.check_writable()
         if not self.writable:
             raise ReadOnlyError(f"{location}: it was opened read-only; open it with mode='r+'")

@@ -1,6 +1,6 @@
 """The name of every file and mark that pyshard stores beside Zarr's own.
 
-libshard has the same names in csrc/array/document.h and csrc/io/lock.h. Only it knows the mark
+libshard has the same names in csrc/array/document.h and csrc/io/path.h. Only it knows the mark
 ahead of an appended index, which is in csrc/io/erase.c.
 """
 

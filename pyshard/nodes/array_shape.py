@@ -31,7 +31,7 @@ from pyshard.errors import (
     StoreError,
 )
 from pyshard.format import boxes
-from pyshard.format.boxes import Shape
+from pyshard.format.boxes import Box, Shape
 from pyshard.format.documents import Document
 from pyshard.format.grid import Position
 from pyshard.format.metadata import new_documents
@@ -45,10 +45,15 @@ OBJECTS_PER_WRITE = 2048
 T = TypeVar("T")
 
 
+def _from_along(axis: int, start: int, shape: Sequence[int]) -> Box:
+    """Returns the part of a shape from `start` on along one axis."""
+    return tuple(range(start if dim == axis else 0, stop) for dim, stop in enumerate(shape))
+
+
 def _beyond(engine: Engine, shape: Shape, reach: Shape, dims: Sequence[int]) -> Iterable[Position]:
     """The objects within `reach` that may hold data past `shape` along any of `dims`."""
     first, counts = engine.grid.position_of(shape), engine.grid.counts_for(reach)
-    slabs = [[range(first[d] * (d == dim), n) for d, n in enumerate(counts)] for dim in dims]
+    slabs = [_from_along(dim, first[dim], counts) for dim in dims]
     # Whichever is fewer: the objects that there are, or those that there could be.
     probes = sum(math.prod(map(len, slab)) for slab in slabs)
     if probes > MAX_PROBES:
@@ -68,9 +73,7 @@ def _clear_beyond(
     """Writes the fill value from the array's end out to `reach`, unless `state` is stale."""
     shape, fill = state.metadata.shape, state.metadata.fill
     dims = [dim for dim in range(len(reach)) if reach[dim] > shape[dim]]
-    outside = [
-        tuple(range(n * (d == dim), MAX_EXTENT) for d, n in enumerate(shape)) for dim in dims
-    ]
+    outside = [_from_along(dim, shape[dim], (MAX_EXTENT,) * len(shape)) for dim in dims]
     parts = (
         boxes.overlap(box, state.grid.cell(position))
         for position in _beyond(engine, shape, reach, dims)
@@ -92,8 +95,9 @@ def _clear_cut_off(engine: Engine, claim: Claim, reach: Shape) -> None:
 def _stored_extent(engine: Engine) -> Shape:
     """How far the objects reach. Without a listing, as far as those at the array's edge do."""
     extent = tuple(length + 1 for length in engine.metadata.shape)
-    for position in engine.stored_positions() if engine.store.backend.can_list else ():
-        extent = tuple(map(max, extent, (start + 1 for start in engine.grid.origin(position))))
+    if engine.store.can_list:
+        for position in engine.stored_positions():
+            extent = tuple(map(max, extent, (start + 1 for start in engine.grid.origin(position))))
     return tuple(min(length, MAX_EXTENT) for length in extent)
 
 
@@ -141,7 +145,7 @@ def resize(
     engine: Engine, shape: Shape, only_grow: bool = False, seen: Shape | None = None
 ) -> None:
     """It refuses to cut off anything beyond the shape that its caller has `seen`."""
-    hides_chunks = engine.store.backend.documents_first
+    hides_chunks = engine.store.needs_documents_first
     known = engine.metadata.shape if seen is None else seen
 
     def change(claim: Claim) -> None:
@@ -164,7 +168,10 @@ def resize(
                     f"resizing it to {new} would cut that off; call refresh() first"
                 )
             try:
-                clear(state, *((new, stored) if hides_chunks else (stored, new)))
+                if hides_chunks:  # what is cut off, while it can still be reached
+                    clear(state, new, stored)
+                else:  # what comes into view
+                    clear(state, stored, new)
             except StaleMetadataError:
                 raise ConflictError(f"{state.node.where}: another writer changed it") from None
             return new
@@ -215,8 +222,8 @@ def append(engine: Engine, data: np.ndarray, axis: int) -> Shape:
     def add_rows(claim: Claim) -> Shape:
         before = engine.metadata.shape
         grown = extended(before, data.shape, axis)
-        box = tuple(range(before[d] * (d == axis), length) for d, length in enumerate(grown))
-        is_shape_first = engine.store.backend.documents_first
+        box = _from_along(axis, before[axis], grown)
+        is_shape_first = engine.store.needs_documents_first
         try:
             if is_shape_first:
                 publish_growth(engine, claim, before, grown)

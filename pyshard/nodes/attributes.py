@@ -26,41 +26,42 @@ def update_attributes(
 ) -> bytes:
     """Replaces them by a function of those stored now, which returns its argument to leave the file
     as it is. Returns the zarr.json or the .zattrs."""
-    key = "zarr.json" if zarr_format == 3 else ".zattrs"
-    where = f"{store}/{key}"
-
-    main_key = "zarr.json" if zarr_format == 3 else f".z{kind}"
-
-    def apply(raw: bytes | None) -> bytes:
-        if zarr_format == 2:
-            if store.version(main_key) is None and (raw is None or kind == "array"):
-                raise NotFoundError(f"{store}: the {kind} no longer exists")
-            old = {} if raw is None else documents.decode(raw, where)
-            new = change(old)
-            return raw if raw and new is old else documents.encode(new, where)
-        node = node_documents.parse(store, key, raw)
-        if node.kind != kind:
-            raise NotFoundError(f"{where}: the {kind} no longer exists")
-        if claims.is_marked_moving(node):
-            claims.check_no_move(store)
-        new = change(old := node_documents.read_attributes(node))
-        return (
-            node.raw
-            if new is old
-            else node_documents.edited(node, node.document | {"attributes": new})
-        )
-
-    # In v2 the attributes are a file of their own, which a move may have copied already.
-    may_miss_move = (
-        zarr_format == 2 and store.folder is None and node_documents.read(store, main_key)
-    )
-    if may_miss_move:
-        claims.check_not_moving(may_miss_move, settings)
-    stored = node_documents.update_bytes(store, key, apply, settings)
-    if may_miss_move:
-        claims.check_not_moving(node_documents.reload(may_miss_move), settings)
+    update = _update_v3 if zarr_format == 3 else _update_v2
+    stored = update(store, kind, change, settings)
     consolidated.renew(store, zarr_format, settings)
     return stored or b""
+
+
+def _update_v3(
+    store: Location, kind: str, change: Callable[[Document], Document], settings: Settings
+) -> bytes | None:
+    def apply(raw: bytes | None) -> bytes:
+        node = node_documents.parse(store, "zarr.json", raw)
+        if node.kind != kind:
+            raise NotFoundError(f"{node.where}: the {kind} no longer exists")
+        claims.check_may_edit(store, node.raw)
+        old = node_documents.read_attributes(node)
+        if (new := change(old)) is old:
+            return node.raw
+        return node_documents.edited(node.raw, node.document | {"attributes": new}, node.where)
+
+    return node_documents.update_bytes(store, "zarr.json", apply, settings)
+
+
+def _update_v2(
+    store: Location, kind: str, change: Callable[[Document], Document], settings: Settings
+) -> bytes | None:
+    main_key, where = f".z{kind}", f"{store}/.zattrs"
+
+    def apply(raw: bytes | None) -> bytes:
+        if store.version(main_key) is None and (raw is None or kind == "array"):
+            raise NotFoundError(f"{store}: the {kind} no longer exists")
+        old = {} if raw is None else documents.decode(raw, where)
+        new = change(old)
+        return raw if raw and new is old else documents.encode(new, where)
+
+    with claims.unless_moving(store, main_key, settings):
+        return node_documents.update_bytes(store, ".zattrs", apply, settings)
 
 
 class Attributes(MutableMapping[str, Any]):

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from pyshard.engine import node_documents
+from pyshard.engine import claims, node_documents
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
 from pyshard.errors import LimitError, MetadataError, PyshardError, StoreError, UnfinishedError
@@ -19,8 +19,8 @@ from pyshard.format.documents import Document, field
 from pyshard.format.metadata import new_documents
 from pyshard.nodes import lookup, walks
 from pyshard.stores import Location
-from pyshard.stores.backend import Change, RefusedError
-from pyshard.stores.location import join, run_reads
+from pyshard.stores.backend import Edit, RefusedError
+from pyshard.stores.location import join, parents_of, run_reads
 
 MOST_ROUNDS = 3  # members that still change have writers who renew their entries
 _HAS_COPIES = re.compile(rb'"consolidated_metadata"\s*:\s*\{')  # without parsing a long document
@@ -106,20 +106,16 @@ def _entries(found: Mapping[str, Node | PyshardError], store: Location) -> dict[
     }
 
 
-def _ancestors(path: str) -> list[str]:
-    return [path[:at] for at, letter in enumerate(path) if letter == "/"]
-
-
 def _with_parents(entries: dict[str, Entry], zarr_format: int) -> dict[str, Entry]:
     """zarr-python needs an entry for each group on the way, also for an implicit one."""
     key = "zarr.json" if zarr_format == 3 else ".zgroup"
-    missing = {parent for path in entries for parent in _ancestors(path)} - entries.keys()
+    missing = {parent for path in entries for parent in parents_of(path)} - entries.keys()
     empty = Entry(key, new_documents.group_document(zarr_format), {})
     return entries | dict.fromkeys(sorted(missing), empty)
 
 
 def _update(
-    group: Location, key: str, change: Change, settings: Settings, is_locked: bool
+    group: Location, key: str, change: Edit, settings: Settings, is_locked: bool
 ) -> bytes | None:
     """A writer that finds no copies, or the right ones, stores nothing. No condition then tells
     us that what we are storing has gone stale, so unless a lock orders us, we look again."""
@@ -138,53 +134,134 @@ def _update(
 
 
 def write(group: Node, settings: Settings) -> Node:
-    """Copies the documents under the lock, so that no change made meanwhile is missed."""
-    store, is_v3 = group.store, group.zarr_format == 3
-    key = "zarr.json" if is_v3 else ".zmetadata"
+    """Copies the documents within the update, so that no change made meanwhile is missed."""
+    store = group.store
 
-    def change(raw: bytes | None) -> bytes:
-        now = node_documents.successor(group, raw) if is_v3 else group
-        entries = _entries(walks.descendants(now, any_extension=True), store)
-        entries = _with_parents(entries, group.zarr_format)
-        document = with_copies(now.document, entries) if is_v3 else _to_v2(entries)
-        return documents.encode(document, f"{store}/{key}")
+    def entries_of(now: Node) -> dict[str, Entry]:
+        found = walks.descendants(now, any_extension=True)
+        return _with_parents(_entries(found, store), group.zarr_format)
 
-    stored = _update(store, key, change, settings, is_locked=False)
-    return node_documents.successor(group, stored) if is_v3 else group
+    def new_v2(_: bytes | None) -> bytes:
+        return documents.encode(_to_v2(entries_of(group)), f"{store}/.zmetadata")
+
+    def new_v3(raw: bytes | None) -> bytes:
+        now = node_documents.successor(group, raw)
+        claims.check_may_edit(store, now.raw)
+        return node_documents.edited(now.raw, with_copies(now.document, entries_of(now)), now.where)
+
+    if group.zarr_format == 2:
+        with claims.unless_moving(store, group.key, settings):
+            _update(store, ".zmetadata", new_v2, settings, is_locked=False)
+        return group
+    stored = _update(store, "zarr.json", new_v3, settings, is_locked=False)
+    return node_documents.successor(group, stored)
+
+
+def _key_of_copies(zarr_format: int) -> str:
+    return "zarr.json" if zarr_format == 3 else ".zmetadata"
 
 
 class _Holder(NamedTuple):
     """A consolidated group, and the path of a node in it."""
 
     group: Location
+    zarr_format: int
     path: str
     is_sure: bool  # that the node is its member. Otherwise only its own entries say so.
 
+    def without_node(self, entries: dict[str, Entry]) -> dict[str, Entry]:
+        start = f"{self.path}/" if self.path else ""
+        return {path: entry for path, entry in entries.items() if not f"{path}/".startswith(start)}
+
+    def without_members(self, entries: dict[str, Entry]) -> dict[str, Entry]:
+        own = {self.path: entries[self.path]} if self.path in entries else {}
+        return self.without_node(entries) | own
+
+    def renewed(self, entries: dict[str, Entry], below: bool) -> dict[str, Entry]:
+        if not (new := self._current(self.path, below)):
+            return self.without_node(entries)
+        if below or not new[self.path].is_group:
+            entries = self.without_node(entries)
+        entries = entries | new
+        for parent in parents_of(self.path):  # another tool may have made them since
+            if parent not in entries or not entries[parent].is_group:
+                entries.pop(parent, None)
+                entries |= self._current(parent, below=False)
+        return _with_parents(entries, self.zarr_format)
+
+    def _current(self, path: str, below: bool) -> dict[str, Entry]:
+        """Leaves out malformed members, which would make readers refuse the whole group."""
+        try:
+            node = lookup.find_any(self.group.child(path), self.zarr_format)
+        except MetadataError:
+            return {}
+        if node is None:
+            return {}
+        found = walks.descendants(node, max_depth=None if below else 0, any_extension=True)
+        sound = {join(path, p): n for p, n in found.items() if not isinstance(n, MetadataError)}
+        return _entries(sound, self.group)
+
+    def edit(
+        self, change: Callable[[dict[str, Entry]], dict[str, Entry]], settings: Settings
+    ) -> None:
+        """Replaces the group's entries by a function of them, if it has any."""
+        group, key = self.group, _key_of_copies(self.zarr_format)
+        where, parent = f"{group}/{key}", self.path.rpartition("/")[0]
+
+        def apply(raw: bytes | None) -> bytes | None:
+            if raw is None:
+                return None
+            try:
+                document = documents.decode(raw, where)
+                old = _from_v3(document, "") if self.zarr_format == 3 else _from_v2(document)
+            except (MetadataError, ValueError):  # no reader can use it, and it is not ours to mend
+                return raw
+            if old is None or not (self.is_sure or parent in old or self.path in old):
+                return raw
+            if (new := change(old)) == old:
+                return raw
+            if self.zarr_format == 3:
+                claims.check_may_edit(group, raw)
+                return node_documents.edited(raw, with_copies(document, new), where)
+            known = _to_v2(old)["metadata"]
+            others = {
+                name: each for name, each in document["metadata"].items() if name not in known
+            }
+            return documents.encode(
+                document | {"metadata": others | _to_v2(new)["metadata"]}, where
+            )
+
+        _update(group, key, apply, settings, is_locked=group.locks_each_write)
+
 
 def _holders(
-    store: Location, zarr_format: int, settings: Settings, below: str | None = None
+    store: Location, zarr_format: int, settings: Settings, inside: str | None = None
 ) -> list[_Holder]:
-    """From the outermost, however the node was opened. A .zmetadata has an entry for its own
-    group too. With the place of a group, only those `below` that are looked for."""
-    key = "zarr.json" if zarr_format == 3 else ".zmetadata"
-    places = [*store.above(through_links=True), *[store] * (zarr_format == 2)]
-    places = [each for each in places if below is None or not below.startswith(each.place)]
+    """Returns them from the outermost, however the node was opened. With the place of a group,
+    only those `inside` that group are looked for."""
+    groups = store.above(through_links=True)
+    if zarr_format == 2:  # a .zmetadata has an entry for its own group too
+        groups.append(store)
+    if inside is not None:
+        groups = [each for each in groups if not inside.startswith(each.place)]
 
     def read(group: Location) -> bytes | None:
-        with contextlib.suppress(*[RefusedError, LimitError] * (group is not store)):
-            try:
-                return node_documents.read_bytes(group, key)
-            except StoreError as error:  # what lies above the node may be closed to us
-                if error.errno != errno.EACCES:
-                    raise
+        try:
+            return node_documents.read_bytes(group, _key_of_copies(zarr_format))
+        except (RefusedError, LimitError):  # what lies above the node may be closed to us
+            if group is store:
+                raise
+        except StoreError as error:
+            if error.errno != errno.EACCES:
+                raise
         return None
 
     found = []
-    for group, raw in zip(places, run_reads(store, read, places), strict=True):
+    for group, raw in zip(groups, run_reads(store, read, groups), strict=True):
         if raw is not None and (zarr_format == 2 or _HAS_COPIES.search(raw)):
             path, root = store.path_in(group), settings.root
             is_sure = "/" not in path or (root is not None and group.place.startswith(root.place))
-            found.append(_Holder(group, path, is_sure))
+            found.append(_Holder(group, zarr_format, path, is_sure))
     return sorted(found, key=lambda holder: -len(holder.path))
 
 
@@ -192,18 +269,26 @@ class _Deferral:
     def __init__(self, store: Location) -> None:
         self.store, self.place, self.has_begun = store, store.place, False
 
-    def covers(self, store: Location, settings: Settings) -> bool:
-        """Whether a change to `store` may wait. Until then, the copies list none of the members."""
-        if store.place == self.place or not store.place.startswith(self.place):
-            return False
-        for zarr_format in () if self.has_begun else (2, 3):
-            for each in _holders(self.store, zarr_format, settings):
-                _edit(each, zarr_format, functools.partial(_without_members, each.path), settings)
-            if zarr_format == 3:
-                own = _Holder(self.store, "", is_sure=True)
-                _edit(own, zarr_format, functools.partial(_without_members, ""), settings)
+    def covers(self, store: Location) -> bool:
+        return store.place != self.place and store.place.startswith(self.place)
+
+    def begin(self, settings: Settings) -> None:
+        """From now on, the copies list none of the group's members."""
+        if self.has_begun:
+            return
+        above = [each for n in (2, 3) for each in _holders(self.store, n, settings)]
+        for holder in (*above, _Holder(self.store, 3, "", is_sure=True)):
+            holder.edit(holder.without_members, settings)
         self.has_begun = True
-        return True
+
+    def end(self, settings: Settings) -> None:
+        if not self.has_begun:
+            return
+        for zarr_format in (2, 3):
+            renew(self.store, zarr_format, settings, below=True)
+        group = lookup.find(self.store, "group", 3)
+        if group and read(group) is not None:
+            write(group, settings)
 
 
 _deferral: contextvars.ContextVar[_Deferral | None] = contextvars.ContextVar("copies", default=None)
@@ -219,26 +304,24 @@ def deferred(store: Location, settings: Settings) -> Iterator[None]:
         yield
     finally:
         _deferral.reset(earlier)
-        for zarr_format in (2, 3) if deferral.has_begun else ():
-            renew(store, zarr_format, settings, below=True)
-        group = lookup.find(store, "group", 3) if deferral.has_begun else None
-        if group and read(group) is not None:
-            write(group, settings)
+        deferral.end(settings)
 
 
 def _due_holders(store: Location, zarr_format: int, settings: Settings) -> list[_Holder]:
+    """Returns those whose copies of the node cannot wait."""
     deferral = _deferral.get()
-    below = deferral.place if deferral and deferral.covers(store, settings) else None
-    return _holders(store, zarr_format, settings, below)
+    if deferral is None or not deferral.covers(store):
+        return _holders(store, zarr_format, settings)
+    deferral.begin(settings)
+    return _holders(store, zarr_format, settings, inside=deferral.place)
 
 
 def renew(store: Location, zarr_format: int, settings: Settings, below: bool = False) -> None:
     """After a node has changed, and with `below` its members too: renews their entries in each
     consolidated group that holds it."""
     for holder in _due_holders(store, zarr_format, settings):
-        edit = functools.partial(_renewed, holder.group, holder.path, below)
         try:
-            _edit(holder, zarr_format, edit, settings)
+            holder.edit(functools.partial(holder.renewed, below=below), settings)
         except PyshardError as error:
             error.add_note(
                 f"The change to {store} is stored, but its copy in the consolidated metadata of "
@@ -253,72 +336,4 @@ def withdraw(store: Location, settings: Settings) -> None:
     for zarr_format in (2, 3):
         for holder in _due_holders(store, zarr_format, settings):
             if holder.path:
-                _edit(holder, zarr_format, functools.partial(_withdrawn, holder.path), settings)
-
-
-def _without_members(path: str, entries: dict[str, Entry], zarr_format: int) -> dict[str, Entry]:
-    kept = _withdrawn(path, entries, zarr_format)
-    return kept | ({path: entries[path]} if path in entries else {})
-
-
-def _withdrawn(path: str, entries: dict[str, Entry], zarr_format: int) -> dict[str, Entry]:
-    start = f"{path}/" if path else ""
-    return {p: entry for p, entry in entries.items() if not f"{p}/".startswith(start)}
-
-
-def _renewed(
-    group: Location, path: str, below: bool, entries: dict[str, Entry], zarr_format: int
-) -> dict[str, Entry]:
-    def current(path: str, below: bool) -> dict[str, Entry]:
-        """Without malformed members, which would make readers refuse the whole group."""
-        try:
-            node = lookup.find_any(group.child(path), zarr_format)
-        except MetadataError:
-            return {}
-        if node is None:
-            return {}
-        found = walks.descendants(node, max_depth=None if below else 0, any_extension=True)
-        sound = {join(path, p): n for p, n in found.items() if not isinstance(n, MetadataError)}
-        return _entries(sound, group)
-
-    if not (new := current(path, below)):
-        return _withdrawn(path, entries, zarr_format)
-    if below or not new[path].is_group:
-        entries = _withdrawn(path, entries, zarr_format)
-    entries = entries | new
-    for parent in _ancestors(path):  # another tool may have made them since
-        if parent not in entries or not entries[parent].is_group:
-            entries.pop(parent, None)
-            entries |= current(parent, False)
-    return _with_parents(entries, zarr_format)
-
-
-def _edit(
-    holder: _Holder,
-    zarr_format: int,
-    edit: Callable[[dict[str, Entry], int], dict[str, Entry]],
-    settings: Settings,
-) -> None:
-    group, parent = holder.group, holder.path.rpartition("/")[0]
-    key = "zarr.json" if zarr_format == 3 else ".zmetadata"
-    where = f"{group}/{key}"
-
-    def change(raw: bytes | None) -> bytes | None:
-        try:
-            document = documents.decode(raw or b"{}", where)
-            old = _from_v3(document, "") if zarr_format == 3 else _from_v2(document)
-        except (MetadataError, ValueError):  # no reader can use it, and it is not ours to mend
-            return raw
-        if old is None or not (holder.is_sure or parent in old or holder.path in old):
-            return raw
-        if (entries := edit(old, zarr_format)) == old:
-            return raw
-        if zarr_format == 3:
-            return documents.encode(with_copies(document, entries), where)
-        known = _to_v2(old)["metadata"]
-        others = {name: each for name, each in document["metadata"].items() if name not in known}
-        return documents.encode(
-            document | {"metadata": others | _to_v2(entries)["metadata"]}, where
-        )
-
-    _update(group, key, change, settings, is_locked=group.folder is not None)
+                holder.edit(holder.without_node, settings)

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
-from pyshard.engine import marks
-from pyshard.engine.node_documents import METADATA_KEYS
+from pyshard.engine.node_documents import METADATA_KEYS, documents_last
 from pyshard.errors import BusyError, StoreError
-from pyshard.format.metadata.v3 import UNFINISHED
+from pyshard.format import marks
+from pyshard.format.marks import LOCK_SUFFIX
 from pyshard.nodes.ownership import Ownership
 from pyshard.stores import Location
-from pyshard.stores.local import LOCK_SUFFIX
 
 MAX_PASSES = 5
 
@@ -21,7 +20,7 @@ def listing(root: Location, owned: Ownership) -> list[str]:
 
 
 def _is_guard(key: str) -> bool:
-    return key.rpartition("/")[2] in (*METADATA_KEYS, UNFINISHED)
+    return key.rpartition("/")[2] in (*METADATA_KEYS, marks.UNFINISHED)
 
 
 def clear(
@@ -38,28 +37,40 @@ def clear(
     root.delete_while(filter(_is_guard, keys), check)
     _delete_unlocked(root, [key for key in keys if not _is_guard(key)], check)
     # A writer who had begun may have stored its file since.
-    if root.folder is not None:
+    if root.locks_each_write:  # the first pass waits for it, and the second deletes that file
         _delete_unlocked(root, doomed(), check)
         root.delete(key for key in doomed() if not key.endswith(LOCK_SUFFIX))
         return
+    if not keys:
+        return
     for _ in range(MAX_PASSES):
-        if not (keys := keys and doomed()):
+        if not (keys := doomed()):
             return
         root.delete_while(keys, check)
     raise StoreError(f"{root}/{keys[0]}: it is still there after it was deleted")
 
 
+def clear_documents_last(root: Location, owned: Ownership, spared: Container[str] = ()) -> None:
+    """For a store that `needs_documents_first`, and so hides the chunks of a deleted document."""
+    keys = [key for key in listing(root, owned) if key not in spared and owned.has(root, key)]
+    for turn in documents_last(keys):
+        root.delete(turn)
+
+
 def _delete_unlocked(root: Location, keys: list[str], check: Callable[[], None]) -> None:
     for key in keys:
         if key.endswith(LOCK_SUFFIX):
-            _outwait(root, key.removesuffix(LOCK_SUFFIX))
+            remove_lock_file(root, key.removesuffix(LOCK_SUFFIX))
     root.delete_while([key for key in keys if not key.endswith(LOCK_SUFFIX)], check)
 
 
-def _outwait(root: Location, key: str) -> None:
-    """Taking a lock and giving it up removes its file. An append or a job may hold its own for
-    any time, and needs no waiting for: it finds its document gone at its next write."""
-    is_long = key.rpartition("/")[2].startswith(marks.PREFIX)
-    if lock := root.lock(key, single_writer=True):
-        with contextlib.suppress(*[BusyError] * is_long):
-            lock.run(lambda: None, 0 if is_long else None)
+def remove_lock_file(root: Location, key: str) -> None:
+    """Waits for the lock, since taking it and giving it up removes its file. A claim may be held
+    for any time, and needs no waiting for: its holder finds its document gone at its next write."""
+    if (lock := root.lock(key, single_writer=True)) is None:
+        return
+    if key.rpartition("/")[2].startswith(marks.PREFIX):
+        with contextlib.suppress(BusyError):
+            lock.run(lambda: None, 0)
+    else:
+        lock.run(lambda: None)

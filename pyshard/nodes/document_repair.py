@@ -1,6 +1,6 @@
 """Mends an array's document where other readers see something else in the array than we do."""
 
-from pyshard.engine import node_documents, upkeep
+from pyshard.engine import claims, node_documents, upkeep
 from pyshard.engine.base import Engine
 from pyshard.engine.node_documents import Node
 from pyshard.engine.upkeep import Repair
@@ -18,6 +18,7 @@ def repair_document(engine: Engine) -> list[Repair]:
         return [Repair(fault.key, False, advice.format(fault.message)) for fault in faults]
 
     def change(node: Node) -> Document:
+        claims.check_may_edit(node.store, node.raw)
         engine.adopt(node)
         return upkeep.mended_document(engine) or node.document
 

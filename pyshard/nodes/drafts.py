@@ -91,6 +91,24 @@ class Change(NamedTuple):
     keeps_attributes: bool = False  # only the chunks are new, and the old document comes back
 
     @property
+    def root(self) -> Draft:
+        return self.tree[""]
+
+    @property
+    def is_one_document(self) -> bool:
+        return self.fill is None and len(self.tree) == 1
+
+    @property
+    def member_files(self) -> dict[str, bytes]:
+        """The documents of all but the root, by their keys."""
+        return {
+            f"{path}/{key}": raw
+            for path, draft in self.tree.items()
+            for key, raw in draft.files.items()
+            if path
+        }
+
+    @property
     def owned(self) -> Ownership:
         forms = {p: ownership.key_forms(d.node.key, d.node.document) for p, d in self.tree.items()}
         return Ownership(forms)

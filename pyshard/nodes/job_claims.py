@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -20,7 +19,7 @@ T = TypeVar("T")
 def for_job(store: Location, settings: Settings, action: Callable[[], T]) -> T:
     """Runs a job that replaces, deletes, moves or rebuilds a node. No other job, stream, append,
     resize or refresh runs on the node or its members meanwhile."""
-    is_new_folder = store.folder is not None and not os.path.lexists(store.folder)
+    is_new_folder = store.lacks_folder
 
     def members() -> list[Location]:
         return [store.child(path) for path in ownership.node_paths(store) if path]
@@ -30,7 +29,7 @@ def for_job(store: Location, settings: Settings, action: Callable[[], T]) -> T:
     finally:
         if is_new_folder:  # which was made for the lock
             with contextlib.suppress(PyshardError):
-                store.delete([""])  # only if nothing is left in it
+                store.delete_empty_folder()
 
 
 def for_refresh(engine: Engine, action: Callable[[bool], T]) -> T:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 
 from pyshard.engine import node_documents
-from pyshard.engine.marks import STAGING_PREFIX
 from pyshard.engine.node_documents import METADATA_KEYS, NODE_KEYS, Node
 from pyshard.errors import MetadataError, NotFoundError, UnfinishedError, UnsupportedError
 from pyshard.format import documents
 from pyshard.format.documents import Document
+from pyshard.format.marks import LEFTOVERS, STAGING_PREFIX
 from pyshard.stores import Location
 from pyshard.stores.backend import ForbiddenError
-from pyshard.stores.local import LEFTOVERS
 
 
 def find(store: Location, kind: str | None = None, zarr_format: int | None = None) -> Node | None:
@@ -20,8 +19,9 @@ def find(store: Location, kind: str | None = None, zarr_format: int | None = Non
     if zarr_format not in (None, 2, 3):
         raise ValueError(f"zarr_format must be 2 or 3, not {zarr_format!r}")
     v2_keys = [".zgroup", ".zarray"] if kind == "group" else [".zarray", ".zgroup"]
+    keys = {None: ["zarr.json", *v2_keys], 3: ["zarr.json"], 2: v2_keys}[zarr_format]
     refusals = []  # a bucket that may not be listed gives a 403 for each document that it lacks
-    for key in ["zarr.json"] * (zarr_format != 2) + v2_keys * (zarr_format != 3):
+    for key in keys:
         try:
             if node := node_documents.read(store, key):
                 return node
@@ -63,10 +63,10 @@ def zarr_documents(store: Location, names: set[str] | None = None) -> dict[str, 
     be valid. `names` is its listing, if that is at hand."""
     found = {}
     for key in NODE_KEYS:
+        if names is not None and key not in names:
+            continue
         with contextlib.suppress(MetadataError):
-            document = (
-                node_documents.read_document(store, key) if names is None or key in names else None
-            )
+            document = node_documents.read_document(store, key)
             if document and "zarr_format" in document:
                 found[key] = document
     return found

@@ -26,7 +26,7 @@ class Directory:
 
     def refreshed(self) -> Directory:
         """What is above matters only where it has the list of names."""
-        above = self.above if self.node.store.backend.can_list else None
+        above = self.above if self.node.store.can_list else None
         if self.above and above is None:
             above = self.above.refreshed()
         return Directory(node_documents.reload(self.node), above)
@@ -56,7 +56,7 @@ class Directory:
         return self._named
 
     def _listing(self, store: Location) -> set[str]:
-        if store.backend.can_list:
+        if store.can_list:
             return store.children()
         if (named := self.consolidated_names()) is None:
             raise UnsupportedError(
@@ -69,6 +69,8 @@ class Directory:
         """Without parsing, so that one broken member does not hide the others."""
         store = self.node.store
         names = lookup.folder_names(self._listing(store))
+        if not store.can_list:
+            return names
         keys = ["zarr.json"] if self.node.zarr_format == 3 else [".zarray", ".zgroup"]
 
         def is_member(name: str) -> bool:
@@ -76,8 +78,6 @@ class Directory:
                 node_documents.read_bytes(store, join(name, key)) is not None for key in keys
             )
 
-        if not store.backend.can_list:
-            return names
         return list(itertools.compress(names, run_reads(store, is_member, names)))
 
     def descendants(self, max_depth: int | None = None) -> dict[str, Node | PyshardError]:

@@ -9,19 +9,17 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import os
 from collections.abc import Hashable, Sequence
 
-from pyshard.engine import claims, marks, node_documents
-from pyshard.engine.node_documents import Node
+from pyshard.engine import claims, node_documents
+from pyshard.engine.node_documents import Node, documents_last
 from pyshard.engine.settings import Settings
-from pyshard.errors import BusyError, ExistsError, NotFoundError, PyshardError, StoreError
-from pyshard.format import documents
-from pyshard.nodes import consolidated, creation, moving, ownership, transaction, walks
+from pyshard.errors import ExistsError, NotFoundError, PyshardError, StoreError
+from pyshard.format import documents, marks
+from pyshard.nodes import consolidated, creation, deletion, ownership, transaction, walks
 from pyshard.nodes.drafts import Change, Draft, Site
 from pyshard.nodes.job_claims import for_job
 from pyshard.stores import Location
-from pyshard.stores.local import named_errors, sync_folder
 from pyshard.stores.location import join, run_reads, run_writes
 
 
@@ -32,29 +30,30 @@ def rename(node: Node, target: Location, parents: Sequence[Location], settings: 
         raise ValueError(f"{source}: it cannot be moved to itself, or into itself")
     if target.is_link or target.size_of("zarr.json") is not None or _holds_files(target):
         raise ExistsError(f"{target}: something is there already; nothing was moved")
-    if source.is_link:
-        is_relative = not os.path.isabs(os.readlink(str(source)))
-        if is_relative and os.path.dirname(str(source)) != os.path.dirname(str(target)):
-            raise ValueError(f"{source}: it is a relative link, which would lead elsewhere there")
+    if source.is_relative_link and _parent(source) != _parent(target):
+        raise ValueError(f"{source}: it is a relative link, which would lead elsewhere there")
     creation.ensure_groups(parents, settings, node.zarr_format)
-    if source.folder is None:
-        for_job(source, settings, lambda: _copy_and_delete(node, target, settings))
-    else:
+    if source.can_rename:
         _rename_folder(node, target, settings)
+    else:
+        for_job(source, settings, lambda: _copy_and_delete(node, target, settings))
+
+
+def _parent(store: Location) -> str:
+    return store.prefix[:-1].rpartition("/")[0]
 
 
 def _holds_files(store: Location) -> bool:
-    if store.folder is None:
-        return bool(store.children() - {marks.LEASE})
-    return os.path.isfile(store.folder) or bool(store.children())
+    """A copy can take a lease over, but a rename needs a vacant place."""
+    harmless = set() if store.can_rename else {marks.LEASE}
+    return store.is_file or bool(store.children() - harmless)
 
 
 def _touch_documents(store: Location) -> None:
     """A read finds no shards while their folder is away. If the folder then comes back, only the
     document's new version tells it so."""
     for path, key in itertools.product(ownership.node_paths(store), ("zarr.json", ".zarray")):
-        with contextlib.suppress(OSError):
-            os.utime(f"{store.child(path).folder}/{key}", follow_symlinks=False)
+        store.touch(join(path, key))
 
 
 def _rename_folder(node: Node, target: Location, settings: Settings) -> None:
@@ -67,20 +66,16 @@ def _rename_folder(node: Node, target: Location, settings: Settings) -> None:
         consolidated.withdraw(source, settings)
         _touch_documents(source)
         try:
-            with named_errors(str(source)):
-                os.rename(str(source), str(target))  # it fails unless the target is still vacant
-            for each in (target, source) if settings.durable else ():
-                sync_folder(os.path.dirname(str(each)))
+            source.rename(target, settings.durable)
         finally:
             for each in (source, target):
                 consolidated.renew(each, node.zarr_format, settings, below=True)
 
     if source.is_link:
-        return rename_now()
-    for_job(source, settings, rename_now)
-    if moved_lock := target.lock(marks.NODE_LOCK, single_writer=True):
-        with contextlib.suppress(BusyError):  # its file went along, and giving it up removes that
-            moved_lock.run(lambda: None, 0)
+        rename_now()
+    else:
+        for_job(source, settings, rename_now)
+        deletion.remove_lock_file(target, marks.NODE_LOCK)  # which went along
 
 
 def _versions(store: Location) -> dict[str, Hashable]:
@@ -121,7 +116,7 @@ def _copy_and_delete(node: Node, target: Location, settings: Settings) -> None:
     transaction.delete(source, settings)
     claims.check_held()
     others = copied & set(source.keys())  # the files that are not Zarr's
-    for keys in reversed(moving.by_turn(sorted(others))):
+    for keys in reversed(documents_last(sorted(others))):
         source.delete_while(keys, claims.check_held)
 
 
@@ -141,7 +136,7 @@ def _copy(members: dict[str, Node], target: Location, settings: Settings) -> set
 
     def fill(site: Site) -> None:
         left = own | (set(source.keys()) - versions.keys())
-        moving.move(source, site.store, left, settings.durable, lambda: None)
+        source.copy_files(site.store, left, documents_last, lambda: None)
         if _versions(source) != versions:  # by a library that knows no marks
             site.store.delete(versions.keys() - left)
             raise StoreError(f"{source}: another writer changed it meanwhile; nothing was moved")

@@ -8,23 +8,20 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
 
 from pyshard._native import MAX_DIMS
-from pyshard.engine import marks, node_documents
-from pyshard.engine.marks import STAGING_PREFIX
+from pyshard.engine import node_documents
 from pyshard.engine.node_documents import METADATA_KEYS
 from pyshard.errors import MetadataError, PyshardError, StoreError
+from pyshard.format import marks
 from pyshard.format.documents import Document
 from pyshard.format.grid import ChunkGrid, KeyEncoding
 from pyshard.format.metadata import ngff, v3
 from pyshard.nodes import lookup, walks
 from pyshard.stores import Location
-from pyshard.stores.local import LEFTOVERS
-from pyshard.stores.location import join
+from pyshard.stores.location import join, parents_of
 
 ANY_ZARR = "*"  # every document and chunk below, at any depth
 ANY_CHUNK = "#"  # the keys of an array whose document does not tell their form
@@ -62,19 +59,26 @@ class Ownership:
 
     def __init__(self, forms: Mapping[str, Iterable[str]]) -> None:
         self.forms = {path: set(each) for path, each in forms.items()}
-        self._above = {p[:at] for p in self.forms for at, c in enumerate(p) if c == "/"}
+        self._above = {parent for path in self.forms for parent in parents_of(path)}
 
     def __or__(self, other: Ownership) -> Ownership:
-        both = (self.forms, other.forms)
-        return Ownership({p: {f for o in both for f in o.get(p, ())} for p in both[0] | both[1]})
+        forms = dict(self.forms)
+        for path, theirs in other.forms.items():
+            forms[path] = forms.get(path, set()) | theirs
+        return Ownership(forms)
+
+    def by_top_folders(self) -> Ownership:
+        """Returns a shorter one, with all of Zarr's files in the folders of the root's members."""
+        tops = {path.partition("/")[0]: {ANY_ZARR} for path in self.forms}
+        return Ownership(tops | {"": self.forms[""]})
 
     def to_json(self) -> Document:
         return {path: sorted(forms) for path, forms in sorted(self.forms.items())}
 
     @classmethod
     def of_mark(cls, mark: Document) -> Ownership:
-        """A mark that names nothing is in a folder that its job began empty."""
-        named: Any = mark.get("owns", {"": [ANY_ZARR]})
+        """An earlier release's mark names nothing, and is in a folder that its job began empty."""
+        named = mark.get("owns", {"": [ANY_ZARR]})
         if not isinstance(named, dict) or not all(
             isinstance(forms, list) and all(isinstance(form, str) for form in forms)
             for forms in named.values()
@@ -91,7 +95,7 @@ class Ownership:
                 yield forms, key[at + 1 :]
 
     def has_file(self, key: str) -> bool:
-        if key.endswith(LEFTOVERS):  # also KEY.__new.__tmp and KEY.__<hex>.__tmp
+        if key.endswith(marks.LEFTOVERS):  # also KEY.__new.__tmp and KEY.__<hex>.__tmp
             key = re.sub(r"(\.__\w+)+$", "", key)
         if LINK in self.forms.get(key, ()):
             return True
@@ -113,7 +117,9 @@ class Ownership:
             return True
         for forms, rest in self._owners(path):
             start = f"{form_of(rest)}/"
-            if rest.startswith(STAGING_PREFIX) or any(form.startswith(start) for form in forms):
+            if rest.startswith(marks.STAGING_PREFIX) or any(
+                form.startswith(start) for form in forms
+            ):
                 return True
             if ANY_CHUNK in forms and _CHUNK.fullmatch(start[:-1]):
                 return True
@@ -132,13 +138,11 @@ class Ownership:
         """Takes what `Location.tree` gives."""
         if key.endswith("/"):
             return self.has_folder(key[:-1])
-        return self.has_file(key) or (
-            self.is_chunk_folder(key) and store.backend.is_link(store.prefix + key)
-        )
+        return self.has_file(key) or (self.is_chunk_folder(key) and store.has_link_at(key))
 
 
 def mark_in(documents: Mapping[str, Document]) -> Document | None:
-    mark = documents.get("zarr.json", {}).get(v3.UNFINISHED)
+    mark = documents.get("zarr.json", {}).get(marks.UNFINISHED)
     return mark if isinstance(mark, dict) else None
 
 
@@ -182,7 +186,7 @@ def _walk(
 
 def _is_closed(found: object, path: str, root: Location) -> bool:
     is_refusal = isinstance(found, StoreError) and found.errno == errno.EACCES
-    return is_refusal and bool(path) and not os.access(f"{root.folder}/{path}", os.R_OK | os.X_OK)
+    return is_refusal and bool(path) and root.child(path).is_closed
 
 
 def survey(root: Location, keeps: Callable[[str], bool] = lambda _: False) -> Ownership:

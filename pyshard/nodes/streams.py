@@ -128,4 +128,4 @@ def _checked_start(start: int | None, shape: tuple[int, ...]) -> int:
     index = shape[0] if start is None else operator.index(start)
     if not -shape[0] <= index <= shape[0]:
         raise IndexError(f"start {index} would leave a gap: the first axis has {shape[0]} items")
-    return index + shape[0] * (index < 0)
+    return index + shape[0] if index < 0 else index

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
@@ -10,7 +9,7 @@ from pyshard.engine.node_documents import NODE_KEYS, Node
 from pyshard.errors import LimitError, LinkCycleError, PyshardError, UnsupportedError
 from pyshard.nodes import lookup
 from pyshard.stores import Location
-from pyshard.stores.local import Visits
+from pyshard.stores.links import LinkTracker
 from pyshard.stores.location import join, run_reads
 
 MAX_DEPTH = 32
@@ -22,29 +21,12 @@ class _TooDeepError(LimitError):
     pass
 
 
-class _Links:
-    """Where the folders of one walk really are."""
-
-    def __init__(self, root: Location) -> None:
-        self._root, self._places = root, {"": root.place}
-
-    def place(self, path: str) -> str:
-        if path not in self._places:
-            parent, _, name = path.rpartition("/")
-            plain = self.place(parent) + name
-            real = os.path.realpath(plain) if os.path.islink(plain) else plain
-            self._places[path] = f"{real.rstrip('/')}/"
-        return self._places[path]
-
-    def check_no_cycle(self, path: str) -> None:
-        if self._root.folder is None or not path:
-            return
-        parts, place = path.split("/"), self.place(path)
-        if any(self.place("/".join(parts[:n])).startswith(place) for n in range(len(parts))):
-            raise LinkCycleError(
-                f"{self._root}/{path}: it is a link to a folder that holds it, "
-                f"so groups nest deeper than the limit of {MAX_DEPTH}"
-            )
+def _check_no_cycle(root: Location, links: LinkTracker, path: str) -> None:
+    if links.is_cycle(path):
+        raise LinkCycleError(
+            f"{root}/{path}: it is a link to a folder that holds it, "
+            f"so groups nest deeper than the limit of {MAX_DEPTH}"
+        )
 
 
 def walk(
@@ -61,17 +43,17 @@ def walk(
     def take(path: str) -> tuple[T | PyshardError | None, list[str]]:
         try:
             if refuses_cycles:
-                links.check_no_cycle(path)
+                _check_no_cycle(root, links, path)
             found, names = visit(path, _enter(root, path))
             return found, [join(path, name) for name in names]
         except PyshardError as error:
             return error, []
 
     results: dict[str, T | PyshardError] = {}
-    level, links, visits = [""], _Links(root), Visits()
+    level, links = [""], root.link_tracker()
     while level:
-        for path in level if root.folder is not None else ():
-            visits.add(links.place(path), str(root))
+        for path in level:
+            links.count_visit(path)
         taken = run_reads(root, take, level)
         results |= {
             p: found for p, (found, _) in zip(level, taken, strict=True) if found is not None
@@ -103,7 +85,7 @@ def descendants(
     but is not itself in the result. With `any_extension`, nodes that we could not open are too.
     """
     implicit: set[str] = set()
-    links = _Links(root.store)
+    links = root.store.link_tracker()
 
     def visit(path: str, store: Location) -> tuple[Node | None, Iterable[str]]:
         node: Node | None = root
@@ -115,7 +97,7 @@ def descendants(
         if is_deepest or (node and node.kind == "array"):
             return node, ()
         if node:
-            links.check_no_cycle(path)  # only now that we go on below it
+            _check_no_cycle(root.store, links, path)  # only now that we go on below it
             return node, lookup.folder_names(listing(store))
         if not may_be_implicit(path, store):
             return None, ()

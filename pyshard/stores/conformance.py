@@ -48,7 +48,7 @@ def _read(place: Location, key: str) -> bytes | None:
 
 def _with_samples(store: Any) -> Location:
     place = resolve(store)
-    for key, data in () if place.backend.read_only else SAMPLES.items():
+    for key, data in () if place.read_only else SAMPLES.items():
         place.put(key, data, ANY)
     return place
 
@@ -91,7 +91,7 @@ def keeps_a_version_while_nothing_changes(store: Any) -> None:
 
 def lists(store: Any) -> None:
     place = _with_samples(store)
-    if not place.backend.can_list:
+    if not place.can_list:
         return
     sizes = {key: len(data) for key, data in SAMPLES.items()}
     _expect(dict(place.walk()) == sizes, "walk must give every key and its size")
@@ -103,7 +103,7 @@ def lists(store: Any) -> None:
 
 def writes_on_condition(store: Any) -> None:
     place = resolve(store)
-    if place.backend.read_only:
+    if place.read_only:
         _raises(ReadOnlyError, lambda: place.put("key", b"1", ANY), "put must be refused")
         return
     place.put("key", b"1", None)
@@ -115,7 +115,7 @@ def writes_on_condition(store: Any) -> None:
     second = place.version("key")
     if first and second and second.reliable:
         _expect(first.identity != second.identity, "a reliable version must show every change")
-    if place.backend.deletes_conditionally:
+    if place.deletes_conditionally:
         _raises(ConflictError, lambda: place.put("key", None, first), "a stale delete must fail")
     place.put("key", None, second)
     _expect(_read(place, "key") is None, "put of None must delete")
@@ -124,14 +124,14 @@ def writes_on_condition(store: Any) -> None:
 
 
 def keeps_a_copy_of_what_it_is_given(store: Any) -> None:
-    if not (place := resolve(store)).backend.read_only:
+    if not (place := resolve(store)).read_only:
         place.put("key", buffer := bytearray(b"kept"), ANY)
         buffer[:] = b"lost"
         _expect(_read(place, "key") == b"kept", "put must not keep the caller's buffer")
 
 
 def loses_no_update_among_threads(store: Any) -> None:
-    if (place := resolve(store)).backend.read_only:
+    if (place := resolve(store)).read_only:
         return
 
     def add(letter: bytes) -> None:
@@ -155,7 +155,7 @@ def check(store: Any) -> None:
     deletes that again. A read-only store must hold SAMPLES, and nothing else."""
     root = resolve(store)
     for each in CHECKS:
-        if root.backend.read_only:
+        if root.read_only:
             each(root)
             continue
         place = root.child(f"conformance-{os.urandom(6).hex()}")

@@ -3,24 +3,29 @@
 import contextlib
 import errno
 import functools
+import itertools
 import os
+import re
 import stat
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
-from pyshard._native import Context, FileLock, Options, has_orphan, refresh_name
-from pyshard.errors import ConflictError, LimitError, StoreError
+from pyshard._native import Context, FileLock, Options, has_orphan, lock_is_held, refresh_name
+from pyshard.errors import ConflictError, StoreError
 from pyshard.executor import run_to_the_end
-from pyshard.stores.backend import Backend, Change, Write
+from pyshard.format.marks import LEFTOVERS as LEFTOVERS
+from pyshard.format.marks import LOCK_SUFFIX as LOCK_SUFFIX
+from pyshard.format.marks import TEMPORARY_SUFFIX as TEMPORARY_SUFFIX
+from pyshard.stores.backend import Backend, Edit, Turns, Write
+from pyshard.stores.links import Visits
 from pyshard.stores.permissions import Permissions
 from pyshard.stores.protocol import ANY, Blob, Span, Version, resolve_span
 from pyshard.stores.scratch import named_errors as named_errors
 from pyshard.stores.scratch import staging_path as staging_path
 
-LOCK_SUFFIX, TEMPORARY_SUFFIX = LEFTOVERS = (".__lock", ".__tmp")
 MAX_STALE_TRIES = 100
 SYNCS_AT_ONCE = 16
-MOST_REVISITS = 20_000  # of folders that one walk has seen before, by way of other links
+_OTHER_TEMPORARY = re.compile(r"\.__(new|[0-9a-f]{16})$")
 _NOTHING_TO_DELETE = (errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR, errno.EBUSY)
 
 
@@ -35,34 +40,21 @@ def _open_for_reading(path: str) -> int:
     return _open_for_reading(path + TEMPORARY_SUFFIX)
 
 
-def _with_descriptor(action: Callable[[int], None], path: str) -> None:
+def _sync_file(path: str) -> None:
     with named_errors(path):
         descriptor = _open_for_reading(path)
         try:
-            action(descriptor)
+            os.fsync(descriptor)
         finally:
             os.close(descriptor)
 
 
 def sync_folder(path: str) -> None:
     try:
-        _with_descriptor(os.fsync, path)
+        _sync_file(path)
     except StoreError as error:
         if error.errno != errno.EINVAL:  # some shares cannot sync a folder, and need not
             raise
-
-
-def sync_tree(root: str) -> None:
-    """Many files at once, so that they share the disk's flushes."""
-    folders = [os.path.dirname(root) or "/"]
-
-    def files() -> Iterator[str]:
-        for folder, _, names in os.walk(root):
-            folders.append(folder)
-            yield from (f"{folder}/{name}" for name in names if not name.endswith(LEFTOVERS))
-
-    run_to_the_end(SYNCS_AT_ONCE, functools.partial(_with_descriptor, os.fsync), files())
-    run_to_the_end(SYNCS_AT_ONCE, sync_folder, folders)
 
 
 def _create_temporary(path: str, mode: int) -> BinaryIO:
@@ -85,41 +77,29 @@ def _entries(path: str) -> Iterator[os.DirEntry[str]]:
         yield from entries
 
 
+def _is_orphan(path: str) -> bool:
+    """Only KEY.__tmp can be one, and never KEY.__new.__tmp or KEY.__<hex>.__tmp."""
+    original = path.removesuffix(TEMPORARY_SUFFIX)
+    return original != path and not _OTHER_TEMPORARY.search(original) and has_orphan(original)
+
+
 def _lasting_entries(path: str) -> Iterator[os.DirEntry[str]]:
     """With orphans, which stand for the files that they were to replace."""
     for entry in _entries(path):
-        if not entry.name.endswith(LEFTOVERS) or has_orphan(
-            entry.path.removesuffix(TEMPORARY_SUFFIX)
-        ):
+        if not entry.name.endswith(LEFTOVERS) or _is_orphan(entry.path):
             yield entry
-
-
-class Visits:
-    """Links can make a few folders look like billions. This ends a walk through them."""
-
-    def __init__(self) -> None:
-        self._seen: set[Hashable] = set()
-        self._revisits = 0
-
-    def add(self, identity: Hashable, path: str) -> None:
-        self._revisits += identity in self._seen
-        self._seen.add(identity)
-        if self._revisits > MOST_REVISITS:
-            raise LimitError(
-                f"{path}: symbolic links lead to the same folders more than {MOST_REVISITS} times"
-            )
 
 
 def _files(root: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
     folders: list[tuple[str, frozenset[tuple[int, int]]]] = [("", frozenset())]
-    visits = Visits()
+    visits = Visits(root)
     while folders:
         folder, above = folders.pop()
         with named_errors(root + folder), contextlib.suppress(FileNotFoundError):
             info = os.stat(root + folder)
             if (identity := (info.st_dev, info.st_ino)) in above:  # a cycle of symbolic links
                 continue
-            visits.add(identity, root)
+            visits.add(identity)
             above |= {identity}
             for entry in _lasting_entries(root + folder):
                 if entry.is_dir():
@@ -130,8 +110,7 @@ def _files(root: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
 
 class LocalBackend(Backend):
     fingerprint = ""
-    deletes_conditionally = has_links = may_tear = streams_files = True
-    may_have_credentials = False
+    deletes_conditionally = has_locks = streams_files = True
 
     def __init__(self, path: str) -> None:
         if "\0" in path:
@@ -181,7 +160,6 @@ class LocalBackend(Backend):
         return _FILE_SYSTEM, f"{self.name}/"[1:]
 
     def lock(self, key: str, durable: bool = False, single_writer: bool = False) -> FileLock:
-        """With `single_writer`, it is taken for granted where the file system has no locks."""
         context = Context(single_writer=True) if single_writer else None
         options = Options(self.stats.counters, durable=durable, context=context)
         return FileLock(f"{self.folder}/{key}", options)
@@ -189,8 +167,12 @@ class LocalBackend(Backend):
     def is_locked(self, key: str) -> bool:
         return os.path.lexists(f"{self.folder}/{key}{LOCK_SUFFIX}")
 
-    def is_link(self, key: str) -> bool:
-        return os.path.islink(f"{self.folder}/{key}")
+    def is_held(self, key: str) -> bool:
+        return lock_is_held(f"{self.folder}/{key}")
+
+    def stamp(self, key: str) -> Hashable:
+        version = self.version(key)
+        return version and version.identity
 
     def put(self, key: str, data: Any, expect: Version | None) -> None:
         lock = self.lock(key)
@@ -242,43 +224,14 @@ class LocalBackend(Backend):
         if self.version(key):
             self.replace(key, None)
 
-    def is_known_absent(self, key: str) -> bool:
-        path = f"{self.folder}/{key}"
-        try:
-            os.lstat(path)
-        except OSError as error:  # any other is left for the read to report
-            return isinstance(error, FileNotFoundError) and not has_orphan(path)
-        return False
-
-    def lacks_folder(self, prefix: str) -> bool:
-        return not os.path.isdir(f"{self.folder}/{prefix}")
-
-    def scratch_parent(self, prefix: str) -> str | None:
-        return None if self.lacks_folder(prefix) else f"{self.folder}/{prefix}"[:-1] or "/"
-
-    def real_path(self, key: str) -> str:
-        return os.path.realpath(f"{self.folder}/{key}")
-
-    def links_out(self, prefix: str, keys: Iterable[str] | None) -> Iterator[tuple[str, str]]:
-        inside = self.real_path(prefix).rstrip("/") + "/"
-        real_folder = functools.lru_cache(64)(self.real_path)
-        for key in self.keys(prefix) if keys is None else keys:
-            folder, _, name = (prefix + key).rpartition("/")
-            if self.is_link(prefix + key):
-                real = self.real_path(prefix + key)
-            else:
-                real = f"{real_folder(folder)}/{name}"
-            if not real.startswith(inside):
-                yield key, real
-
     def update(
         self,
         key: str,
-        change: Change,
+        change: Edit,
         limit: int,
         durable: bool,
         repeatable: bool,
-        single_writer: bool = False,
+        single_writer: bool,
     ) -> None:
         lock = self.lock(key, durable, single_writer)
 
@@ -327,11 +280,94 @@ class LocalBackend(Backend):
     def delete(self, keys: Sequence[str]) -> None:
         with named_errors(self.name):
             for key in keys:
+                path = f"{self.folder}/{key}"
                 try:
-                    (os.unlink if key[-1:].strip("/") else os.rmdir)(f"{self.folder}/{key}")
+                    if path.endswith("/"):
+                        os.rmdir(path)
+                    else:
+                        os.unlink(path)
                 except OSError as error:
                     if error.errno not in _NOTHING_TO_DELETE:
                         raise
+
+    def delete_empty_folder(self, prefix: str) -> None:
+        self.delete([prefix])
+
+    def is_known_absent(self, key: str) -> bool:
+        path = f"{self.folder}/{key}"
+        try:
+            os.lstat(path)
+        except OSError as error:  # any other is left for the read to report
+            return isinstance(error, FileNotFoundError) and not has_orphan(path)
+        return False
+
+    def lacks_folder(self, prefix: str) -> bool:
+        return not os.path.isdir(f"{self.folder}/{prefix}")
+
+    def is_file(self, key: str) -> bool:
+        return os.path.isfile(f"{self.folder}/{key}")
+
+    def is_closed(self, prefix: str) -> bool:
+        return not os.access(f"{self.folder}/{prefix}", os.R_OK | os.X_OK)
+
+    def is_link(self, key: str) -> bool:
+        return os.path.islink(f"{self.folder}/{key}")
+
+    def is_relative_link(self, key: str) -> bool:
+        with named_errors(path := f"{self.folder}/{key}"):
+            return not os.path.isabs(os.readlink(path))
+
+    def real_path(self, key: str) -> str:
+        return os.path.realpath(f"{self.folder}/{key}")
+
+    def links_out(self, prefix: str, keys: Iterable[str] | None) -> Iterator[tuple[str, str]]:
+        inside = self.real_path(prefix).rstrip("/") + "/"
+        real_folder = functools.lru_cache(64)(self.real_path)
+        for key in self.keys(prefix) if keys is None else keys:
+            folder, _, name = (prefix + key).rpartition("/")
+            if self.is_link(prefix + key):
+                real = self.real_path(prefix + key)
+            else:
+                real = f"{real_folder(folder)}/{name}"
+            if not real.startswith(inside):
+                yield key, real
+
+    def sync(self, prefix: str) -> None:
+        """Many files at once, so that they share the disk's flushes."""
+        root = f"{self.folder}/{prefix}"[:-1]
+        folders = [os.path.dirname(root) or "/"]
+
+        def files() -> Iterator[str]:
+            for folder, _, names in os.walk(root):
+                folders.append(folder)
+                yield from (f"{folder}/{name}" for name in names if not name.endswith(LEFTOVERS))
+
+        run_to_the_end(SYNCS_AT_ONCE, _sync_file, files())
+        run_to_the_end(SYNCS_AT_ONCE, sync_folder, folders)
+
+    def touch(self, key: str) -> None:
+        with contextlib.suppress(OSError):
+            os.utime(f"{self.folder}/{key}", follow_symlinks=False)
+
+    def rename(self, source: str, target: str, durable: bool) -> None:
+        old, new = f"{self.folder}/{source}", f"{self.folder}/{target}"
+        with named_errors(old):
+            os.rename(old, new)  # it fails unless the target is vacant
+        if durable:
+            sync_folder(os.path.dirname(new))
+            sync_folder(os.path.dirname(old))
+
+    def rename_files(self, source: str, target: str, left: Container[str], turns: Turns) -> None:
+        """A folder moves as a whole, unless one of that name has stayed for other files' sake."""
+        with named_errors(folder := f"{self.folder}/{source}"):
+            names = [name for name in os.listdir(folder) if name not in left]
+            for name in itertools.chain.from_iterable(turns(names)):
+                old, new = folder + name, f"{self.folder}/{target}{name}"
+                if os.path.isdir(old) and os.path.isdir(new) and not os.path.islink(new):
+                    self.rename_files(f"{source}{name}/", f"{target}{name}/", (), turns)
+                else:
+                    os.rename(old, new)
+        sync_folder(f"{self.folder}/{target}")
 
 
 _FILE_SYSTEM = LocalBackend("/")

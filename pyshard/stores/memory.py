@@ -16,8 +16,6 @@ from pyshard.threads import process_lock
 T = TypeVar("T")
 
 _lock = process_lock()
-
-
 _holders: dict[str, "MemoryLock"] = {}  # by place
 os.register_at_fork(after_in_child=_holders.clear)
 
@@ -62,7 +60,7 @@ class MemoryLock:
 class MemoryBackend(Backend):
     """A version is the bytes themselves, which Python compares by identity first."""
 
-    deletes_conditionally = in_process = True
+    deletes_conditionally = in_process = has_free_versions = True
     fingerprint = ""
     caches_indexes = False  # a version would keep old bytes alive
 
@@ -92,8 +90,8 @@ class MemoryBackend(Backend):
 
     def _version(self, value: Any) -> Version:
         """A dict gives back the very object that was stored, which tells equal writes apart."""
-        is_same_object = isinstance(self._objects, dict)
-        return Version((value,), history=(str(id(value)),) * is_same_object)
+        history = (str(id(value)),) if isinstance(self._objects, dict) else ()
+        return Version((value,), history=history)
 
     def get(self, key: str, span: Span, expect: Version | None, limit: int | None) -> Blob | None:
         value = self._objects.get(key)
@@ -123,8 +121,11 @@ class MemoryBackend(Backend):
                 del self._objects[key]
         return None if value is None else self._version(value)
 
-    def lock(self, key: str, durable: bool = False) -> MemoryLock:
+    def lock(self, key: str, durable: bool = False, single_writer: bool = False) -> MemoryLock:
         return MemoryLock(f"{self.name}/{key}")
+
+    def is_held(self, key: str) -> bool:
+        return MemoryLock(f"{self.name}/{key}").is_held
 
     def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
         with _lock:

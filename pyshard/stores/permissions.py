@@ -35,9 +35,9 @@ class Permissions(NamedTuple):
         return cls(stat.S_IMODE(info.st_mode) | own, info.st_uid, info.st_gid, acls)
 
     def give_to(self, path: str) -> None:
-        if (now := Permissions.of(path)) in (None, self):
+        now = Permissions.of(path)
+        if now is None or now == self:
             return
-        assert now
         for owner in ((-1, self.group), (self.user, -1)):
             with contextlib.suppress(OSError):  # where the user may set that
                 os.chown(path, *owner)
@@ -50,15 +50,7 @@ class Permissions(NamedTuple):
             os.chmod(path, self.mode)
 
 
-def hide(folder: str, model: Permissions) -> None:
-    """Closes a folder to all but its owner, and the group if that may read the model."""
-    with named_errors(folder):
-        closed = stat.S_IRWXO | (0 if model.mode & stat.S_IRGRP else stat.S_IRWXG)
-        with contextlib.suppress(PermissionError):  # as on a share that has no permissions
-            os.chmod(folder, stat.S_IMODE(os.stat(folder).st_mode) & ~closed)
-
-
-def inherit(
+def _inherit(
     new: str, old: str, file_model: Permissions, folder_model: Permissions | None = None
 ) -> None:
     """Each file and folder below `new` gets the permissions of its namesake below `old`. One
@@ -72,8 +64,35 @@ def inherit(
         found = Permissions.of(namesake) if is_alike else None
         if entry.is_dir():
             folder_model = found or folder_model
-            inherit(entry.path, namesake, file_model, folder_model)
+            _inherit(entry.path, namesake, file_model, folder_model)
         else:
             file_model = found or file_model
         if model := folder_model if entry.is_dir() else file_model:
             model.give_to(entry.path)
+
+
+class Inheritance:
+    """What a replacement takes over from the node in `folder`: above all, the permissions of the
+    file `key`. Without a folder, or without that file, there is nothing to do."""
+
+    def __init__(self, folder: str | None, key: str) -> None:
+        self._folder = folder
+        self._model = None if folder is None else Permissions.of(f"{folder}/{key}")
+
+    def hide(self, name: str) -> None:
+        """Closes a subfolder to all but its owner, and the group if that may read the node."""
+        if self._model is None:
+            return
+        closed = stat.S_IRWXO | (0 if self._model.mode & stat.S_IRGRP else stat.S_IRWXG)
+        path = f"{self._folder}/{name}"
+        with named_errors(path), contextlib.suppress(PermissionError):  # a share may have no modes
+            os.chmod(path, stat.S_IMODE(os.stat(path).st_mode) & ~closed)
+
+    def give_to_contents(self, name: str) -> None:
+        """For the subfolder that holds the replacement."""
+        if self._model and self._folder:
+            _inherit(f"{self._folder}/{name}", self._folder, self._model)
+
+    def give_to(self, key: str) -> None:
+        if self._model:
+            self._model.give_to(f"{self._folder}/{key}")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import IO
 
 from pyshard.errors import PyshardError, StoreError
+from pyshard.format.marks import TEMPORARY_SUFFIX
 
 
 @contextlib.contextmanager
@@ -47,7 +48,7 @@ class ScratchFile:
         self._where = f"a temporary file in {parent or tempfile.gettempdir()}"
         with self.named_errors():
             self.file: IO[bytes] = tempfile.TemporaryFile(  # noqa: SIM115
-                buffering=buffering, dir=parent, suffix=".__tmp"
+                buffering=buffering, dir=parent, suffix=TEMPORARY_SUFFIX
             )
 
     def named_errors(self) -> contextlib.AbstractContextManager[None]:

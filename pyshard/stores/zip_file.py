@@ -50,7 +50,7 @@ class _Archive:
     """One version of a zip file."""
 
     def __init__(self, store: Location, key: str) -> None:
-        self._store, self._key, self.name = store, key, f"{store}/{key}"
+        self._store, self._key, self.name = store, key, f"{store.name}/{key}"
         tail = store.get(key, -_TAIL_BYTES, limit=MAX_UNRANGED_BYTES)
         if tail is None:
             raise NotFoundError(f"{store}/{key}: no such zip file")
@@ -153,7 +153,7 @@ class ZipBackend(Backend):
     def __init__(self, store: Location, key: str) -> None:
         self.link, self.stats = store.backend.link, store.stats
         self.identity, self.fingerprint = store.backend.identity, store.backend.fingerprint
-        self.name = f"{store}/{key}"
+        self.name = f"{store.name}/{key}"
         self._store, self._key = store, key
         self._archive: _Archive | None = None
 

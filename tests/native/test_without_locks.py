@@ -99,3 +99,21 @@ print(json.dumps([status, json.loads(printed.getvalue())]))
 """
     [(status, report)] = run(program, tmp_path, PYSHARD_SINGLE_WRITER=alone)
     assert status == 1 and report["writable"] and "single_writer" in report["locks"]["error"]
+
+
+def test_two_writers_of_a_large_file_do_not_mix_their_bytes(path):
+    program = """
+store = pyshard.stores.resolve(path)
+def write(file):
+    file.write(b"first")
+    file.flush()
+    if not (child := os.fork()):
+        store.publish("key", lambda other: other.write(b"the second writer's"))
+        os._exit(0)
+    os.waitpid(child, 0)
+    print(json.dumps(bytes(store.get("key").data).decode()))
+    file.write(b" writer's")
+store.publish("key", write)
+"""
+    assert run(program, path) == ["the second writer's"]
+    assert (path / "key").read_text() == "first writer's"

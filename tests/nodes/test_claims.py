@@ -10,7 +10,8 @@ import pytest
 from failures import files_in, noise, read_or_none
 
 import pyshard
-from pyshard.engine import claims, leases, marks
+from pyshard.engine import claims, leases
+from pyshard.format import marks
 from pyshard.stores import resolve
 
 
@@ -144,6 +145,40 @@ def test_nothing_is_acknowledged_and_left_behind_by_a_move(bucket, zarr_format, 
     assert all(key.startswith(("new/", "zarr.json", ".zgroup")) for key, _ in bucket.walk())
 
 
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_no_document_is_mended_or_consolidated_during_a_move(bucket, zarr_format, monkeypatch):
+    """Either would be left behind, and would take away the mark that stops other writers."""
+    root = pyshard.create_group(bucket, zarr_format=zarr_format)
+    root.create_array("old/a", data=[[1, 2]])
+    group, copy, refusals = root["old"], bucket.backend.copy, []
+    changes = [lambda: pyshard.consolidate_metadata(group.store)]
+    if zarr_format == 2:
+        document = json.loads(bytes(bucket.get("old/a/.zarray").data))
+        del document["dimension_separator"]
+        bucket.replace("old/a/.zarray", json.dumps(document).encode())
+        bucket.replace("old/a/0/0", bucket.get("old/a/0.0").data)
+        bucket.replace("old/a/0.0", None)
+        changes.append(group["a"].repair)
+
+    def copy_beside_writers(*arguments):
+        monkeypatch.setattr(bucket.backend, "copy", copy)
+        refusals.extend(map(refusal_in_a_thread, changes))
+        copy(*arguments)
+
+    monkeypatch.setattr(bucket.backend, "copy", copy_beside_writers)
+    root.move("old", "new")
+    assert ["being moved" in str(each) for each in refusals] == [True] * len(changes)
+    assert root["new/a"][...].tolist() == [[1, 2]]
+
+
+def test_consolidated_copies_keep_the_mark_of_a_takeover(bucket):
+    array = pyshard.create_group(bucket).create_array("a", data=[1])
+    bucket.replace("zarr.json", bytes(bucket.get("zarr.json").data) + marks.TAKEN_OVER)
+    for change in (lambda: pyshard.consolidate_metadata(bucket), lambda: array.attrs.update(n=1)):
+        change()
+        assert bytes(bucket.get("zarr.json").data).endswith(marks.TAKEN_OVER)
+
+
 def test_a_lease_is_renewed_for_as_long_as_it_is_held(bucket, monkeypatch):
     monkeypatch.setattr(leases, "LEASE_SECONDS", 0.06)
     with pyshard.create_array(bucket, (0, 4), "u1").stream():
@@ -216,7 +251,7 @@ def test_deleting_reaches_below_implicit_groups(store, zarr_format):
 
 
 def test_links_that_multiply_end_a_walk(tmp_path, monkeypatch):
-    monkeypatch.setattr("pyshard.stores.local.MOST_REVISITS", 100)
+    monkeypatch.setattr("pyshard.stores.links.MOST_REVISITS", 100)
     for number in range(25):
         pyshard.create_group(tmp_path / str(number))
         for name in "ab" * (number < 24):

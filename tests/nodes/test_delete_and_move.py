@@ -8,7 +8,7 @@ import pytest
 from peers import assert_peers_read, edit_json
 
 import pyshard
-from pyshard.engine.marks import NODE_LOCK
+from pyshard.format.marks import NODE_LOCK
 from pyshard.stores.memory import MemoryBackend
 
 DATA = np.arange(1, 7)

@@ -154,6 +154,10 @@ def test_icechunk(tmp_path):
     image = ome.write_image(session.store, pixels, path="image", levels=2, chunks=(64, 64))
     image.write_labels("cells", pixels % 3)
     pyshard.convert(root["g"], root.store.child("copy"))
+    pyshard.convert(root["g"], root.store.child("spare"))
+    root.move("spare", "moved")
+    assert root["moved/a"][:].tolist() == wanted
+    del root["moved"]
     with pytest.raises(pyshard.UnsupportedError, match="only Zarr 3"):
         pyshard.create_array(session.store, path="old", data=VALUES, zarr_format=2)
     session.commit("all")

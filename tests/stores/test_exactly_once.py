@@ -46,7 +46,7 @@ def test_an_append_whose_reply_is_lost_happens_once(bucket, has_rival):
 
 
 def add_a_byte(store):
-    store.backend.update("key", lambda old: (old or b"") + b"x", 99, False, repeatable=False)
+    store.update("key", lambda old: (old or b"") + b"x", 99, False, False, single_writer=True)
 
 
 @on("seaweedfs", "azurite")

@@ -75,7 +75,7 @@ def test_an_azure_copy_is_waited_for_and_made_good(bucket):
         return "x-ms-copy-source" in request.headers
 
     bucket.proxy.once(is_copy, begin_only)
-    store.backend.copy("source", "failed", False)
+    store.backend.copy("source", "failed")
     assert pending and bytes(store.get("failed").data) == b"values"
 
     def finish(_):
@@ -85,7 +85,7 @@ def test_an_azure_copy_is_waited_for_and_made_good(bucket):
     looks = iter(range(99))
     bucket.proxy.once(lambda r: r.path.endswith("slow") and next(looks) == 3, finish)
     store.stats.reset()
-    bucket.store().backend.copy("source", "slow", False)
+    bucket.store().backend.copy("source", "slow")
     assert bytes(store.get("slow").data) == b"values"
     assert sum(request.changes("slow") for request in bucket.proxy.log) == 1
 

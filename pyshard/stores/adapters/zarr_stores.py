@@ -20,11 +20,10 @@ from zarr.core.buffer import cpu
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, LoggingStore, WrapperStore, ZipStore
 
-from pyshard._native import lock_is_held
 from pyshard.errors import ConflictError, PyshardError, StoreError, UnsupportedError
+from pyshard.format.marks import LEFTOVERS
 from pyshard.stores.adapters.fsspec_files import split_root
 from pyshard.stores.backend import Backend, Lock
-from pyshard.stores.local import LEFTOVERS
 from pyshard.stores.memory import MemoryBackend, MemoryLock
 from pyshard.stores.network.probes import scratch_key
 from pyshard.stores.protocol import ANY, Blob, Span, Version, resolve_span
@@ -83,7 +82,9 @@ class ZarrBackend(Backend):
         self.can_list = theirs.supports_listing
         # An Icechunk session is private until its commit, which refuses to overwrite a rival's.
         self._is_session = type(self._inner).__module__.partition(".")[0] == "icechunk"
-        self.documents_first = self._is_session or not theirs.supports_deletes
+        # Without deletes, a placeholder or a record could never be taken away again.
+        self.takes_other_files = theirs.supports_deletes and not self._is_session
+        self.documents_first = not self.takes_other_files
         self.in_process = self._is_session or hasattr(self._inner, "_store_dict")
         self.in_process |= bool(below and below.in_process)
         self._is_settled = self._is_session and theirs.read_only
@@ -143,11 +144,17 @@ class ZarrBackend(Backend):
             return ZarrBackend(whole, None, self._loop), parts[1]
         return self, ""
 
-    def lock(self, key: str, durable: bool = False) -> Lock | None:
-        return self._files.lock(key, durable) if self._files else None
+    def lock(self, key: str, durable: bool = False, single_writer: bool = False) -> Lock | None:
+        if self._files:
+            return self._files.lock(key, durable)
+        if not self.takes_other_files:  # and so no lease
+            return MemoryLock(f"{self.identity} {self.name}/{key}")
+        return None
 
-    def is_locked(self, key: str) -> bool:
-        return bool(self._folder and lock_is_held(f"{self._folder.folder}/{key}"))
+    def is_held(self, key: str) -> bool:
+        if self._folder and self._folder.is_held(key):
+            return True
+        return MemoryLock(f"{self.identity} {self.name}/{key}").is_held
 
     def _run(self, key: str, call: Callable[[], Awaitable[T]], is_write: bool = False) -> T:
         async def run() -> T:
@@ -234,8 +241,7 @@ class ZarrBackend(Backend):
         return None if self._is_foreign(key) else self._run(key, read)
 
     def put(self, key: str, data: Any, expect: Version | None) -> Version | None:
-        if self.read_only:
-            raise self.refusal()
+        self.check_writable()
         if self._is_foreign(key):
             raise UnsupportedError(f"{self.name}/{key}: Icechunk holds only Zarr 3 and its chunks")
 
@@ -250,7 +256,8 @@ class ZarrBackend(Backend):
                 return None
             return self._version(self._stamp(key), len(data), memoryview(data))
 
-        return (self.lock(key) or MemoryLock(f"zarr-python/{key}")).run(write)
+        lock = self._files and self._files.lock(key)
+        return (lock or MemoryLock(f"zarr-python/{key}")).run(write)
 
     def _has(self, key: str, expect: Version | None) -> bool:
         if expect is None:

@@ -11,6 +11,7 @@ from email.utils import mktime_tz, parsedate_tz
 import numpy as np
 
 from pyshard.errors import LimitError
+from pyshard.format.marks import OBJECT_METADATA
 from pyshard.stores.http.connections import Response
 from pyshard.stores.network import history, strays
 from pyshard.stores.network.failures import (
@@ -70,7 +71,7 @@ def _seconds(date: str | None) -> int:
 
 def version_of(response: Response, size: int) -> Version:
     header = response.headers.get
-    marks = header(f"x-amz-meta-{history.METADATA_NAME}")
+    marks = header(f"x-amz-meta-{OBJECT_METADATA}")
     modified, date = _seconds(header("last-modified")), _seconds(header("date"))
     return make_version(header("etag"), size, modified, marks, None, date)
 

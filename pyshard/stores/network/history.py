@@ -12,7 +12,6 @@ import re
 
 from pyshard.stores.protocol import Version
 
-METADATA_NAME = "pyshard"
 LENGTH = 24  # marks; S3 allows 2 KB of metadata
 _MARK = re.compile(r"[0-9a-f]{10}-[0-9a-f]{12}")
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Hashable
 
 from pyshard.errors import ConflictError, StoreError
+from pyshard.format.marks import PROBE_PREFIX
 from pyshard.stores.backend import RefusedError
 from pyshard.stores.protocol import Version
 from pyshard.threads import GuardedLock
@@ -29,7 +30,7 @@ class ProbeRefusedError(StoreError):
 
 
 def scratch_key(folder: str) -> str:
-    return f"{folder}.pyshard-probe-{os.urandom(8).hex()}"
+    return f"{folder}{PROBE_PREFIX}{os.urandom(8).hex()}"
 
 
 def verdict(question: Hashable, place: Hashable, probe: Callable[[], bool]) -> bool:

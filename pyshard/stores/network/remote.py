@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from pyshard.errors import ConflictError, StoreError, UnsupportedError
 from pyshard.executor import finish, run_to_the_end
+from pyshard.format.marks import PREFIX
 from pyshard.stores.backend import Backend, ForbiddenError, Write, until_no_conflict
 from pyshard.stores.network import history, probes, strays
 from pyshard.stores.network.failures import RangeRefusedError, RequestError, UnknownSizeError
@@ -33,6 +34,7 @@ History = tuple[str, ...]
 
 class RemoteBackend(Backend):
     uploads_in_parts = streams_files = True
+    max_object_bytes = 1 << 62
     retries_unseen = False  # its client repeats requests without telling us
     serves_suffixes = True
     service = ""  # stores with the same one behave alike
@@ -149,8 +151,7 @@ class RemoteBackend(Backend):
     def put(self, key: str, data: Any, expect: Version | None) -> Version | None:
         if data is not None:
             self.check_size(key, len(data), self.max_object_bytes)
-        if self.read_only:
-            raise self.refusal()
+        self.check_writable()
         if expect is ANY:
             return self._over_anything(key, lambda found: self.put(key, data, found))
         if data is not None:
@@ -313,7 +314,7 @@ class RemoteBackend(Backend):
     def check_no_stray_delete(self, key: str) -> None:
         """Our own leases and scratch objects hold no data, and their users expect to lose them."""
         seconds = strays.noted(self._place(key)).get(strays.ANY_STATE)
-        if seconds and not key.rpartition("/")[2].startswith(".pyshard"):
+        if seconds and not key.rpartition("/")[2].startswith(PREFIX):
             raise self.stray_refusal(key, seconds)
 
     def stray_refusal(self, key: str, seconds: float) -> StoreError:
@@ -351,7 +352,7 @@ class RemoteBackend(Backend):
     def probed(
         self, kind: str, trial: Callable[[Any, str], bool], folder: str | None = None
     ) -> bool:
-        """What `trial` finds out, given a sibling and a scratch key. See probing.verdict."""
+        """What `trial` finds out, given a sibling and a scratch key. See probes.verdict."""
         place = self.probe_folder if folder is None else folder
 
         def probe() -> bool:

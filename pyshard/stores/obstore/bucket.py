@@ -273,8 +273,7 @@ class ObstoreBackend(RemoteBackend):
         self, key: str, path: str, buffer_bytes: int, expect: Version | None
     ) -> Version | None:
         """obstore's uploads in parts have no condition, so they are only for what needs them."""
-        if self.read_only:
-            raise self.refusal()
+        self.check_writable()
         if (size := os.path.getsize(path)) <= self.max_object_bytes:
             return self.store_once(key, path, expect)
         part = max(PART_BYTES, -(-size // MAX_PARTS))
@@ -291,7 +290,7 @@ class ObstoreBackend(RemoteBackend):
 
         return self.write_once(key, expect, history.following(expect), send)
 
-    def copy(self, source: str, target: str, durable: bool) -> None:
+    def copy(self, source: str, target: str) -> None:
         self.check_no_stray_delete(target)
         try:
             begin = functools.partial(self._call, obstore_calls.copy, source, target)
@@ -303,7 +302,8 @@ class ObstoreBackend(RemoteBackend):
                 raise
         if (found := self.version(source)) is None:
             raise StoreError(f"{self.name}/{source}: not found when copying")
-        self.replace_by_parts(target, self._parts(source, found), durable)
+        parts = self._parts(source, found)
+        self.publish(target, lambda file: file.writelines(parts), durable=False, overwrite=True)
 
     def _has_arrived(self, source: str, target: str) -> bool:
         """Azure may go on copying after its answer, and obstore does not tell. The target is empty

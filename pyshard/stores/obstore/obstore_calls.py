@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from pyshard import threads
-from pyshard.stores.network.history import METADATA_NAME
+from pyshard.format.marks import OBJECT_METADATA
 
 UNSUPPORTED, UNSENT = "NotSupported", "NotConnected"
 PAGE_KEYS = 1000
@@ -67,7 +67,7 @@ def get(store: Any, key: str, options: dict[str, Any], limit: int | None) -> tup
     began = time.monotonic()
     response = store.get(key, options=options)
     latency, (start, stop) = time.monotonic() - began, response.range
-    facts = response.meta, response.attributes.get(METADATA_NAME), (start, stop), latency
+    facts = response.meta, response.attributes.get(OBJECT_METADATA), (start, stop), latency
     if limit is not None and stop - start > limit:
         return *facts, memoryview(b"")
     # One piece, which is longer only if the body goes on beyond what was announced.
@@ -85,13 +85,13 @@ def mapped(path: str) -> memoryview:
 def put(store: Any, key: str, data: Any, mode: Any, marks: str) -> Any:
     """`data` is a buffer, or the path of a file."""
     data = mapped(data) if isinstance(data, str) else data
-    return store.put(key, data, mode=mode, attributes={METADATA_NAME: marks}, use_multipart=False)
+    return store.put(key, data, mode=mode, attributes={OBJECT_METADATA: marks}, use_multipart=False)
 
 
 @_call
 def upload(store: Any, key: str, path: str, part: int, at_once: int, marks: str) -> Any:
     with open(path, "rb") as file:
-        attributes = {METADATA_NAME: marks}
+        attributes = {OBJECT_METADATA: marks}
         return store.put(key, file, attributes=attributes, chunk_size=part, max_concurrency=at_once)
 
 

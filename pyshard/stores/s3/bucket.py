@@ -192,8 +192,7 @@ class S3Backend(RemoteBackend):
         return self.min_kept_bytes is not None and self._checks_completions()
 
     def extend(self, key: str, kept: Sequence[range], data: Any, expect: Version) -> bool:
-        if self.read_only:
-            raise self.refusal()
+        self.check_writable()
         self.check_size(key, sum(map(len, kept)) + len(data), self._tuning.max_object_bytes)
         copies = [part for span in kept for part in multipart.copies(self._source(key), span)]
         if len(copies) >= MAX_PARTS:
@@ -213,8 +212,7 @@ class S3Backend(RemoteBackend):
     def upload(
         self, key: str, path: str, buffer_bytes: int, expect: Version | None
     ) -> Version | None:
-        if self.read_only:
-            raise self.refusal()
+        self.check_writable()
         size = os.path.getsize(path)
         if size <= PART_BYTES or (size <= self.max_object_bytes and not self._checks_completions()):
             return self.store_once(key, FilePart(path, range(size)), expect)
@@ -225,7 +223,7 @@ class S3Backend(RemoteBackend):
     def _source(self, key: str) -> str:
         return quote(f"/{self._client.bucket}/{self._root}{key}")
 
-    def copy(self, source: str, target: str, durable: bool) -> None:
+    def copy(self, source: str, target: str) -> None:
         """It needs no condition: a copy that lands late finds its staged source gone."""
         self.check_no_stray_delete(target)
         headers = {"x-amz-copy-source": self._source(source)}

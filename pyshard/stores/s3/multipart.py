@@ -8,6 +8,7 @@ from xml.sax.saxutils import escape
 
 from pyshard.errors import StoreError
 from pyshard.executor import run_to_the_end
+from pyshard.format.marks import OBJECT_METADATA
 from pyshard.stores.http import replies
 from pyshard.stores.network import history
 from pyshard.stores.network.failures import RequestError
@@ -38,7 +39,7 @@ def condition(expect: Version | None) -> dict[str, str]:
 
 
 def metadata(marks: str) -> dict[str, str]:
-    return {f"x-amz-meta-{history.METADATA_NAME}": marks}
+    return {f"x-amz-meta-{OBJECT_METADATA}": marks}
 
 
 @contextlib.contextmanager
