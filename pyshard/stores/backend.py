@@ -10,7 +10,7 @@ from collections.abc import Callable, Container, Hashable, Iterable, Iterator, S
 from typing import Any, BinaryIO, Protocol, TypeVar
 
 from pyshard.errors import ConflictError, ExistsError, LimitError, ReadOnlyError, StoreError
-from pyshard.stores.link import Link
+from pyshard.stores.costs import RequestCosts
 from pyshard.stores.protocol import ANY, Blob, Store, Version
 from pyshard.stores.stats import Stats
 
@@ -66,11 +66,11 @@ class Backend(Store):
     folder: str | None = None  # where libshard finds the keys as files
     can_list = True
     in_process = False  # what is written stays in this process
-    caches_indexes = True
+    may_remember_versions = True
     has_free_versions = False
     takes_other_files = True
-    documents_first = False
-    uploads_in_parts = streams_files = False
+    needs_documents_first = False
+    streams_files = False
     min_kept_bytes: int | None = None
     ranges_per_request = 1
 
@@ -84,8 +84,8 @@ class Backend(Store):
         return object()
 
     @functools.cached_property
-    def link(self) -> Link:
-        return Link(self.concurrency)
+    def costs(self) -> RequestCosts:
+        return RequestCosts(self.concurrency)
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -148,9 +148,6 @@ class Backend(Store):
 
     def replace(self, key: str, data: Any, durable: bool = False) -> None:
         self.put(key, data, ANY)
-
-    def replace_by_parts(self, key: str, parts: Iterable[bytes], durable: bool) -> None:
-        self.publish(key, lambda file: file.writelines(parts), durable, True)
 
     def publish(self, key: str, write: Write, durable: bool, overwrite: bool) -> None:
         write(file := io.BytesIO())

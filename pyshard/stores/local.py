@@ -13,15 +13,12 @@ from typing import Any, BinaryIO
 from pyshard._native import Context, FileLock, Options, has_orphan, lock_is_held, refresh_name
 from pyshard.errors import ConflictError, StoreError
 from pyshard.executor import run_to_the_end
-from pyshard.format.marks import LEFTOVERS as LEFTOVERS
-from pyshard.format.marks import LOCK_SUFFIX as LOCK_SUFFIX
-from pyshard.format.marks import TEMPORARY_SUFFIX as TEMPORARY_SUFFIX
+from pyshard.format.marks import LEFTOVERS, LOCK_SUFFIX, TEMPORARY_SUFFIX
 from pyshard.stores.backend import Backend, Edit, Turns, Write
 from pyshard.stores.links import Visits
 from pyshard.stores.permissions import Permissions
 from pyshard.stores.protocol import ANY, Blob, Span, Version, resolve_span
-from pyshard.stores.scratch import named_errors as named_errors
-from pyshard.stores.scratch import staging_path as staging_path
+from pyshard.stores.scratch import named_errors
 
 MAX_STALE_TRIES = 100
 SYNCS_AT_ONCE = 16
@@ -49,7 +46,7 @@ def _sync_file(path: str) -> None:
             os.close(descriptor)
 
 
-def sync_folder(path: str) -> None:
+def _sync_folder(path: str) -> None:
     try:
         _sync_file(path)
     except StoreError as error:
@@ -215,7 +212,7 @@ class LocalBackend(Backend):
             # If this fails, the file stays: on NFS, the old one may have been moved aside.
             os.replace(file.name, path)
             if durable:
-                sync_folder(os.path.dirname(path))
+                _sync_folder(os.path.dirname(path))
 
         with named_errors(path):
             self.lock(key, durable, single_writer=True).run(locked)
@@ -343,7 +340,7 @@ class LocalBackend(Backend):
                 yield from (f"{folder}/{name}" for name in names if not name.endswith(LEFTOVERS))
 
         run_to_the_end(SYNCS_AT_ONCE, _sync_file, files())
-        run_to_the_end(SYNCS_AT_ONCE, sync_folder, folders)
+        run_to_the_end(SYNCS_AT_ONCE, _sync_folder, folders)
 
     def touch(self, key: str) -> None:
         with contextlib.suppress(OSError):
@@ -354,8 +351,8 @@ class LocalBackend(Backend):
         with named_errors(old):
             os.rename(old, new)  # it fails unless the target is vacant
         if durable:
-            sync_folder(os.path.dirname(new))
-            sync_folder(os.path.dirname(old))
+            _sync_folder(os.path.dirname(new))
+            _sync_folder(os.path.dirname(old))
 
     def rename_files(self, source: str, target: str, left: Container[str], turns: Turns) -> None:
         """A folder moves as a whole, unless one of that name has stayed for other files' sake."""
@@ -367,7 +364,7 @@ class LocalBackend(Backend):
                     self.rename_files(f"{source}{name}/", f"{target}{name}/", (), turns)
                 else:
                     os.rename(old, new)
-        sync_folder(f"{self.folder}/{target}")
+        _sync_folder(f"{self.folder}/{target}")
 
 
 _FILE_SYSTEM = LocalBackend("/")

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from pyshard.errors import ConflictError, NotFoundError, StoreError, printable
 from pyshard.executor import run_all, run_to_the_end
 from pyshard.stores.backend import Backend, Edit, ForbiddenError, Lock, Turns, Write
-from pyshard.stores.link import Link
+from pyshard.stores.costs import RequestCosts
 from pyshard.stores.links import LinkTracker
 from pyshard.stores.local import LocalBackend
 from pyshard.stores.memory import MemoryBackend
@@ -61,10 +61,10 @@ class Location:
         return f"<pyshard store {self}>"
 
     def __format__(self, spec: str) -> str:
-        return format(printable(self.name), spec)
+        return format(str(self), spec)
 
     def __str__(self) -> str:
-        return self.name
+        return printable(self.name)
 
     # Where it is
 
@@ -140,14 +140,14 @@ class Location:
         return self.backend.can_list
 
     @property
-    def costs(self) -> Link:
+    def costs(self) -> RequestCosts:
         """What requests cost here, as measured so far."""
-        return self.backend.link
+        return self.backend.costs
 
     @property
     def concurrency(self) -> int:
         """How many requests are worth running at once."""
-        return self.backend.link.concurrency
+        return self.backend.costs.concurrency
 
     @property
     def is_remote(self) -> bool:
@@ -161,7 +161,7 @@ class Location:
     @property
     def may_remember_versions(self) -> bool:
         """False where a cache that held a version would keep the object's old bytes alive."""
-        return self.backend.caches_indexes
+        return self.backend.may_remember_versions
 
     @property
     def has_free_versions(self) -> bool:
@@ -181,7 +181,7 @@ class Location:
     @property
     def needs_documents_first(self) -> bool:
         """Whether it takes a chunk only within the shape that a stored document gives."""
-        return self.backend.documents_first
+        return self.backend.needs_documents_first
 
     @property
     def streams_files(self) -> bool:

@@ -62,7 +62,7 @@ class MemoryBackend(Backend):
 
     deletes_conditionally = in_process = has_free_versions = True
     fingerprint = ""
-    caches_indexes = False  # a version would keep old bytes alive
+    may_remember_versions = False  # a version would keep old bytes alive
 
     def __init__(self, objects: MutableMapping[str, Any] | None = None, name: str = "") -> None:
         self._objects = {} if objects is None else objects

@@ -151,7 +151,7 @@ class ZipBackend(Backend):
     read_only = "zip files are read-only"
 
     def __init__(self, store: Location, key: str) -> None:
-        self.link, self.stats = store.backend.link, store.stats
+        self.costs, self.stats = store.backend.costs, store.stats
         self.identity, self.fingerprint = store.backend.identity, store.backend.fingerprint
         self.name = f"{store.name}/{key}"
         self._store, self._key = store, key

@@ -23,7 +23,7 @@ from peers import assert_same, open_tensorstore
 
 import pyshard
 from pyshard.engine import ranged_reads
-from pyshard.stores.link import Link
+from pyshard.stores.costs import RequestCosts
 
 QUICK = {"retries": 2, "timeout": 0.5}
 SERVERS = {
@@ -83,9 +83,9 @@ def test_requests_and_bytes(server, data):
 
 
 def test_the_gap_follows_the_cost_of_a_request():
-    near, far, narrow = Link(64), Link(64), Link(4)
-    for link, latency in ((near, 0.001), (far, 0.1), (narrow, 0.1)):
-        link.observe_latency(latency)
+    near, far, narrow = RequestCosts(64), RequestCosts(64), RequestCosts(4)
+    for costs, latency in ((near, 0.001), (far, 0.1), (narrow, 0.1)):
+        costs.observe_latency(latency)
     assert near.max_gap < far.max_gap < narrow.max_gap
     before = far.max_gap
     far.observe_transfer(10**9, 1.1)

@@ -79,3 +79,9 @@ def test_only_links_that_lead_out_are_reported(tmp_path):
     (tmp_path / "a/folder").symlink_to("../ab")
     far = os.path.realpath(tmp_path / "ab/far")
     assert dict(resolve(tmp_path / "a").links_out()) == {"file": far, "folder/far": far}
+
+
+def test_a_store_is_escaped_however_it_is_shown(tmp_path):
+    store = resolve(tmp_path / "a\x1b")
+    assert str(store) == f"{store}" == f"{tmp_path}/a\\x1b"
+    assert store.name == store.folder == f"{tmp_path}/a\x1b"

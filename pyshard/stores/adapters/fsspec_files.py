@@ -62,7 +62,7 @@ class FsspecBackend(Backend):
         tuning, rest = split(storage_options)
         if rest:
             raise ValueError(f"an fsspec filesystem is configured already: drop {min(rest)!r}")
-        self.link = tuning.link
+        self.costs = tuning.costs
         self._fs, self._root = filesystem, root.rstrip("/")
         self._options = dict(storage_options)
         self._secrets = list(secrets_in({**filesystem.storage_options, "url": root}))

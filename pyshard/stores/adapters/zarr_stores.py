@@ -84,7 +84,7 @@ class ZarrBackend(Backend):
         self._is_session = type(self._inner).__module__.partition(".")[0] == "icechunk"
         # Without deletes, a placeholder or a record could never be taken away again.
         self.takes_other_files = theirs.supports_deletes and not self._is_session
-        self.documents_first = not self.takes_other_files
+        self.needs_documents_first = not self.takes_other_files
         self.in_process = self._is_session or hasattr(self._inner, "_store_dict")
         self.in_process |= bool(below and below.in_process)
         self._is_settled = self._is_session and theirs.read_only

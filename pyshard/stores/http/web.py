@@ -65,7 +65,7 @@ class WebBackend(RemoteBackend):
             with connections.exchange(route, method, target, headers, self._tuning.timeout) as got:
                 location = got.headers.get("location")
                 if got.status not in _REDIRECTS or not location:
-                    self.link.observe_latency(time.monotonic() - began)
+                    self.costs.observe_latency(time.monotonic() - began)
                     yield got
                     return
             try:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from pyshard.stores.link import Link
+from pyshard.stores.costs import RequestCosts
 
 _OTHER_NAMES = {  # s3fs's, botocore's and obstore's
     "anon": "skip_signature",
@@ -18,7 +18,7 @@ _OTHER_NAMES = {  # s3fs's, botocore's and obstore's
 
 
 class Tuning(NamedTuple):
-    link: Link
+    costs: RequestCosts
     retries: int
     timeout: float
     max_object_bytes: int | None
@@ -34,9 +34,9 @@ def split(storage_options: Mapping[str, Any]) -> tuple[Tuning, dict[str, Any]]:
             raise ValueError(f"storage_options[{name!r}] must be a number from {lowest} up")
         return value
 
-    link = Link(take("concurrency", 128, 1), take("max_gap", None, 0))
+    costs = RequestCosts(take("concurrency", 128, 1), take("max_gap", None, 0))
     timeout = take("timeout", 30, 0.001, int | float)
-    tuning = Tuning(link, take("retries", 5, 0), timeout, take("max_object_bytes", None, 1))
+    tuning = Tuning(costs, take("retries", 5, 0), timeout, take("max_object_bytes", None, 1))
     rest = {**(rest.pop("client_kwargs", None) or {}), **rest}
     return tuning, {
         _OTHER_NAMES.get(name, name): value for name, value in rest.items() if value is not None

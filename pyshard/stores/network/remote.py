@@ -33,7 +33,7 @@ History = tuple[str, ...]
 
 
 class RemoteBackend(Backend):
-    uploads_in_parts = streams_files = True
+    streams_files = True
     max_object_bytes = 1 << 62
     retries_unseen = False  # its client repeats requests without telling us
     serves_suffixes = True
@@ -41,14 +41,14 @@ class RemoteBackend(Backend):
     probe_folder = ""  # where the user is likely to be allowed a scratch object
 
     def __init__(self, tuning: Tuning) -> None:
-        self.link, self._tuning = tuning.link, tuning
+        self.costs, self._tuning = tuning.costs, tuning
 
     def sibling(self) -> "RemoteBackend":
         """Another of its class for the same place and connections, with counters of its own."""
         raise self.refusal()
 
     def become_outermost_of(self, part: "RemoteBackend", prefix: str) -> None:
-        self.stats, self.link, self.read_only = part.stats, part.link, part.read_only
+        self.stats, self.costs, self.read_only = part.stats, part.costs, part.read_only
         self.probe_folder = prefix
 
     # Each of these four makes one try, and raises RequestError if that fails.
@@ -297,7 +297,7 @@ class RemoteBackend(Backend):
                     return
             self._note_stray_delete(key, etags[key])
 
-        run_to_the_end(self.link.concurrency, note, etags)
+        run_to_the_end(self.costs.concurrency, note, etags)
 
     def strays_of(self, key: str, version: Version | None) -> dict[str, float]:
         """The states of the object that requests may be waiting for, and for how many seconds."""

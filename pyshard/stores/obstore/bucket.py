@@ -201,7 +201,7 @@ class ObstoreBackend(RemoteBackend):
         if found is None:
             return None
         meta, marks, (start, stop), latency, data = found
-        self.link.observe_latency(latency)
+        self.costs.observe_latency(latency)
         self.check_size(key, stop - start, limit)
         self.stats.add(bytes_read=len(data))
         if len(data) != stop - start:
@@ -267,7 +267,7 @@ class ObstoreBackend(RemoteBackend):
             except RequestError as failure:
                 if failure.may_land_later:
                     self.note_stray_deletes(dict.fromkeys(keys))
-        run_to_the_end(self.link.concurrency, lambda key: self.delete_once(key, ANY), keys)
+        run_to_the_end(self.costs.concurrency, lambda key: self.delete_once(key, ANY), keys)
 
     def upload(
         self, key: str, path: str, buffer_bytes: int, expect: Version | None

@@ -88,7 +88,7 @@ class S3Backend(RemoteBackend):
         asked, began = replies.conditions(span, expect), time.monotonic()
         try:
             with _unless_absent(), self._client.exchange("GET", self._root + key, {}, asked) as got:
-                self.link.observe_latency(time.monotonic() - began)
+                self.costs.observe_latency(time.monotonic() - began)
                 blob = replies.blob_of(got, span, expect, limit, f"{self.name}/{key}")
                 self.stats.add(bytes_read=len(blob.data))
                 return blob
@@ -143,7 +143,7 @@ class S3Backend(RemoteBackend):
     def _in_parts(self, key: str, parts: Sequence[Any], expect: Version | None) -> Version | None:
         path, is_atomic = self._root + key, self._checks_completions()
         upload = multipart.Upload(self, self._client, key, path, is_atomic)
-        return finish(lambda: upload.run(parts, expect, min(8, self.link.concurrency)))
+        return finish(lambda: upload.run(parts, expect, min(8, self.costs.concurrency)))
 
     def _is_shown(self, kind: str, trial: Callable[["S3Backend", str], bool]) -> bool:
         with contextlib.suppress(StoreError):
@@ -260,7 +260,7 @@ class S3Backend(RemoteBackend):
     def delete(self, keys: Sequence[str]) -> None:
         """Only the versions that were listed, so that a request that lands late does no harm."""
         found = {key: self._listed.pop(key, None) for key in keys}
-        at_once = self.link.concurrency
+        at_once = self.costs.concurrency
         is_checked = len(found) >= BULK_KEYS and self._is_shown(
             "bulk delete", functools.partial(S3Backend._try_deletes, in_bulk=True)
         )

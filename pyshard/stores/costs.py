@@ -5,7 +5,7 @@ REQUEST_SECONDS = 0.0002
 MAX_GAP = 4 << 20
 
 
-class Link:
+class RequestCosts:
     may_guess_small = True  # that a shard of unknown size arrives whole with its index
 
     def __init__(self, concurrency: int, max_gap: int | None = None) -> None:
