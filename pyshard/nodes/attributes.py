@@ -121,9 +121,11 @@ class Attributes(MutableMapping[str, Any]):
         self._change(lambda _: replacement)
 
     def clear(self) -> None:
+        """Deletes all attributes, in one step."""
         self.put({})
 
     def asdict(self) -> dict[str, Any]:
+        """Returns them as a plain dict. Changing that stores nothing."""
         return copy.deepcopy(self._current())
 
     def __repr__(self) -> str:

@@ -37,7 +37,7 @@ def clear(
     root.delete_while(filter(_is_guard, keys), check)
     _delete_unlocked(root, [key for key in keys if not _is_guard(key)], check)
     # A writer who had begun may have stored its file since.
-    if root.locks_each_write:  # the first pass waits for it, and the second deletes that file
+    if root.locks_each_write:  # so one pass waits for that writer, and the next finds its file
         _delete_unlocked(root, doomed(), check)
         root.delete(key for key in doomed() if not key.endswith(LOCK_SUFFIX))
         return

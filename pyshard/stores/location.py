@@ -129,6 +129,7 @@ class Location:
 
     @property
     def stats(self) -> Stats:
+        """The requests and bytes of this store so far. `stats.reset()` starts again from 0."""
         return self.backend.stats
 
     @property

@@ -70,7 +70,9 @@ class Store(abc.ABC):
         the version is another, and LimitError rather than read more than `limit` bytes.
         """
 
-    def put(self, key: str, data: Any, expect: Version | None) -> Version | None:
+    def put(
+        self, key: str, data: bytes | memoryview | None, expect: Version | None
+    ) -> Version | None:
         """Stores a buffer atomically, or with None deletes. Returns the new version, if known.
 
         Raises ConflictError unless the object has the version `expect` or, for None, is absent.
