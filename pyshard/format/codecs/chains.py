@@ -1,5 +1,6 @@
 """A v3 document's list of codecs, as the model's Encoding."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from pyshard._native import MAX_NESTING
 from pyshard.errors import LimitError, UnsupportedError
 from pyshard.format import boxes
 from pyshard.format.boxes import Shape
-from pyshard.format.codecs import configurations, filters, item_order
+from pyshard.format.codecs import configurations, filters, item_order, size_limits
 from pyshard.format.codecs.codec_table import NUMCODECS, SHARDING, Role, is_registered, record_of
 from pyshard.format.codecs.steps import Items
 from pyshard.format.documents import Document, field, named
@@ -16,6 +17,7 @@ from pyshard.format.model import Codec, Encoding, StoredCodecs, shape_field
 from pyshard.format.types import dtypes
 
 ABSENT = np.array(2**64 - 1, np.uint64)  # the fill value of an index
+MOST_ENTRY_BYTES = 32  # of an index, with its share of the checksum
 
 
 def is_serializer(codec: Codec) -> bool:
@@ -140,6 +142,18 @@ def _encoding(chain: list[Codec], encoding: Encoding, fill: np.ndarray, depth: i
 def parse(chain: Any, shape: Shape, fill: np.ndarray) -> Encoding:
     """For an object of this shape."""
     return _encoding(_listed({"codecs": chain}), _plain(shape), fill, 0)
+
+
+def most_encoded(encoding: Encoding, item_size: int) -> int:
+    """Returns the most bytes that the codecs can make of a chunk, or of a shard's live parts."""
+    size = math.prod(encoding.shape) * item_size
+    if inner := encoding.inner:
+        count = math.prod(encoding.shape) // math.prod(inner.shape)
+        size = count * (most_encoded(inner, item_size) + MOST_ENTRY_BYTES)
+    of_whole_chain = size_limits.most_from_any_codec(size)
+    for codec in encoding.filters + encoding.codecs:
+        size = record_of(codec.name).most_encoded(size)
+    return min(size, of_whole_chain)
 
 
 def as_stored(chain: Any, encoding: Encoding) -> StoredCodecs:

@@ -58,6 +58,12 @@ class CodecRecord(NamedTuple):
     def holds_codecs(self) -> bool:
         return "codecs" in (self.settings or ())
 
+    def most_encoded(self, size: int) -> int:
+        """Returns the most bytes that it can make of so many."""
+        if self.added_bytes is not None:
+            return size + self.added_bytes
+        return size + size // 8 + 64 if self.is_native else bounded.most_from_any_codec(size)
+
 
 def _zstd(config: Document, item_size: int) -> Document:
     level = integer(config, "level", 0, -131072, 22)

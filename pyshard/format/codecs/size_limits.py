@@ -19,6 +19,7 @@ from pyshard.format.codecs.steps import Items, as_bytes
 MAX_VARIABLE_CHUNK_BYTES = 2 << 30
 STRING_CHUNK_MIB = 128  # unless the environment has PYSHARD_STRING_CHUNK_MIB
 BYTES_PER_STRING = 1024
+MAX_GROWTH = 16  # of a chunk, on its way through any codecs
 MAX_INFLATION = 64  # as in csrc/codec/codecs.c
 _READ_BYTES = 1 << 20
 _PCODEC_TYPES = ("f4", "f8", "i4", "i8", "u4", "u8", "i2", "u2", "f2", "i1", "u1")
@@ -34,9 +35,14 @@ class Limit(NamedTuple):
         return min(self.most, max(self.free, MAX_INFLATION * size)) if self.free else self.most
 
 
+def most_from_any_codec(size: int) -> int:
+    """Returns what codecs that we know nothing of may make of so many bytes."""
+    return MAX_GROWTH * size + 4096
+
+
 def size_limit(chunk_bytes: int) -> int:
-    """What a codec that we know nothing of may make of so many bytes."""
-    return min(16 * chunk_bytes + (1 << 20), 1 << 47)
+    """Returns the most that is accepted while one chunk is decoded, which leaves more room."""
+    return min(MAX_GROWTH * chunk_bytes + (1 << 20), 1 << 47)
 
 
 def limit_for(items: Items, compressors: int = 1) -> Limit:
