@@ -30,7 +30,7 @@ from pyshard._native.operations import (
 )
 from pyshard._native.packer import Packer
 from pyshard._native.reduction import METHODS, downsample, read_downsampled
-from pyshard._native.views import Listed, ObjectViews, StoredBytes, View
+from pyshard._native.views import Bytes, Listed, ObjectViews, StoredBytes, View
 
 __all__ = [
     "ABSENT",
@@ -39,6 +39,7 @@ __all__ = [
     "MAX_INDEX_ENTRIES",
     "MAX_NESTING",
     "METHODS",
+    "Bytes",
     "Cache",
     "Context",
     "Counters",

@@ -9,7 +9,7 @@ import numpy as np
 from pyshard._native._shard import ffi, lib
 from pyshard._native.calls import Options, call, keep_exception, text
 from pyshard._native.layout import Layout
-from pyshard._native.views import Objects, ObjectViews, StoredBytes, borrow
+from pyshard._native.views import Bytes, Objects, ObjectViews, StoredBytes, borrow
 
 ABSENT = np.uint64(lib.SHARD_ABSENT)
 
@@ -28,7 +28,7 @@ class Outcome(enum.IntEnum):
 class Result(NamedTuple):
     outcome: int
     size: int
-    data: Any  # the new bytes of an object that is not a file
+    data: Bytes | None  # the new bytes of an object that is not a file
 
 
 def _run(
@@ -65,7 +65,9 @@ def read_cached(
     return served
 
 
-def write_bytes(layout: Layout, part: ObjectViews, old: Any, root: str, options: Options) -> Result:
+def write_bytes(
+    layout: Layout, part: ObjectViews, old: Bytes | None, root: str, options: Options
+) -> Result:
     """What becomes of an object that is not a file. `old` is its bytes, or None."""
     raw = ffi.new("shard_result *")
     try:
@@ -112,7 +114,7 @@ def covers(layout: Layout, part: ObjectViews, root: str, options: Options) -> bo
     return bool(result[0])
 
 
-def decode_index(layout: Layout, data: Any, shard_size: int, where: str) -> np.ndarray:
+def decode_index(layout: Layout, data: Bytes, shard_size: int, where: str) -> np.ndarray:
     """The offset and size of each chunk."""
     entries = np.empty((layout.index_count, 2), np.uint64)
     encoded = borrow(data)

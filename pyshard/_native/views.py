@@ -13,6 +13,9 @@ from pyshard._native._shard import ffi, lib
 _AXES, _VIEW = ffi.typeof("shard_axis[]"), ffi.typeof("shard_view *")
 
 
+Bytes = bytes | bytearray | memoryview  # or any other buffer, such as one of cffi
+
+
 class Listed(NamedTuple):
     """Coordinates and their positions in the buffer, as contiguous int64 arrays."""
 
@@ -86,7 +89,7 @@ def address_of(array: np.ndarray) -> int:
     return int(ffi.cast("uintptr_t", pointer_to(array)))
 
 
-def borrow(data: Any) -> Any:
+def borrow(data: Bytes | np.ndarray) -> Any:
     """A pointer to bytes. CPython crashes if it collects a cycle that holds both a memoryview and a
     cffi pointer to it; an array between them keeps the memoryview out of the collector's sight."""
     return ffi.from_buffer(np.frombuffer(data, np.uint8))
@@ -110,7 +113,7 @@ class ObjectViews(NamedTuple):
 class StoredBytes(NamedTuple):
     """An object's bytes, which are None if it is absent; or, with an index, some at an offset."""
 
-    data: Any
+    data: Bytes | np.ndarray | None
     entries: np.ndarray | None = None
     offset: int = 0
     version: int = 0  # its number for the cache, if it is known

@@ -8,8 +8,8 @@ import math
 import os
 import sys
 import threading
-from collections.abc import Callable, Hashable
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Hashable, Iterable
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -61,7 +61,7 @@ class _WriteIndex:
         for shifts, grid in self._grids.items():
             axes = self._cells(bounds, shifts)
             if math.prod(map(len, axes)) <= len(grid):
-                cells: Any = itertools.product(*axes)
+                cells: Iterable[tuple[int, ...]] = itertools.product(*axes)
             else:
                 cells = [cell for cell in grid if all(map(range.__contains__, axes, cell))]
             found.update(*(grid.get(cell, ()) for cell in cells))
@@ -142,7 +142,7 @@ class BatchBlock(Generic[T]):
     def __enter__(self) -> T:
         engine, outer = self._engine, self._batches.current()
         engine.settings.check_writable(engine.store)
-        self._batch = Batch(str(engine.store), self._limit) if outer is None else outer
+        self._batch = Batch(f"{engine.store}", self._limit) if outer is None else outer
         self._earlier = len(self._batch)
         self._owner = _owner() if outer is None else None
         if self._owner:

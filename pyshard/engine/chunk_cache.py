@@ -3,7 +3,6 @@ arrays and versions. No number is used twice, so forgetting one only loses its e
 
 import itertools
 from collections.abc import Hashable
-from typing import Any
 
 from pyshard._native import Cache
 from pyshard.format.model import ArrayMetadata
@@ -17,7 +16,7 @@ _counter = itertools.count(1)
 _numbers: dict[Hashable, tuple[int, Version | None]] = {}
 
 
-def cache_of_size(size: Any) -> Cache | None:
+def cache_of_size(size: int | str) -> Cache | None:
     if size is True:
         raise TypeError("cache must be a size such as '2GiB', or 0 for none, not True")
     capacity = parse_size(size, "cache", may_be_zero=True)
@@ -38,16 +37,16 @@ def _number(name: Hashable, version: Version | None) -> int:
 def array_number(store: Location, metadata: ArrayMetadata) -> int:
     """The same each time that an array is opened, as long as its chunks decode in the same way."""
     decoding = repr((metadata.zarr_format, metadata.dtype, metadata.encoding))
-    return _number((store.folder or (store.backend.token, store.prefix), decoding), None)
+    return _number((store.cache_key, decoding), None)
 
 
 def version_number(store: Location, key: str, version: Version | None) -> int:
     """0 if the version may hide a change. libshard then compares the stored bytes."""
-    if not (version and version.reliable and store.backend.caches_indexes):
+    if not (version and version.reliable and store.may_remember_versions):
         return 0
-    return _number((store.backend.token, store.prefix, key), version)
+    return _number((store.cache_key, key), version)
 
 
 def last_version(store: Location, key: str) -> Version | None:
     """The version of an object that was last given a number."""
-    return _numbers.get((store.backend.token, store.prefix, key), (0, None))[1]
+    return _numbers.get((store.cache_key, key), (0, None))[1]

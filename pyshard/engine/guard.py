@@ -17,7 +17,8 @@ MAX_REMEMBERED = 1 << 14
 
 
 def is_same_write(a: Version | None, b: Version | None) -> bool:
-    """Unlike an ETag, it also tells apart two writes of equal bytes, where the store allows."""
+    """Whether two versions come from one write. Two writes of equal bytes, which have one ETag,
+    are told apart where the store allows."""
     if a is None or b is None:
         return a is b
     if not (a.reliable or a.settled or b.reliable or b.settled):  # such dates may be made up
@@ -33,7 +34,7 @@ class SharedCheck:
         self._turns: dict[int, GuardedLock] = {}  # by process, as a fork may copy a held one
 
     def run(self, check: Callable[[], object], subject: object, since: float) -> None:
-        """A check of the same subject that began after this monotonic time will do."""
+        """Runs the check, unless one of the same subject began after `since`, and passed."""
         with self._turns.setdefault(os.getpid(), GuardedLock()):
             if self._passed[0] is not subject or self._passed[1] <= since:
                 began = time.monotonic()
@@ -50,6 +51,8 @@ class _Confirmed:
 
 
 class Watch:
+    """Checks a guard against the store, and remembers the version that it last confirmed."""
+
     def __init__(self) -> None:
         self._confirmed: _Confirmed | None = None
         self._checks = SharedCheck()
@@ -71,10 +74,9 @@ class Watch:
     def check(self, guard: Node) -> _Confirmed:
         """Raises StaleMetadataError unless the store still has these bytes."""
         store, known = guard.store, self._known(guard)
-        # In memory, asking for a version costs nothing.
-        is_worth_asking = not store.backend.caches_indexes or len(guard.raw) >= LONG_DOCUMENT_BYTES
-        is_asked = known and known.version.reliable and is_worth_asking
-        if known and is_asked and is_same_write(known.version, store.version(guard.key)):
+        is_worth_asking = store.has_free_versions or len(guard.raw) >= LONG_DOCUMENT_BYTES
+        may_ask = is_worth_asking and known is not None and known.version.reliable
+        if known and may_ask and is_same_write(known.version, store.version(guard.key)):
             return known
         blob = store.get(guard.key, limit=MAX_DOCUMENT_BYTES)
         if blob is None or bytes(blob.data) != guard.raw:
@@ -102,14 +104,15 @@ class ReadProof:
         self._awaited = set(keys)
 
     def meet(self, key: str, version: Version | None) -> None:
-        """Once all are met, the document is fetched alongside the chunks that are still due."""
-        identity, backend = version and version.identity, self._guard.store.backend
+        """Notes an object's version. Once all that were expected are met, the document is fetched
+        alongside the chunks that are still due."""
+        identity = version and version.identity
         is_known = key in self._before.objects and self._before.objects[key] == identity
         if not is_known:
             self._unproven[key] = identity
         is_last = self._awaited == {key}
         self._awaited.discard(key)
-        if is_last and self._unproven and backend.link.concurrency > 1:
+        if is_last and self._unproven and self._guard.store.is_remote:
             self._early = dict(self._unproven), queue.SimpleQueue()
             threads.start(self.check, None, self._early[1])
 
@@ -124,7 +127,7 @@ class ReadProof:
             threads.wait(early[1]).result()
         elif self._unproven:
             self.check()
-        if self._guard.store.backend.caches_indexes:  # otherwise versions keep old bytes alive
+        if self._guard.store.may_remember_versions:
             if len(self._before.objects) > MAX_REMEMBERED:
                 self._before.objects = {}
             self._before.objects |= self._unproven

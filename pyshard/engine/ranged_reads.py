@@ -8,10 +8,9 @@ finally fetched whole, which one request does atomically.
 
 from __future__ import annotations
 
-import math
 import time
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +21,7 @@ from pyshard.engine.base import Engine
 from pyshard.engine.index_cache import ShardIndex
 from pyshard.errors import ConflictError, LimitError
 from pyshard.executor import Call, Executor
-from pyshard.format.model import Encoding
+from pyshard.format.codecs.chains import most_encoded
 from pyshard.stores import Blob, Version
 from pyshard.stores.protocol import Span
 from pyshard.threads import Answer
@@ -37,27 +36,15 @@ DECODINGS = 32  # of one shard's small ranges. Each looks at all wanted chunks, 
 SPARE_BYTES = 64 << 20  # of a shard, for the dead bytes and the padding of other writers
 USUAL_SPARE_BYTES = 1 << 20  # libshard has left at most these, or as many as the live ones
 MAX_VARIABLE_BYTES = 4 << 30  # of an object whose items vary in length
-_COMPACT_CODECS = ("zstd", "gzip", "zlib", "blosc", "lz4", "crc32c")
-
-
-def _most_encoded(encoding: Encoding, item_size: int) -> int:
-    """The most bytes that the codecs can make of a chunk, or of a shard with no dead bytes."""
-    size = math.prod(encoding.shape) * item_size
-    if inner := encoding.inner:
-        count = math.prod(encoding.shape) // math.prod(inner.shape)
-        size = count * (_most_encoded(inner, item_size) + 32)
-    if encoding.filters or any(codec.name not in _COMPACT_CODECS for codec in encoding.codecs):
-        return 16 * size + 4096
-    return size + len(encoding.codecs) * (size // 8 + 64)
 
 
 def object_limit(engine: Engine, spare: int = SPARE_BYTES) -> int:
-    """The `limit` for any get of a shard or a chunk, since a range may be answered with it all."""
+    """Returns the `limit` for any get of an object, since a range may be answered with it all."""
     if engine.is_variable:
         return MAX_VARIABLE_BYTES
-    encoding = engine.metadata.encoding
+    encoding = engine.encoding
     spare = spare if encoding.inner else USUAL_SPARE_BYTES
-    return min(2 * _most_encoded(encoding, engine.dtype.itemsize) + spare, 1 << 62)
+    return min(2 * most_encoded(encoding, engine.dtype.itemsize) + spare, 1 << 62)
 
 
 def index_span(layout: Layout, size: int = 0) -> Span:
@@ -79,6 +66,13 @@ class Reading(NamedTuple):
     options: Options
     meet: Callable[[str, Version | None], None]  # is told the version of each object that is used
     ready: list[tuple[ObjectViews, StoredBytes]]  # to be decoded
+
+
+Next = Callable[[Blob], list[Call]]  # takes a part of an object, and returns further requests
+
+
+def _no_more(blob: Blob) -> list[Call]:
+    return []
 
 
 class _Refused(NamedTuple):
@@ -115,15 +109,15 @@ class _ObjectRead:
         self._is_oversized = False
 
     @property
-    def _cache_key(self) -> Any:
-        encoding = self._engine.metadata.encoding
+    def _cache_key(self) -> Hashable:
+        encoding = self._engine.encoding
         index_format = (self._layout.index_size, encoding.index_at_start, encoding.index_big_endian)
-        return self._store.backend.token, self._store.prefix, self._part.key, index_format
+        return self._store.cache_key, self._part.key, index_format
 
     def _request(
         self,
         span: Span,
-        then: Callable[[Blob], list[Call]] | None,
+        then: Next,
         expect: Version | None = None,
     ) -> Call:
         limit, size = self._limit, self._engine.object_bytes + self._layout.index_size
@@ -139,9 +133,7 @@ class _ObjectRead:
             (self, self._attempt, then),
         )
 
-    def _requests(
-        self, spans: list[range], then: Callable[[Blob], list[Call]], expect: Version
-    ) -> list[Call]:
+    def _requests(self, spans: list[range], then: Next, expect: Version) -> list[Call]:
         """Several ranges share a request where the server allows that."""
         store, key = self._store, self._part.key
 
@@ -154,7 +146,7 @@ class _ObjectRead:
 
         return [
             together(group) if len(group) > 1 else self._request(group[0], then, expect)
-            for group in _groups(spans, store.backend.ranges_per_request)
+            for group in _groups(spans, store.ranges_per_request)
         ]
 
     def start(self) -> list[Call]:
@@ -162,20 +154,21 @@ class _ObjectRead:
         if not self._layout.index_count and self._may_skip_fetching:
             version = chunk_cache.last_version(self._store, self._part.key)
             if version and self._read_cached(None, version).all():
-                return [self._request(range(1), lambda _: [], version)]  # to show it is current
+                return [self._request(range(1), _no_more, version)]  # to show it is current
         if not self._layout.index_count or self._attempt > RANGED_ATTEMPTS:
-            return [self._request(None, None)]
+            return [self._request(None, _no_more)]
         if cached := index_cache.find(self._cache_key):
             # Even if only absent chunks are wanted, the index must be shown to be current.
             return self._fetch_chunks(cached, None) or [
-                self._request(range(1), lambda _: [], cached.version)
+                self._request(range(1), _no_more, cached.version)
             ]
         first_bytes = min(self._bytes_with_index(), self._limit)
         return [self._request(index_span(self._layout, first_bytes), self._use_index)]
 
     @property
     def _may_skip_fetching(self) -> bool:
-        """Not after a conflict, since bytes of the earlier version may still wait in `ready`."""
+        """Whether the cache may serve chunks. Not after a conflict, since bytes of the earlier
+        version may still wait in `ready`."""
         return self._options.has_cache and self._attempt == 1
 
     def _numbered(self, source: StoredBytes, version: Version | None) -> StoredBytes:
@@ -185,12 +178,12 @@ class _ObjectRead:
         return source._replace(version=number)
 
     def _read_cached(self, entries: np.ndarray | None, version: Version) -> np.ndarray:
-        source, root = self._numbered(StoredBytes(None, entries), version), str(self._store)
+        source, root = self._numbered(StoredBytes(None, entries), version), self._store.name
         return _native.read_cached(self._layout, self._part, source, root, self._options)
 
     def _bytes_with_index(self) -> int:
         """How much to ask for at first, in the hope that it is the whole shard."""
-        engine, link = self._engine, self._store.backend.link
+        engine, costs = self._engine, self._store.costs
         if _native.covers(self._layout, self._part, "", self._options):
             return MAX_REQUEST_BYTES
         if not engine.settings.fetch_small_shards:
@@ -198,10 +191,10 @@ class _ObjectRead:
         if engine.object_bytes <= SMALL_SHARD_BYTES:
             return MAX_REQUEST_BYTES
         # It may still compress to little. Only a right guess allows the next.
-        self._guessed, link.may_guess_small = link.may_guess_small, False
+        self._guessed, costs.may_guess_small = costs.may_guess_small, False
         return SMALL_SHARD_BYTES if self._guessed else 0
 
-    def receive(self, answer: Answer, attempt: int, then: Any) -> list[Call]:
+    def receive(self, answer: Answer, attempt: int, then: Next) -> list[Call]:
         if attempt != self._attempt:
             return []
         if isinstance(answer.error, ConflictError) and attempt <= RANGED_ATTEMPTS:
@@ -221,7 +214,7 @@ class _ObjectRead:
             return list(then(blob))
         self._attempt += 1  # this answers everything
         if self._guessed and (not blob or blob.size <= SMALL_SHARD_BYTES):
-            self._store.backend.link.may_guess_small = True
+            self._store.costs.may_guess_small = True
         if blob and self._layout.index_count:
             self._load_index(blob)
         self._decode(StoredBytes(blob and blob.data), blob and blob.version)
@@ -234,15 +227,14 @@ class _ObjectRead:
     def _load_index(self, blob: Blob) -> ShardIndex:
         entries = decode_index(self._layout, blob, f"{self._store}/{self._part.key}")
         index = ShardIndex(entries, blob.version)
-        if blob.version.reliable and self._store.backend.caches_indexes:
+        if blob.version.reliable and self._store.may_remember_versions:
             index_cache.replace(self._cache_key, index)
         return index
 
     def _plan(self, entries: np.ndarray) -> list[range]:
-        backend = self._store.backend
-        gap = backend.link.gap_for(backend.ranges_per_request)
+        gap = self._store.costs.gap_for(self._store.ranges_per_request)
         return _native.plan_read(
-            self._layout, self._part, entries, str(self._store), gap, MAX_REQUEST_BYTES
+            self._layout, self._part, entries, self._store.name, gap, MAX_REQUEST_BYTES
         )
 
     def _use_index(self, blob: Blob) -> list[Call]:
@@ -311,9 +303,9 @@ class _ObjectRead:
 
 
 def read(reading: Reading, objects: Iterable[ObjectViews]) -> None:
-    link = reading.engine.store.backend.link
+    store = reading.engine.store
     initial = (each for part in objects for each in _ObjectRead(reading, part).start())
-    executor = Executor(link.concurrency, initial, MAX_BYTES_IN_FLIGHT)
+    executor = Executor(store.concurrency, initial, MAX_BYTES_IN_FLIGHT)
     began, received = time.monotonic(), 0
     for answers in executor:
         # What is ready from earlier goes first: an answer may replace it with a newer version.
@@ -325,11 +317,11 @@ def read(reading: Reading, objects: Iterable[ObjectViews]) -> None:
                 received += len(answer.value.data)
         executor.start_more()
         _decode(reading)
-    link.observe_transfer(received, time.monotonic() - began)
+    store.costs.observe_transfer(received, time.monotonic() - began)
 
 
 def _decode(reading: Reading) -> None:
     if reading.ready:
         objects, stored = zip(*reading.ready, strict=True)
         reading.ready.clear()
-        _native.read(reading.layout, objects, stored, str(reading.engine.store), reading.options)
+        _native.read(reading.layout, objects, stored, reading.engine.store.name, reading.options)

@@ -1,4 +1,4 @@
-"""An array whose objects differ in shape. Each block of equal ones goes to an ordinary engine.
+"""An array whose objects differ in shape. Each block of equal ones goes to a RegularEngine.
 
 A *block* is one run of equal objects along each axis. Its coordinates are shifted, so that a
 regular grid of its objects' shape gives them the positions, and so the keys, that they have.
@@ -6,30 +6,31 @@ regular grid of its objects' shape gives them the positions, and so the keys, th
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
-import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from types import EllipsisType
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from pyshard import _native
-from pyshard._native import Layout, LayoutSpec, Listed, ObjectViews, Result, StoredBytes, View
-from pyshard.engine.base import Attempt, Engine, Reach, State
-from pyshard.engine.files import FileEngine
-from pyshard.engine.node_documents import Node
-from pyshard.engine.objects import MAX_BYTES_IN_FLIGHT, ObjectEngine
+from pyshard._native import Layout, Listed, Options, Result, StoredBytes, View
+from pyshard.engine.base import KEEP_ALL, Attempt, Engine, NewShard, State, WriteScope
+from pyshard.engine.objects import MAX_BYTES_IN_FLIGHT
+from pyshard.engine.regular import RegularEngine
 from pyshard.engine.settings import Settings
-from pyshard.errors import StaleMetadataError, UnsupportedError
+from pyshard.errors import StaleMetadataError
 from pyshard.executor import run_to_the_end
 from pyshard.format import boxes, documents
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.codecs import chains
-from pyshard.format.grid import ChunkGrid, Edges, Position, RectilinearGrid, Run
-from pyshard.format.model import MAX_EXTENT
-from pyshard.stores import Location
+from pyshard.format.grid import Edges, Position, Run
+from pyshard.format.model import Rectilinear
 
+MOST_SHAPES = 256  # whose engines are kept
+
+T = TypeVar("T")
 Block = tuple[Run, ...]
 
 
@@ -40,12 +41,14 @@ class Piece(NamedTuple):
     axes: list[range | Listed]
     places: dict[int, slice | np.ndarray]  # of its items, by dimension of the whole's buffer
 
-    def _select(self) -> tuple[np.ndarray, Any]:
+    def _select(self) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         """A view of the buffer, and what to take from that, if coordinates are listed."""
         buffer = self.whole.buffer
         places = [self.places.get(dim, slice(None)) for dim in range(buffer.ndim)]
-        slices: Any = (*(p if isinstance(p, slice) else slice(None) for p in places), ...)
-        sliced = buffer[slices]
+        slices: list[slice | EllipsisType] = [
+            place if isinstance(place, slice) else slice(None) for place in places
+        ]
+        sliced = buffer[(*slices, ...)]
         if all(isinstance(place, slice) for place in places):
             return sliced, None
         pairs = zip(places, sliced.shape, strict=True)
@@ -68,25 +71,36 @@ def _listed(coords: np.ndarray, run: Run) -> Listed:
     return Listed(coords + run.shift, np.arange(len(coords)))
 
 
-def _axis_parts(axis: range | Listed, edges: Edges) -> Iterator[tuple[Run, Any, Any]]:
-    """Each run that it touches, its coordinates there, and their places in the buffer."""
-    is_backward = isinstance(axis, range) and axis.step < 0
-    coords: Any = axis.coords if isinstance(axis, Listed) else axis[:: -1 if is_backward else 1]
+# A run that an axis of a view touches, its coordinates there, and their places in the buffer.
+AxisPart = tuple[Run, range | Listed, slice | np.ndarray]
+
+
+def _listed_parts(axis: Listed, edges: Edges) -> Iterator[AxisPart]:
+    first = 0
+    while first < len(axis.coords):
+        run = edges.runs[edges.run_number(int(axis.coords[first]))]
+        end = max(int(np.searchsorted(axis.coords, run.stop)), first + 1)
+        yield run, _listed(axis.coords[first:end], run), axis.positions[first:end]
+        first = end
+
+
+def _range_parts(axis: range, edges: Edges) -> Iterator[AxisPart]:
+    coords = axis if axis.step > 0 else axis[::-1]
     first, count = 0, len(coords)
     while first < count:
-        run = edges.runs[edges.run_number(int(coords[first]))]
-        if isinstance(axis, Listed):
-            end = max(int(np.searchsorted(coords, run.stop)), first + 1)
-            yield run, _listed(coords[first:end], run), axis.positions[first:end]
+        run = edges.runs[edges.run_number(coords[first])]
+        end = count if run is edges.runs[-1] else len(range(coords[0], run.stop, coords.step))
+        end = min(end, count)
+        part = range(coords[first] + run.shift, coords[end - 1] + run.shift + 1, coords.step)
+        if axis.step > 0:
+            yield run, part, slice(first, end)
         else:
-            end = count if run is edges.runs[-1] else len(range(coords[0], run.stop, coords.step))
-            end = min(end, count)
-            part = range(coords[first] + run.shift, coords[end - 1] + run.shift + 1, coords.step)
-            if is_backward:
-                yield run, part[::-1], slice(count - end, count - first)
-            else:
-                yield run, part, slice(first, end)
+            yield run, part[::-1], slice(count - end, count - first)
         first = end
+
+
+def _axis_parts(axis: range | Listed, edges: Edges) -> Iterator[AxisPart]:
+    return _listed_parts(axis, edges) if isinstance(axis, Listed) else _range_parts(axis, edges)
 
 
 def _point_pieces(view: View, axes: Sequence[Edges]) -> Iterator[tuple[Block, Piece]]:
@@ -118,76 +132,13 @@ def cut(views: Sequence[View], axes: Sequence[Edges]) -> dict[Block, list[Piece]
     return blocks
 
 
-MOST_SHAPES = 256  # whose engines are kept
-WORTH_THREADS = 128 << 10  # bytes of an object
-
-T = TypeVar("T")
-
-
-class _OneShape(Engine):
-    """The objects of one shape, as if they were a regular array without an end."""
-
-    def __init__(self, whole: RectilinearEngine, shape: Shape) -> None:
-        self._whole, self._shape = whole, shape
-        settings = whole.settings._replace(bounded=False)
-        super().__init__(whole.node, settings, whole.owner, whole.chunks_at)
-
-    def _state_of(self, node: Node) -> State:
-        state = self._whole.state
-        metadata, endless = state.metadata, (MAX_EXTENT,) * len(self._shape)
-        assert metadata.rectilinear
-        with documents.located(node.where):
-            encoding = chains.parse(metadata.rectilinear.codecs, self._shape, metadata.fill)
-        return state._replace(
-            metadata=metadata._replace(shape=endless, encoding=encoding, rectilinear=None),
-            grid=ChunkGrid(endless, self._shape, metadata.keys),
-            options={},
-        )
-
-    def adopt(self, node: Node) -> State:
-        self._whole.adopt(node)
-        return super().adopt(node)
-
-    def refresh(self) -> State:
-        return self.adopt(self._whole.refresh().node)
-
-
-class _OneShapeOfFiles(_OneShape, FileEngine):
-    pass
-
-
-class _OneShapeOfObjects(_OneShape, ObjectEngine):
-    def _check_for(
-        self, part: ObjectViews, state: State, reach: Reach, since: float | None = None
-    ) -> None:
-        """An endless shape cannot tell whether the object is still within the array."""
-        super()._check_for(part, state, reach, since)
-        if self._whole.has_shrunk and self._whole.node.raw != state.node.raw:
-            raise StaleMetadataError(state.node.where)
-
-
-def _refuse(where: Any) -> NoReturn:
-    raise UnsupportedError(f"{where}: this needs a regular chunk grid; convert the array first")
-
-
-class _NoLayout(Layout):
-    """No one layout fits all objects. To planners, this one has no index to look at."""
-
-    def __init__(self, where: str) -> None:
-        super().__init__(LayoutSpec((), (), (), fill=b"\0"), where)
-        self._where = where
-
-    @property
-    def c(self) -> Any:
-        _refuse(self._where)
-
-
-def _axes(state: State) -> tuple[Edges, ...]:
+def _grid_of(state: State) -> Rectilinear:
     assert state.metadata.rectilinear
-    return state.metadata.rectilinear.axes
+    return state.metadata.rectilinear
 
 
 def _shifted(shape: Shape, block: Block) -> Shape:
+    """Returns where an array of this shape ends in a block's coordinates."""
     return tuple(
         min(max(length, run.start), run.stop) + run.shift
         for length, run in zip(shape, block, strict=True)
@@ -195,60 +146,55 @@ def _shifted(shape: Shape, block: Block) -> Shape:
 
 
 class RectilinearEngine(Engine):
-    def __init__(
-        self, node: Node, settings: Settings, owner: Node | None, chunks_at: Location | None
-    ) -> None:
-        super().__init__(node, settings, owner, chunks_at)  # which checks the largest layout
-        self.layout = _NoLayout(node.where)
-        self._engines: dict[Shape, Engine] = {}
+    """`largest` is the engine for the largest objects. Those for other shapes are made from it."""
 
-    def _state_of(self, node: Node) -> State:
-        state = super()._state_of(node)
-        if (metadata := state.metadata).rectilinear is None:
-            return state  # it is another array's, as the caller will find
-        return state._replace(grid=RectilinearGrid(metadata.shape, _axes(state), metadata.keys))
+    def __init__(self, largest: RegularEngine) -> None:
+        super().__init__(largest.document, largest.settings, largest.encoding)
+        self.writes_in_place = largest.writes_in_place
+        self._largest = largest
+        self._engines: dict[Shape, RegularEngine] = {}
 
-    @property
-    def has_shrunk(self) -> bool:
-        return self._has_shrunk
+    def __reduce__(self) -> tuple[type[RectilinearEngine], tuple[RegularEngine]]:
+        return RectilinearEngine, (self._largest,)
 
-    @property
-    def decoded_shape(self) -> Shape:
-        return self.metadata.chunks
+    def with_settings(self, settings: Settings) -> Engine:
+        if settings == self.settings:
+            return self
+        return RectilinearEngine(self._largest.with_settings(settings))
 
-    def _engine_of(self, shape: Shape) -> Engine:
+    def _engine_of(self, shape: Shape) -> RegularEngine:
         if (engine := self._engines.get(shape)) is None:
+            state = self.state
             if len(self._engines) >= MOST_SHAPES:
                 self._engines = {}
-            kind = _OneShapeOfObjects if self.store.folder is None else _OneShapeOfFiles
-            engine = self._engines[shape] = kind(self, shape)
-        Engine.adopt(engine, self.node)
+                state.options.clear()
+            with documents.located(state.node.where):
+                encoding = chains.parse(_grid_of(state).codecs, shape, state.metadata.fill)
+            engine = self._engines[shape] = self._largest.with_encoding(encoding)
         return engine
 
-    def engine_at(self, position: Position) -> Engine:
-        """One whose layout fits this object. Only its keys and positions are the array's."""
+    def _engine_for(self, block: Block) -> RegularEngine:
+        return self._engine_of(tuple(run.length for run in block))
+
+    def _engine_at(self, position: Position) -> RegularEngine:
         return self._engine_of(boxes.shape_of(self.grid.cell(position)))
 
     def _each(self, function: Callable[[Block], T], blocks: Sequence[Block]) -> list[T]:
-        workers = self.store.backend.link.concurrency
-        if self.store.folder is not None and self.object_bytes >= WORTH_THREADS:
-            workers = self.settings.threads or _native.usable_cpus()
-        size = math.prod(self.object_shape) * self.dtype.itemsize
-        workers = max(min(workers, len(blocks)), 1)
-        return run_to_the_end(workers, function, blocks, size, MAX_BYTES_IN_FLIGHT)
+        workers = max(min(self._largest.concurrency, len(blocks)), 1)
+        return run_to_the_end(workers, function, blocks, self.object_bytes, MAX_BYTES_IN_FLIGHT)
 
     def read(
         self, views: Sequence[View], pending: Sequence[View] = (), cached: bool = False
     ) -> None:
         state = self.state
-        if self._has_shrunk:
+        if self.document.has_shrunk:
             self._check_bounds(views)
-        wanted, unstored = cut(views, _axes(state)), cut(pending, _axes(state))
+        wanted, unstored = cut(views, _grid_of(state).axes), cut(pending, _grid_of(state).axes)
 
         def read_block(block: Block) -> None:
             parts = [piece.view() for piece in wanted[block]]
-            engine = self._engine_of(tuple(run.length for run in block))
-            engine.read(parts, [each.view() for each in unstored.get(block, ())], cached)
+            writes = [piece.view() for piece in unstored.get(block, ())]
+            self._engine_for(block).read(parts, writes, cached)
             for piece, part in zip(wanted[block], parts, strict=True):
                 piece.put_back(part)
 
@@ -257,56 +203,51 @@ class RectilinearEngine(Engine):
             self._check_bounds(views)
 
     def prepare_write(self, views: Sequence[View], store_fill: bool | None = None) -> Attempt:
-        left: dict[Block, tuple[Engine, Attempt]] = {}
-        cut_for: list[Any] = []
+        def prepare(axes: Sequence[Edges]) -> dict[Block, Attempt]:
+            return {
+                block: self._engine_for(block).prepare_write([p.view() for p in pieces], store_fill)
+                for block, pieces in cut(views, axes).items()
+            }
 
-        def prepare(axes: Sequence[Edges]) -> None:
-            left.clear()
-            for block, pieces in cut(views, axes).items():
-                engine = self._engine_of(tuple(run.length for run in block))
-                left[block] = engine, engine.prepare_write([p.view() for p in pieces], store_fill)
-            cut_for[:] = [axis.runs for axis in axes]
+        axes = _grid_of(self.state).axes
+        left = prepare(axes)
 
-        def write_block(state: State, reach: Reach, block: Block) -> bool:
-            engine, attempt_block = left[block]
-            metadata = engine.metadata._replace(shape=_shifted(state.metadata.shape, block))
-            try:
-                attempt_block(
-                    state._replace(metadata=metadata, grid=engine.grid, options={}),
-                    reach._replace(bounds=reach.bounds and _shifted(reach.bounds, block)),
-                )
-            except StaleMetadataError:
-                return False
-            del left[block]
-            return True
+        def write_block(state: State, scope: WriteScope, block: Block) -> None:
+            bounds = scope.bounds and _shifted(scope.bounds, block)
+            with contextlib.suppress(StaleMetadataError):
+                # The options for these bounds are of no use to another block, and are not kept.
+                left[block](state._replace(options={}), scope._replace(bounds=bounds))
+                del left[block]
 
-        def attempt(state: State, reach: Reach) -> None:
-            if cut_for != [axis.runs for axis in _axes(state)]:  # another library can add lengths
-                prepare(_axes(state))
-            if not all(self._each(functools.partial(write_block, state, reach), list(left))):
+        def attempt(state: State, scope: WriteScope) -> None:
+            nonlocal axes, left
+            now = _grid_of(state).axes
+            if [axis.runs for axis in now] != [axis.runs for axis in axes]:
+                axes, left = now, prepare(now)  # another library has added lengths
+            self._each(functools.partial(write_block, state, scope), list(left))
+            if left:
                 raise StaleMetadataError(state.node.where)
 
-        prepare(_axes(self.state))
         return attempt
 
-    def _engine_for(self, key: str) -> Engine:
-        return self.engine_at(self.grid.position(key) or ())
+    @property
+    def decoded_shape(self) -> Shape:
+        return self.metadata.chunks
 
-    def whole_object(self, key: str) -> str | list[StoredBytes]:
-        return self._engine_for(key).whole_object(key)
+    def options(self, state: State, scope: WriteScope = KEEP_ALL) -> Options:
+        return self._largest.options(state, scope)
 
-    def rework(self, key: str, operation: Callable[..., Result]) -> tuple[int, Result]:
-        return self._engine_for(key).rework(key, operation)
+    def layout_at(self, position: Position) -> Layout:
+        return self._engine_at(position).layout_at(position)
+
+    def whole_object(self, position: Position) -> str | list[StoredBytes]:
+        return self._engine_at(position).whole_object(position)
+
+    def rework(self, position: Position, operation: Callable[..., Result]) -> tuple[int, Result]:
+        return self._engine_at(position).rework(position, operation)
+
+    def new_shard(self, position: Position, buffer_bytes: int) -> NewShard:
+        return self._engine_at(position).new_shard(position, buffer_bytes)
 
     def is_known_absent(self, box: Box) -> bool:
-        keys = map(self.grid.key, self.grid.touched(box))
-        return self.store.folder is not None and all(self.store.size_of(k) is None for k in keys)
-
-    def new_shard(self, position: Position, buffer_bytes: int) -> NoReturn:
-        _refuse(self.store)
-
-    def _read(self, *_: Any) -> NoReturn:
-        _refuse(self.store)
-
-    def _prepare_write(self, *_: Any) -> NoReturn:
-        _refuse(self.store)
+        return self._largest.is_known_absent(box)

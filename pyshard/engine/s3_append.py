@@ -8,7 +8,7 @@ The runs that are too short for that, the new chunks and an index of the whole f
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from pyshard import _native
 from pyshard._native import ABSENT, Layout, LayoutSpec, ObjectViews, Options, Outcome
 from pyshard._native.operations import encode_index, touched_entries
 from pyshard.engine import ranged_reads
-from pyshard.engine.base import Engine
+from pyshard.engine.regular import RegularEngine
 from pyshard.errors import CorruptDataError
 from pyshard.stores import Blob
 from pyshard.stores.location import run_reads
@@ -31,19 +31,22 @@ class Extension(NamedTuple):
     data: bytes
 
 
-def may_extend(engine: Engine) -> bool:
-    """Judged without a request. An index at the start would need a part of 5 MiB of its own."""
-    least, layout = engine.store.backend.min_kept_bytes, engine.layout
+def may_extend(engine: RegularEngine) -> bool:
+    """Whether `plan` is worth trying, judged without a request.
+
+    An index at the start rules it out, since that would need a part of 5 MiB of its own.
+    """
+    least, layout = engine.store.min_kept_bytes, engine.layout
     if least is None or not layout.index_count or layout.index_at_start or engine.settings.rewrite:
         return False
-    if engine.metadata.encoding.index_encoding:  # encode_index could not report its codecs' failure
+    if engine.encoding.index_encoding:  # encode_index could not report its codecs' failure
         return False
     return engine.is_variable or engine.object_bytes >= least
 
 
-def _covered(engine: Engine, part: ObjectViews, options: Options) -> Callable[[int], bool]:
-    """Tells of an index entry whether the write replaces all of its chunk."""
-    encoding, chunks = engine.metadata.encoding, engine.metadata.encoding.inner
+def _covered(engine: RegularEngine, part: ObjectViews, options: Options) -> Callable[[int], bool]:
+    """Returns a test for an index entry: whether the write replaces all of its chunk."""
+    encoding, chunks = engine.encoding, engine.encoding.inner
     assert chunks
     spec = LayoutSpec(chunks.shape, chunks.order, [], fill=b"\0")
     layout = Layout(spec, engine.node.where)
@@ -53,18 +56,24 @@ def _covered(engine: Engine, part: ObjectViews, options: Options) -> Callable[[i
         cell = dict(zip(encoding.order, np.unravel_index(entry, counts), strict=True))
         origin = [part.origin[dim] + int(cell[dim]) * n for dim, n in enumerate(chunks.shape)]
         chunk = part._replace(origin=ObjectViews.of(part.key, origin).origin)
-        return _native.covers(layout, chunk, str(engine.store), options)
+        return _native.covers(layout, chunk, engine.store.name, options)
 
     return is_covered
 
 
-def _fetch(engine: Engine, key: str, tail: Blob, ranges: np.ndarray) -> list[memoryview]:
+def _fetch(engine: RegularEngine, key: str, tail: Blob, ranges: np.ndarray) -> list[memoryview]:
     """The bytes at each offset and size, from the version that `tail` is of."""
     if not len(ranges):
         return []
     store, limit = engine.store, ranged_reads.object_limit(engine)
-    spans = _native.merge_ranges(ranges, min(store.backend.link.max_gap, LARGE_CHUNK_BYTES))
-    blobs: list[Any] = run_reads(store, lambda s: store.get(key, s, tail.version, limit), spans)
+    spans = _native.merge_ranges(ranges, min(store.costs.max_gap, LARGE_CHUNK_BYTES))
+
+    def get(span: range) -> Blob:
+        blob = store.get(key, span, tail.version, limit)
+        assert blob  # with a version to expect, absence is a ConflictError
+        return blob
+
+    blobs = run_reads(store, get, spans)
     numbers = np.searchsorted([span.start for span in spans], ranges[:, 0], "right") - 1
     pieces = [
         memoryview(blobs[number].data)[offset - blobs[number].offset :][:size]
@@ -93,11 +102,11 @@ def _moved(offsets: np.ndarray, runs: list[range]) -> np.ndarray:
 
 
 def plan(
-    engine: Engine, layout: Layout, part: ObjectViews, options: Options, tail: Blob
+    engine: RegularEngine, layout: Layout, part: ObjectViews, options: Options, tail: Blob
 ) -> Extension | None:
-    """`tail` has the shard's index. None if the shard had better be written whole."""
-    backend, root = engine.store.backend, str(engine.store)
-    least, where = backend.min_kept_bytes or tail.size, f"{root}/{part.key}"
+    """Returns None if the shard had better be written whole. `tail` holds its index."""
+    store, root = engine.store, engine.store.name
+    least, where = store.min_kept_bytes or tail.size, f"{store}/{part.key}"
     if tail.size <= least:
         return None
     entries = ranged_reads.decode_index(layout, tail, where)
@@ -109,7 +118,7 @@ def plan(
     kept = [run for run in runs if len(run) >= least]
     short = [run for run in runs if len(run) < least]
     live = int(entries[entries[:, 0] != ABSENT, 1].sum())
-    if 2 * sum(map(len, kept)) <= live or not entries[:, 1].all() or not backend.can_extend():
+    if 2 * sum(map(len, kept)) <= live or not entries[:, 1].all() or not store.can_extend():
         return None
 
     is_covered = _covered(engine, part, options)
@@ -121,7 +130,7 @@ def plan(
     new = old if result.outcome == Outcome.UNCHANGED else result.data
     end, chunks = sum(map(len, runs)), memoryview(b"")
     is_same = new is None and not len(touched) and end + layout.index_size == tail.size
-    if is_same and not backend.has_stray_write(engine.store.prefix + part.key, tail.version):
+    if is_same and not store.has_stray_write(part.key, tail.version):
         return Extension(kept, b"")
 
     merged[stays, 0] = _moved(merged[stays, 0], kept + short)
@@ -131,11 +140,3 @@ def plan(
         is_added = added[:, 0] != ABSENT
         merged[is_added] = added[is_added] + np.array([end, 0], np.uint64)
     return Extension(kept, b"".join([*pieces[len(needed) :], chunks, encode_index(layout, merged)]))
-
-
-def empty_shard(engine: Engine) -> bytes | None:
-    """A shard that has only its index. None if the array's objects cannot be like that."""
-    layout = engine.layout
-    if not layout.index_count or engine.metadata.encoding.index_encoding:
-        return None
-    return encode_index(layout, np.full((layout.index_count, 2), ABSENT))

@@ -1,7 +1,7 @@
 """Looking after an array's objects, one at a time: usage, verify, repair and compact."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,20 +10,18 @@ from pyshard._native import ObjectViews, Outcome
 from pyshard.engine import node_documents, ranged_reads, v2_separator
 from pyshard.engine.base import Engine
 from pyshard.engine.node_documents import Node
-from pyshard.engine.rectilinear import RectilinearEngine
 from pyshard.errors import CorruptDataError, LimitError, StoreError, UnfinishedError
-from pyshard.format import boxes
+from pyshard.format import boxes, marks
 from pyshard.format.documents import Document
 from pyshard.format.grid import ChunkGrid, Position
 from pyshard.format.metadata import portability
-from pyshard.format.metadata.v3 import UNFINISHED
 from pyshard.stores import Location
 
 MAX_PROBES = 1 << 20  # chunks or shards of one array to look for in a store without a listing
 
 _UNFINISHED_REBUILD = (
-    f"it is unfinished (its attribute {UNFINISHED!r}): a downsample into it was interrupted, and "
-    "some of its values are missing or old. Run that downsample again"
+    f"it is unfinished (its attribute {marks.EARLIER_REBUILD_ATTRIBUTE!r}): a downsample into it "
+    "was interrupted, and some of its values are missing or old. Run that downsample again"
 )
 
 
@@ -57,7 +55,7 @@ class Repair(NamedTuple):
 
 def positions(engine: Engine) -> Sequence[Position]:
     """The objects that may exist: those listed or, without a listing, the whole grid."""
-    if engine.store.backend.can_list:
+    if engine.store.can_list:
         return list(engine.stored_objects())
     return list(possible_positions(engine.store, engine.grid))
 
@@ -72,9 +70,9 @@ def possible_positions(store: Location, grid: ChunkGrid) -> Iterator[Position]:
     return boxes.positions(boxes.whole(grid.counts)) if grid.object_count else iter(())
 
 
-def is_marked_unfinished(attributes: Mapping[str, Any]) -> bool:
+def is_marked_unfinished(attributes: Mapping[str, object]) -> bool:
     """Earlier releases rebuilt an array in place, and marked it by an attribute meanwhile."""
-    mark = attributes.get(UNFINISHED)
+    mark = attributes.get(marks.EARLIER_REBUILD_ATTRIBUTE)
     return isinstance(mark, dict) and "job" in mark
 
 
@@ -83,22 +81,17 @@ def check_finished(node: Node) -> None:
         raise UnfinishedError(f"{node.store}: {_UNFINISHED_REBUILD}")
 
 
-def _engine_at(engine: Engine, position: Position) -> Engine:
-    """One whose layout is this object's."""
-    return engine.engine_at(position) if isinstance(engine, RectilinearEngine) else engine
-
-
 def _separators(engine: Engine) -> set[str]:
-    """Those in the keys of a v2 array whose document names none."""
+    """Returns the separators in the keys of a v2 array whose document names none."""
     if engine.metadata.keys_are_announced:
         return set()
-    if engine.store.backend.can_list:
-        return set(v2_separator.separators_in(engine.store.keys(), engine.metadata))
+    if engine.store.can_list:
+        return set(v2_separator.separators_in(engine.store.keys(), len(engine.object_shape)))
     return {engine.grid.separator}
 
 
 def verify_document(engine: Engine) -> list[Fault]:
-    """Where other readers would see something else in the array than pyshard does, or would
+    """Finds where other readers would see something else in the array than pyshard does, or would
     take it for finished."""
     messages = portability.differences(engine.node.document, engine.metadata)
     if is_marked_unfinished(node_documents.read_attributes(engine.node)):
@@ -113,7 +106,7 @@ def verify_document(engine: Engine) -> list[Fault]:
 
 
 def mended_document(engine: Engine) -> Document | None:
-    """One without the faults of `verify_document`, or None if the chunks allow none."""
+    """Returns a document without the faults of `verify_document`, if the chunks allow one."""
     document = engine.node.document
     if is_marked_unfinished(node_documents.read_attributes(engine.node)):
         return None
@@ -123,25 +116,27 @@ def mended_document(engine: Engine) -> Document | None:
 
 
 def usage(engine: Engine, position: Position) -> Usage:
-    engine = _engine_at(engine, position)
-    key, layout = engine.grid.key(position), engine.layout
+    key, layout = engine.grid.key(position), engine.layout_at(position)
     blob = engine.store.get(
         key, ranged_reads.index_span(layout, 1), None, ranged_reads.object_limit(engine)
     )
-    if blob is None or not layout.index_count:
-        return Usage(blob.size if blob else 0, 0)
+    if blob is None:
+        engine.check_absent([key])
+        return Usage(0, 0)
+    if not layout.index_count:
+        return Usage(blob.size, 0)
     sizes = ranged_reads.decode_index(layout, blob, f"{engine.store}/{key}")[:, 1]
     live = int(sizes[sizes != _native.ABSENT].sum()) + layout.index_size
     return Usage(blob.size, max(blob.size - live, 0))
 
 
 def _chunk_of(engine: Engine, position: Position, entry: int | None) -> Position | None:
-    encoding = _engine_at(engine, position).metadata.encoding
+    encoding = engine.encoding
     if encoding.inner is None:
         return position
     if entry is None:
         return None
-    grid = np.floor_divide(encoding.shape, encoding.inner.shape)
+    grid = np.floor_divide(boxes.shape_of(engine.grid.cell(position)), encoding.inner.shape)
     within = np.zeros_like(grid)
     within[list(encoding.order)] = np.unravel_index(entry, [grid[dim] for dim in encoding.order])
     first = np.floor_divide(engine.grid.origin(position), encoding.inner.shape)
@@ -149,24 +144,23 @@ def _chunk_of(engine: Engine, position: Position, entry: int | None) -> Position
 
 
 def verify(engine: Engine, position: Position) -> list[Fault]:
-    key, layout = engine.grid.key(position), _engine_at(engine, position).fresh_layout()
+    key, layout = engine.grid.key(position), engine.layout_at(position)
     try:
-        whole = engine.whole_object(key)
+        whole = engine.whole_object(position)
     except (StoreError, CorruptDataError) as error:
         return [Fault(key, None, str(error))]
     options = engine.options(engine.state)
-    found = _native.verify(layout, ObjectViews(key), whole, str(engine.store), options)
+    found = _native.verify(layout, ObjectViews(key), whole, engine.store.name, options)
     return [Fault(key, _chunk_of(engine, position, entry), cause) for entry, cause in found]
 
 
 def compact(engine: Engine, position: Position) -> int:
     """Returns the bytes freed."""
-    engine = _engine_at(engine, position)
-    if not engine.layout.index_count:
+    if not engine.layout_at(position).index_count:
         return 0
-    if engine.store.folder is None and not usage(engine, position).dead:
+    if not engine.writes_in_place and not usage(engine, position).dead:
         return 0  # known without fetching the shard
-    size, result = engine.rework(engine.grid.key(position), _native.compact)
+    size, result = engine.rework(position, _native.compact)
     return 0 if result.outcome == Outcome.UNCHANGED else max(size - result.size, 0)
 
 
@@ -178,7 +172,7 @@ def repair(engine: Engine, position: Position) -> list[Repair]:
     except CorruptDataError:
         pass
     try:
-        size, result = engine.rework(key, _native.repair)
+        size, result = engine.rework(position, _native.repair)
     except CorruptDataError as error:
         cause = str(error).removeprefix(f"{engine.store}/{key}: ")
         return [Repair(key, False, f"left as it is: {cause}")]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyshard._native import View
-from pyshard.engine.base import Engine, Reach
+from pyshard.engine.base import Engine, WriteScope
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.selections import view_of
@@ -65,7 +65,7 @@ APPEND_BYTES = 8 << 20  # an append is one write, so it is held encoded as a who
 class Growth(NamedTuple):
     """What the holder of an array's claim may do."""
 
-    reach: Callable[[Engine, Shape], Reach]  # of a write within this new shape
+    scope: Callable[[Engine, Shape], WriteScope]  # of a write within this new shape
     publish: Callable[[Engine, int, int], None]  # the first axis's length: the old, the new
 
 
@@ -140,7 +140,7 @@ class Layers:
         fills = [View(fill, box, [None] * len(box)) for box in frames.boxes(rest)]
         shape = (max(length, self.length), *self.engine.metadata.shape[1:])
         for views in self._writes(parts, fills):
-            self.engine.write(views, self._growth.reach(self.engine, shape))
+            self.engine.write(views, self._growth.scope(self.engine, shape))
         self._filled_to = max(self._filled_to, rest.stop)
         if (shown := length if is_flush else end // frames.per_index) > self.length:
             self._growth.publish(self.engine, self.length, shown)
@@ -163,7 +163,7 @@ class Layers:
         begins_shards = bool(parts) and all(
             axis.start % n == 0 for axis, n in zip(parts[0][0], engine.object_shape, strict=True)
         )
-        is_appended = engine.store.folder is not None and engine.layout.index_count
+        is_appended = engine.writes_in_place and engine.has_index
         if size <= APPEND_BYTES or begins_shards or not is_appended or leading == ndim:
             if parts or fills:
                 yield [*(view_of(values, box) for box, values in parts), *fills]
