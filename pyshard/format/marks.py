@@ -44,7 +44,7 @@ OBJECT_METADATA = "pyshard"
 #
 # - Their other locks start with PREFIX, and so are deleted with their node.
 # - A placeholder without "owns" is in a folder that its job began empty (nodes/ownership.py).
-# - The first release's shuffle in Zarr v3 took every item for 4 bytes (format/metadata/quirks.py).
+# - The first release's shuffle in Zarr v3 took every item for 4 bytes (metadata/first_release.py).
 
 EARLIER_LEASE = ".pyshard-stream"  # a stream's, which is honoured until it runs out
 EARLIER_REBUILD_ATTRIBUTE = UNFINISHED  # of an array that was being rebuilt in place

@@ -1,7 +1,5 @@
 """Whether other readers see in an array what we do. Every new array is checked here."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from pyshard.errors import PyshardError
@@ -14,8 +12,8 @@ from pyshard.format.codecs.codec_table import (
     record_of,
 )
 from pyshard.format.codecs.steps import Items, as_bytes
-from pyshard.format.documents import Document, named
-from pyshard.format.metadata import quirks, v2, v3
+from pyshard.format.documents import Document
+from pyshard.format.metadata import first_release, quirks, v2, v3
 from pyshard.format.model import ArrayMetadata, Codec, Encoding
 from pyshard.format.types import dtypes, small_types
 
@@ -50,10 +48,10 @@ def _check_type(codec: Codec, items: Items, zarr_format: int) -> None:
 
 
 def _size_after(codec: Codec, size: int | None) -> int | None:
-    """Of bytes, where it is the same for every chunk."""
+    """Returns the size of a codec's output, or None if that differs between chunks."""
     record = record_of(codec.name)
     if setting := record.unit_setting:
-        unit = codec.config.get(setting, quirks.FIRST_SHUFFLE_SIZE)
+        unit = getattr(configurations.instantiate(codec), setting)
         if type(unit) is not int or (unit > 1 and (size is None or size % unit)):
             raise ValueError(
                 f"{_label(codec)} needs a multiple of its {setting!r} {unit!r}, "
@@ -184,33 +182,12 @@ def check(document: Document) -> None:
     _try_out(metadata)
 
 
-def _stored_faults(chain: list[Document], item_size: int) -> Iterator[str]:
-    has_bytes = False
-    for name, config in (named(each, "a codec") for each in chain):
-        record = record_of(name)
-        if name == SHARDING:
-            yield from _stored_faults(config["codecs"], item_size)
-        elif record.unit_setting and config.get(record.unit_setting) is None:
-            if item_size != quirks.FIRST_SHUFFLE_SIZE:
-                yield (
-                    "its shuffle has no 'elementsize', so zarr-python reads other values: it takes "
-                    f"{item_size} bytes, where pyshard takes {quirks.FIRST_SHUFFLE_SIZE}"
-                )
-        elif has_bytes and is_numcodecs_filter(name):
-            yield f"the filter {name!r} is among its compressors, so other readers refuse it"
-        elif has_bytes and name.startswith(NUMCODECS):
-            is_native = record_of(name.removeprefix(NUMCODECS)).is_native
-            if record.role is not Role.COMPRESSOR and not is_native:
-                yield f"zarr-python does not have its codec {name!r} in v3"
-        has_bytes |= record.role is Role.SERIALIZER
-
-
 def differences(document: Document, metadata: ArrayMetadata) -> list[str]:
-    """Where a stored array's codecs mean something else to other readers."""
+    """Says where a stored array's codecs mean something else to other readers."""
     if metadata.zarr_format == 2:
         odd = [codec for codec in metadata.encoding.filters if record_of(codec.name).is_for_objects]
         return [f"zarr-python refuses {_label(codec)}" for codec in odd]
-    return list(_stored_faults(document["codecs"], metadata.dtype.itemsize))
+    return list(first_release.faults(document["codecs"], metadata.dtype.itemsize))
 
 
 def mended(document: Document, metadata: ArrayMetadata) -> Document | None:

@@ -1,4 +1,4 @@
-"""Array documents as other tools, and pyshard's first release, really write them.
+"""Array documents as other tools really write them.
 
 The parsers see only what `normalised` returns. It changes what has one evident meaning, and leaves
 the rest for them to refuse by name.
@@ -11,6 +11,7 @@ import numpy as np
 
 from pyshard.format.codecs.codec_table import NUMCODECS, SHARDING, is_numcodecs_filter, record_of
 from pyshard.format.documents import Document
+from pyshard.format.metadata import first_release
 
 _NUMBER = re.compile(r"-?\d{1,19}(\.\d{0,19})?([eE][-+]?\d{1,2})?")
 _NUMERIC_SETTINGS = {
@@ -22,7 +23,6 @@ _CODEC_NAMES = {"bzip2": "bz2", "xz": "lzma", "zstandard": "zstd"}
 _SHUFFLES = {"none": 0, "noshuffle": 0, "byte": 1, "shuffle": 1, "bit": 2, "bitshuffle": 2}
 _TYPE_NAME = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)")
 _OF_THE_ENCODER = ("nthreads", "numThreads", "nbWorkers", "useZlib")  # N5's, of no use to a reader
-FIRST_SHUFFLE_SIZE = 4  # numcodecs' default, which pyshard once applied in v3 too
 
 
 def _number(value: Any) -> Any:
@@ -139,9 +139,7 @@ def _v3_codec(codec: Any) -> Any:
         lengths = {key: _lengths(config[key]) for key in ("chunk_shape",) if key in config}
         changed = config | lengths | {"codecs": v3_chain(config.get("codecs"))}
     elif name and name.startswith(NUMCODECS):
-        changed = _settings(config)
-        if (unit := record_of(name).unit_setting) and changed.get(unit) is None:
-            changed[unit] = FIRST_SHUFFLE_SIZE
+        changed = first_release.completed(name, _settings(config))
     else:
         return codec
     return codec if changed == config else _with_config(codec, changed)

@@ -11,11 +11,11 @@ from pyshard.format.codecs import chains, configurations
 from pyshard.format.codecs.codec_table import SHARDING
 from pyshard.format.documents import Document, check_settings, field, may_be_ignored, named
 from pyshard.format.grid import Edges, KeyEncoding
+from pyshard.format.marks import UNFINISHED
 from pyshard.format.metadata import quirks
 from pyshard.format.model import ArrayMetadata, Codec, Rectilinear, remembered, shape_field
 from pyshard.format.types import dtypes, fill
 
-UNFINISHED = "pyshard_unfinished"  # the extension of a placeholder, which no reader understands
 _NODE_FIELDS = {"zarr_format", "node_type", "attributes", "consolidated_metadata"}
 ARRAY_FIELDS = _NODE_FIELDS | {
     *("shape", "data_type", "chunk_grid", "chunk_key_encoding", "fill_value", "codecs"),
