@@ -19,7 +19,7 @@ class Grid:
         self.c = ffi.new("shard_grid *", (layout.c, self._prefix, len(start), separator.encode()))
 
     def read(self, views: Sequence[View], pending: int, options: Options) -> None:
-        """From the files. The first `pending` views are writes that are not stored yet."""
+        """Reads the files. The first `pending` views are writes that are not stored yet."""
         given = view_array(views)
         call_on_grid(lib.shard_grid_read, self.root, self.c, given, len(views), pending, options.c)
 
@@ -35,11 +35,11 @@ class Split:
         self._c = ffi.gc(made[0], lib.shard_split_free)
 
     def write(self, options: Options) -> None:
-        """To the files. After a failure, another call writes those that are left."""
+        """Writes the files. After a failure, another call writes those that are left."""
         call_on_grid(lib.shard_split_write, self._grid.root, self._c, options.c)
 
     def batches(self) -> Iterator[list[ObjectViews]]:
-        """Each is valid until the next one is asked for."""
+        """Yields the objects in batches. Each batch is valid until the next one is asked for."""
         objects, count = ffi.new("shard_object **"), ffi.new("size_t *")
         key_start = self._grid.c.key_start
         while True:

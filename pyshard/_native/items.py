@@ -42,7 +42,7 @@ def _strings(array: np.ndarray) -> Any:
 
 
 def _bytes_codec() -> Any:
-    """Its loops over Python's objects are compiled."""
+    """Returns numcodecs' codec for bytes, whose loops over Python's objects are compiled."""
     return require("numcodecs", "codecs", "an array of bytes").VLenBytes()
 
 
@@ -68,7 +68,7 @@ class ItemTable:
         return CompiledCodec(ffi.addressof(lib, "shard_items_transform"), user, max_size, self)
 
     def handles(self, values: np.ndarray) -> np.ndarray:
-        """The table keeps copies of the values."""
+        """Adds copies of the values to the table, and returns their handles."""
         handles = np.empty(values.shape, HANDLE)
         if self._is_text:
             strings = np.ascontiguousarray(values, None if values.dtype == _STRING else _STRING)

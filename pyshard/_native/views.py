@@ -78,7 +78,7 @@ def view_array(views: Sequence[View]) -> Any:
 
 
 def pointer_to(array: np.ndarray) -> Any:
-    """To the item at position 0 of every axis."""
+    """Returns a pointer to the item at position 0 of every axis."""
     try:
         return ffi.from_buffer(array)  # far quicker, if contiguous
     except (ValueError, BufferError, TypeError):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 from collections.abc import Iterator, Mapping
+from types import UnionType
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ def decode(raw: bytes, where: str) -> Document:
 
 
 def encode(document: Document, where: str) -> bytes:
-    """Refuses what `decode` would."""
+    """Returns the bytes to store. It refuses a document that could not be read again."""
     _check_depth(document, where)
     raw = json.dumps(document, indent=2).encode()
     if len(raw) > MAX_DOCUMENT_BYTES:
@@ -58,7 +59,7 @@ def _check_depth(document: Document, where: str) -> None:
     raise _too_deep(where)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, Mapping):
@@ -85,8 +86,8 @@ def _portable_integer(text: str) -> int:
     return value
 
 
-def check_unicode(value: Any, what: str) -> None:
-    """A lone surrogate, as from a file name that is not UTF-8, makes JSON that others refuse."""
+def check_unicode(value: object, what: str) -> None:
+    """Refuses a lone surrogate, as from a file name that is not UTF-8. So do other readers."""
     try:
         json.dumps(value, ensure_ascii=False).encode()
     except UnicodeEncodeError as error:
@@ -105,7 +106,9 @@ def located(where: str) -> Iterator[None]:
         raise MetadataError(f"{where}: {error}") from None
 
 
-def field(document: Mapping[str, Any], name: str, kind: Any, default: Any = ...) -> Any:
+def field(
+    document: Mapping[str, Any], name: str, kind: type | UnionType, default: Any = ...
+) -> Any:
     """A field of the given type. Null counts as absent."""
     value = document.get(name)
     if value is None:
@@ -124,7 +127,7 @@ def integer(config: Mapping[str, Any], name: str, default: Any, low: int, high: 
     return int(value)
 
 
-def named(value: Any, what: str) -> tuple[str, Document]:
+def named(value: object, what: str) -> tuple[str, Document]:
     """The name and configuration of a v3 extension point."""
     if isinstance(value, str):
         return value, {}
@@ -134,12 +137,12 @@ def named(value: Any, what: str) -> tuple[str, Document]:
     return value["name"], field(value, "configuration", dict, {})
 
 
-def may_be_ignored(value: Any) -> bool:
-    """Whether an unknown field says so itself."""
+def may_be_ignored(value: object) -> bool:
+    """Whether an unknown field's value says that readers need not understand it."""
     return isinstance(value, dict) and value.get("must_understand") is False
 
 
 def check_settings(what: str, config: Mapping[str, Any], *known: str) -> None:
-    """A setting that we do not know could change where the bytes are, or what they mean."""
+    """Refuses an unknown setting, which could change where the bytes are, or what they mean."""
     if unknown := [name for name in config.keys() - known if not may_be_ignored(config[name])]:
         raise ValueError(f"{what} has no setting {min(unknown)!r:.100}")

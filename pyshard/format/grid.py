@@ -7,7 +7,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pyshard.errors import LimitError
 from pyshard.format import boxes
@@ -31,8 +31,11 @@ class Run(NamedTuple):
 
 
 class Edges:
-    """Beyond those that the document lists, the last length repeats. An append stores its rows
-    before it changes the document, and so every writer must know where they go."""
+    """The lengths of the objects along one axis of a rectilinear grid.
+
+    Beyond those that the document lists, the last length repeats. An append stores its rows
+    before it changes the document, and so every writer must know where they go.
+    """
 
     def __init__(self, counted: Iterable[tuple[int, int]], is_endless: bool = False) -> None:
         self.runs: list[Run] = []
@@ -50,10 +53,10 @@ class Edges:
         self._positions = [run.position for run in self.runs]
 
     @classmethod
-    def parse(cls, given: Any, extent: int) -> Edges:
-        """A length, or a list of lengths and of pairs of a length and a count."""
+    def parse(cls, given: object, extent: int) -> Edges:
+        """Takes a length, or a list of lengths and of pairs of a length and a count."""
         is_endless = not isinstance(given, list | tuple)
-        items = [given] if is_endless else given
+        items = given if isinstance(given, list | tuple) else [given]
         pairs = [tuple(each) if isinstance(each, list | tuple) else (each, 1) for each in items]
         if not pairs or not all(
             len(pair) == 2 and all(type(n) is int and n > 0 for n in pair) for pair in pairs
@@ -67,8 +70,8 @@ class Edges:
             )
         return edges
 
-    def to_json(self, extent: int) -> Any:
-        """With as many lengths as an axis of `extent` needs, and never fewer than it had."""
+    def to_json(self, extent: int) -> int | list[int | list[int]]:
+        """Lists as many lengths as an axis of `extent` needs, and never fewer than it had."""
         if self.is_endless:
             return self.runs[0].length
         end = self.position_of(max(extent, self.listed_end) - 1) + 1
@@ -77,11 +80,13 @@ class Edges:
         return [run.length if count == 1 else [run.length, count] for run, count in pairs]
 
     def lengths_within(self, extent: int) -> tuple[int, ...]:
-        """That of each object, with the last cut at the end of the axis."""
+        """Returns the length of each object, with the last cut at the end of the axis."""
         lengths: list[int] = []
         for run in self.runs:
             whole, rest = divmod(max(min(run.stop, extent) - run.start, 0), run.length)
-            lengths += [run.length] * whole + [rest] * bool(rest)
+            lengths += [run.length] * whole
+            if rest:
+                lengths.append(rest)
         return tuple(lengths)
 
     @property
@@ -129,7 +134,7 @@ class ChunkGrid:
     def __init__(self, shape: Shape, object_shape: Shape, keys: KeyEncoding) -> None:
         self.shape, self.object_shape, self._separator = shape, object_shape, keys.separator
         if shape:
-            self.prefix = f"c{keys.separator}" * keys.prefixed
+            self.prefix = f"c{keys.separator}" if keys.prefixed else ""
         else:
             self.prefix = "c" if keys.prefixed else "0"
 
@@ -150,12 +155,12 @@ class ChunkGrid:
         return self.prefix + self.separator.join(map(str, position))
 
     def keys(self, cells: Box, folder: str = "") -> list[str]:
-        """Those of a box of positions, in C order, each after `folder`."""
+        """Returns the keys of a box of positions, in C order, each after `folder`."""
         numbers = itertools.product(*(list(map(str, axis)) for axis in cells))
         return list(map((folder + self.prefix).__add__, map(self.separator.join, numbers)))
 
     def position(self, key: str) -> Position | None:
-        """None for any other file."""
+        """Returns the position that a key stands for, or None if it is any other file's."""
         parts = key.removeprefix(self.prefix).split(self.separator) if self.shape else []
         if len(parts) != len(self.shape) or not all(p.isdecimal() and len(p) < 20 for p in parts):
             return None

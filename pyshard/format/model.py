@@ -21,7 +21,7 @@ class Codec(NamedTuple):
     """One of libshard's codecs, a registered one that runs in Python, or `numcodecs.<id>`."""
 
     name: str
-    config: dict[str, Any]
+    config: Document
 
 
 class Encoding(NamedTuple):
@@ -47,10 +47,10 @@ class Rectilinear(NamedTuple):
     """A grid whose objects differ in shape. The array's `encoding` is that of the largest."""
 
     axes: tuple[Edges, ...]
-    codecs: list[Any]  # as in the document, to be parsed for each shape
+    codecs: list[str | Document]  # as in the document, to be parsed for each shape
 
     def samples(self) -> set[tuple[int, ...]]:
-        """Shapes of objects, in which every length occurs."""
+        """Returns a few shapes of objects, among which every length of every axis occurs."""
         lengths = [sorted({run.length for run in axis.runs}) for axis in self.axes]
         count = max(map(len, lengths))
         return {tuple(each[at % len(each)] for each in lengths) for at in range(count)}
@@ -92,7 +92,7 @@ class ArrayMetadata(NamedTuple):
 
     @property
     def codec_names(self) -> list[str]:
-        """In the order of encoding."""
+        """The names of its filters and compressors, in the order of encoding."""
         names: list[str] = []
         encoding: Encoding | None = self.encoding
         while encoding:
@@ -115,7 +115,10 @@ class ArrayMetadata(NamedTuple):
 
 
 def remembered(parse: Callable[[Document], ArrayMetadata]) -> Callable[[Document], ArrayMetadata]:
-    """An array is often opened again, and a plate's thousands of arrays are mostly alike."""
+    """Caches a parser's results.
+
+    An array is often opened again, and a plate's thousands of arrays are mostly alike.
+    """
     known: dict[str, ArrayMetadata] = {}
 
     @functools.wraps(parse)

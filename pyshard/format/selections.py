@@ -251,5 +251,5 @@ def bounds_of(view: View) -> list[tuple[int, int]]:
 
 
 def view_of(buffer: np.ndarray, box: Box) -> View:
-    """The buffer has the box's shape."""
+    """Returns a view of a box of the array, whose items are in a buffer of the box's shape."""
     return View(buffer, box, range(len(box)))

@@ -74,7 +74,7 @@ def _is_listed(value: Any) -> bool:
     return isinstance(value, tuple | list) and any(np.ndim(each) for each in value)
 
 
-def _axis_lengths(given: Any, extent: int, what: str) -> int | list[Any]:
+def _axis_lengths(given: Any, extent: int, what: str) -> int | list[int | list[int]]:
     """One length if they are regular, as Dask's mostly are, or else a rectilinear grid's list."""
     lengths = as_shape(given, what, 0 if not extent else 1) or (1,)
     if not np.ndim(given) or not extent:
@@ -83,7 +83,7 @@ def _axis_lengths(given: Any, extent: int, what: str) -> int | list[Any]:
         raise ValueError(f"{what} {lengths} add up to less than the axis's length, {extent}")
     if sum(lengths) == extent and set(lengths[:-1]) <= {lengths[0]} and lengths[-1] <= lengths[0]:
         return lengths[0]
-    return list(Edges((length, 1) for length in lengths).to_json(extent))
+    return Edges((length, 1) for length in lengths).to_json(extent)
 
 
 def _listed_lengths(value: Any, shape: Shape, what: str) -> Any:

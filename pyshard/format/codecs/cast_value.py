@@ -1,5 +1,6 @@
 """The codec cast_value, which stores numbers in another type with a chosen rounding."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ def _half_away(values: np.ndarray) -> np.ndarray:
     return np.asarray(whole + np.trunc(2 * (values - whole)))
 
 
-_ROUNDINGS: dict[str, Any] = {
+_ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "nearest-even": np.rint,
     "towards-zero": np.trunc,
     "towards-positive": np.ceil,
@@ -25,12 +26,12 @@ _ROUNDINGS: dict[str, Any] = {
 
 
 def _widened(values: np.ndarray) -> np.ndarray:
-    """Without loss, in a type of 64 bits."""
+    """Returns the same values in a type of 64 bits."""
     return values.astype(f"{small_types.kind(values.dtype)}8", copy=False)
 
 
 def _holds_all(target: np.dtype, source: np.dtype) -> bool:
-    """NumPy also calls it safe to cast 64-bit integers to floats."""
+    """Whether no value is lost. `can_cast` alone also allows 64-bit integers to become floats."""
     if small_types.is_small(source) or small_types.is_small(target):
         return False
     return np.can_cast(source, target) and target.itemsize > source.itemsize

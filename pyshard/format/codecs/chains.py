@@ -1,7 +1,7 @@
 """A v3 document's list of codecs, as the model's Encoding."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -86,7 +86,7 @@ def _n5(config: Document, items: Items) -> Codec:
 def _serialized(
     encoding: Encoding, name: str, config: Document, fill: np.ndarray, depth: int
 ) -> tuple[Encoding, np.dtype]:
-    """With the codec that makes bytes. Also returns the type that this codec gets."""
+    """Returns the encoding with the codec that makes bytes, and the type that this codec gets."""
     ahead = encoding.filters
     items = filters.steps(ahead, Items(encoding.stored_shape, fill))[1]
     is_variable = dtypes.is_variable(items.dtype)
@@ -139,8 +139,8 @@ def _encoding(chain: list[Codec], encoding: Encoding, fill: np.ndarray, depth: i
     raise ValueError("'codecs' has none that turns an array into bytes")
 
 
-def parse(chain: Any, shape: Shape, fill: np.ndarray) -> Encoding:
-    """For an object of this shape."""
+def parse(chain: object, shape: Shape, fill: np.ndarray) -> Encoding:
+    """Returns the encoding of an object of this shape."""
     return _encoding(_listed({"codecs": chain}), _plain(shape), fill, 0)
 
 
@@ -156,9 +156,9 @@ def most_encoded(encoding: Encoding, item_size: int) -> int:
     return min(size, of_whole_chain)
 
 
-def as_stored(chain: Any, encoding: Encoding) -> StoredCodecs:
-    """`encoding` is what `parse` made of the chain."""
-    chain = [{"name": each} if isinstance(each, str) else each for each in chain]
+def as_stored(given: Sequence[str | Document], encoding: Encoding) -> StoredCodecs:
+    """Splits a chain into zarr-python's three parts. `encoding` is what `parse` made of it."""
+    chain: list[Document] = [{"name": each} if isinstance(each, str) else each for each in given]
     at = [record_of(each["name"]).role is Role.SERIALIZER for each in chain].index(True)
     if encoding.inner is None:
         return StoredCodecs(tuple(chain[:at]), chain[at], tuple(chain[at + 1 :]))

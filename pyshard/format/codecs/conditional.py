@@ -1,10 +1,10 @@
 """The codec "conditional": a header's bits tell which of its codecs a chunk went through."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from pyshard.format.codecs.steps import Items, RunCodecs, Step, as_bytes
+from pyshard.format.codecs.steps import Data, Items, RunCodecs, Step, as_bytes
 from pyshard.format.documents import Document, field, integer
+from pyshard.format.model import Codec
 
 
 def completed(config: Document, item_size: int) -> Document:
@@ -15,12 +15,12 @@ def completed(config: Document, item_size: int) -> Document:
     return {"codecs": config["codecs"], "header_bits": bits}
 
 
-def step(config: Document, items: Items, held: Sequence[Any], run: RunCodecs) -> Step:
-    """Our chunks go through all its codecs."""
+def step(config: Document, items: Items, held: Sequence[Codec], run: RunCodecs) -> Step:
+    """It decodes any choice of its codecs, and encodes with them all."""
     size = config["header_bits"] // 8
     header, everything = (2 ** len(held) - 1).to_bytes(size, "little"), run(held)
 
-    def decode(data: Any) -> Any:
+    def decode(data: Data) -> Data:
         raw = as_bytes(data)
         mask = int.from_bytes(raw[:size].tobytes(), "little")
         if len(raw) < size or mask >> len(held):

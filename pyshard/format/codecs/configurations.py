@@ -1,13 +1,11 @@
 """Single codecs: checking their configurations, and their spellings in the two formats."""
 
-from typing import Any
-
 import numpy as np
 
 from pyshard.errors import LimitError, UnsupportedError, require
-from pyshard.format.codecs.codec_table import NUMCODECS, SHUFFLES, Role, is_registered, record_of
+from pyshard.format.codecs.codec_table import NUMCODECS, Role, is_registered, record_of
 from pyshard.format.codecs.size_limits import Limit, check_size
-from pyshard.format.codecs.steps import Items, Step, as_bytes
+from pyshard.format.codecs.steps import Data, Items, Numcodec, Step, as_bytes
 from pyshard.format.documents import Document, check_settings, field, named
 from pyshard.format.model import Codec
 from pyshard.format.types.dtypes import MAX_ITEM_BYTES
@@ -31,7 +29,7 @@ def _completed(name: str, config: Document, item_size: int) -> Codec:
 
 
 def checked(name: str, config: Document, item_size: int) -> Codec:
-    """A codec by its v2 id, with every setting of a native one present."""
+    """Returns the codec of a v2 id, with every setting of a native one present."""
     # libshard's checksum is always at the end.
     if record_of(name).is_native and config.get("location") in (None, "end"):
         return _completed(name, config, item_size)
@@ -41,16 +39,16 @@ def checked(name: str, config: Document, item_size: int) -> Codec:
 
 
 def held_by(codec: Codec) -> list[Codec]:
-    """The codecs from bytes to bytes that it runs itself."""
+    """Returns the codecs from bytes to bytes that this one runs itself."""
     listed = codec.config.get("codecs", ()) if record_of(codec.name).holds_codecs else ()
     return [from_v3(*named(each, "a codec"), 1) for each in listed]
 
 
-def instantiate(codec: Codec) -> Any:
+def instantiate(codec: Codec) -> Numcodec:
     """The numcodecs object for a codec."""
     name = codec.name.removeprefix(NUMCODECS)
-    if name == "pickle":
-        raise UnsupportedError("the codec 'pickle' is refused, because decoding it runs code")
+    if cause := record_of(NUMCODECS + name).refusal:
+        raise UnsupportedError(f"the codec {name!r} is refused, because {cause}")
     numcodecs = require("numcodecs", "codecs", f"the codec {name!r:.100}, unless it is unknown,")
     try:
         instance = numcodecs.get_codec(to_v2(codec))
@@ -65,24 +63,23 @@ def instantiate(codec: Codec) -> Any:
 
 
 def numcodecs_step(codec: Codec, items: Items, limit: Limit) -> Step:
-    """`items` are those of the chunk that it is a part of encoding."""
+    """Returns a step that runs numcodecs' codec. `items` are the chunk's, ahead of any codec."""
     instance, record = instantiate(codec), record_of(codec.name)
+    may_wrap = (
+        record.is_cumulative and instance.dtype.kind in "iu" and instance.astype != instance.dtype
+    )
 
-    def encode(data: Any) -> Any:
+    def encode(data: Data) -> Data:
         result = instance.encode(data)
         # Differences that wrap around in a narrower type would spoil every item after them.
-        is_narrowed = instance.codec_id == "delta" and instance.astype != instance.dtype
-        if is_narrowed and instance.dtype.kind in "iu":  # noqa: SIM102
-            if bytes(as_bytes(instance.decode(result))) != bytes(as_bytes(data)):
-                raise ValueError(f"a difference between items does not fit {instance.astype}")
+        if may_wrap and bytes(as_bytes(instance.decode(result))) != bytes(as_bytes(data)):
+            raise ValueError(f"a difference between items does not fit {instance.astype}")
         if record.compresses:  # or it could not be read again
             check_size(as_bytes(data).size, limit.for_stored(as_bytes(result).size))
         return result
 
-    def decode(data: Any) -> Any:
-        if instance.codec_id.startswith("vlen-") and (
-            int.from_bytes(as_bytes(data)[:4], "little") != items.size
-        ):
+    def decode(data: Data) -> Data:
+        if record.counts_items and int.from_bytes(as_bytes(data)[:4], "little") != items.size:
             raise ValueError(f"wrong size: it does not hold {items.size} items")
         if record.decode is None:
             return instance.decode(data)
@@ -91,7 +88,7 @@ def numcodecs_step(codec: Codec, items: Items, limit: Limit) -> Step:
     return Step(encode, decode)
 
 
-def from_v2(spelling: Any, item_size: int) -> Codec:
+def from_v2(spelling: object, item_size: int) -> Codec:
     if not isinstance(spelling, dict):
         raise ValueError(f"a codec must be an object with an id, not {spelling!r:.100}")
     config = {key: value for key, value in spelling.items() if key != "id"}
@@ -99,17 +96,11 @@ def from_v2(spelling: Any, item_size: int) -> Codec:
 
 
 def to_v2(codec: Codec) -> Document:
-    config = dict(codec.config)
-    if codec.name == "blosc":
-        config["shuffle"] = SHUFFLES.index(config["shuffle"])
-        del config["typesize"]
-    if codec.name == "zstd" and not config["checksum"]:
-        del config["checksum"]
-    return config | {"id": codec.name.removeprefix(NUMCODECS)}
+    return record_of(codec.name).to_v2(codec.config) | {"id": codec.name.removeprefix(NUMCODECS)}
 
 
 def from_v3(name: str, config: Document, item_size: int) -> Codec:
-    """One of numcodecs, or a registered one from bytes to bytes."""
+    """Parses one of numcodecs' codecs, or a registered one from bytes to bytes."""
     record = record_of(name)
     if record.is_native or name.startswith(NUMCODECS):
         config = {key: value for key, value in config.items() if key != "id"}
@@ -124,7 +115,7 @@ def from_v3(name: str, config: Document, item_size: int) -> Codec:
 
 
 def to_v3(codec: Codec) -> Document:
-    name = NUMCODECS * record_of(codec.name).has_prefix_in_v3 + codec.name
-    if codec.name == "gzip" and codec.config["level"] < 0:
-        return {"name": name, "configuration": {"level": 6}}
-    return {"name": name} | ({} if name == "crc32c" else {"configuration": codec.config})
+    record = record_of(codec.name)
+    name = NUMCODECS + codec.name if record.has_prefix_in_v3 else codec.name
+    config = record.to_v3(codec.config)
+    return {"name": name} if config is None else {"name": name, "configuration": config}

@@ -4,23 +4,22 @@ Selections, sharding, locking and small writes then work for them as for everyth
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from pyshard._native import HANDLE, CustomCodec, ItemTable
 from pyshard.format.codecs.size_limits import Limit
-from pyshard.format.codecs.steps import Items, Step, as_bytes
+from pyshard.format.codecs.steps import Data, Items, Step, as_bytes
 from pyshard.format.model import Encoding
 
 
 def of_steps(name: str, steps: Sequence[Step], limit: int) -> CustomCodec:
-    def encode(data: Any) -> np.ndarray:
+    def encode(data: Data) -> np.ndarray:
         for step in steps:
             data = step.encode(data)
         return as_bytes(data)
 
-    def decode(data: Any) -> np.ndarray:
+    def decode(data: Data) -> np.ndarray:
         for step in reversed(steps):
             data = step.decode(data)
         return as_bytes(data)
@@ -39,13 +38,16 @@ def filter_codec(
     """From a chunk's items, in its stored order, through `steps` to bytes, and back."""
     is_fortran = zarr_format == 2 and encoding.order != tuple(sorted(encoding.order))
 
-    def to_items(raw: bytes) -> np.ndarray:
+    def to_items(raw: Data) -> np.ndarray:
         if table:
-            data = table.values(np.frombuffer(raw, HANDLE).reshape(items.shape)).astype(object)
+            data = table.values(as_bytes(raw).view(HANDLE).reshape(items.shape)).astype(object)
         else:
             data = items.view(raw).copy()  # some codecs work in place
         return data.T if is_fortran else data
 
-    first = Step(to_items, table.handles if table else lambda data: data)
+    def from_items(data: Data) -> Data:
+        return table.handles(np.asarray(data)) if table else data
+
+    first = Step(to_items, from_items)
     name = ", ".join(each.name for each in encoding.filters) or "bytes"
     return of_steps(name, [first, *steps], limit.most)

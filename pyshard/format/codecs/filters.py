@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,14 +10,14 @@ from pyshard.errors import LimitError
 from pyshard.format.codecs import configurations
 from pyshard.format.codecs.codec_table import record_of
 from pyshard.format.codecs.size_limits import limit_for
-from pyshard.format.codecs.steps import Items, Step
+from pyshard.format.codecs.steps import Data, Items, Step
 from pyshard.format.model import Codec
 
 
 def _numcodecs(codec: Codec, items: Items) -> Step:
     instance = configurations.instantiate(codec)
     output = items
-    if codec.name == "numcodecs.packbits":
+    if record_of(codec.name).takes_bits:
         output = Items((1 + -(-items.size // 8),), np.zeros((), np.uint8))
     elif changed := getattr(instance, "astype", None) or getattr(instance, "encode_dtype", None):
         # As in zarr-python, a shard behind this filter has the array's own fill value.
@@ -35,7 +34,7 @@ def check_count(count: int) -> None:
 
 
 def steps(chain: Sequence[Codec], items: Items) -> tuple[list[Step], Items]:
-    """Each codec's step, and what the last one gives."""
+    """Returns each codec's step, and the items that the last one gives."""
     made, limit = [], limit_for(items).most
     for codec in chain:
         build = record_of(codec.name).step
@@ -53,11 +52,11 @@ def is_elementwise(chain: Sequence[Codec]) -> bool:
 def keeps_absent(chain: Sequence[Codec], fill: np.ndarray) -> bool:
     """Whether a chunk that is absent behind these elementwise codecs reads as the fill value."""
     made, output = steps(chain, Items((1,), fill))
-    data: Any = output.fill.reshape(1)
+    data: Data = output.fill.reshape(1)
     try:
         with np.errstate(all="ignore"):
             for step in reversed(made):
                 data = step.decode(data)
     except (TypeError, ValueError):
         return False
-    return bool(data.tobytes() == fill.tobytes())
+    return np.asarray(data).tobytes() == fill.tobytes()

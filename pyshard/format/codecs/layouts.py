@@ -6,7 +6,6 @@ hands those back to libshard, which then works in memory.
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -20,12 +19,13 @@ from pyshard._native import (
     ObjectViews,
     StoredBytes,
 )
+from pyshard._native.layout import CodecSpec
 from pyshard.errors import UnsupportedError
 from pyshard.format import boxes
 from pyshard.format.codecs import chains, configurations, custom_codecs, filters, serializers
 from pyshard.format.codecs.codec_table import SHARDING, record_of
 from pyshard.format.codecs.size_limits import Limit, limit_for
-from pyshard.format.codecs.steps import Items, Step, as_bytes
+from pyshard.format.codecs.steps import Data, Items, Step, as_bytes
 from pyshard.format.documents import located
 from pyshard.format.model import ArrayMetadata, Codec, Encoding
 from pyshard.format.selections import view_of
@@ -52,16 +52,19 @@ def in_memory(encoding: Encoding, fill: np.ndarray, zarr_format: int = 3) -> Ste
 
 
 def _run(layout: Layout, items: Items) -> Step:
-    """On the calling thread alone, since that may be one of libshard's."""
+    """Returns a step that has libshard do the work. It uses the calling thread alone, since that
+    may be one of libshard's."""
     options, origin = _native.Options(_native.Counters(), threads=1), [0] * len(items.shape)
 
     def whole(values: np.ndarray) -> ObjectViews:
         return ObjectViews.of("", origin, [view_of(values, boxes.whole(items.shape))])
 
-    def encode(data: Any) -> Any:
-        return _native.write_bytes(layout, whole(items.view(data)), None, "", options).data
+    def encode(data: Data) -> Data:
+        encoded = _native.write_bytes(layout, whole(items.view(data)), None, "", options).data
+        assert encoded is not None  # since the layout stores the fill value too
+        return encoded
 
-    def decode(data: Any) -> np.ndarray:
+    def decode(data: Data) -> np.ndarray:
         values = np.empty(items.shape, items.dtype)
         _native.read(layout, [whole(values)], [StoredBytes(as_bytes(data))], "", options)
         return values
@@ -74,7 +77,7 @@ def _bytes_step(chain: Sequence[Codec], items: Items, limit: Limit) -> Step:
     one = Items((), np.zeros((), np.uint8))
     given = [_bytes_codec(codec, items, limit) for codec in chain]
 
-    def step(held: list[Any]) -> Step:
+    def step(held: list[Data]) -> Step:
         def keep(data: bytes) -> bytes:
             held.append(data)
             return b"\0"
@@ -85,8 +88,8 @@ def _bytes_step(chain: Sequence[Codec], items: Items, limit: Limit) -> Step:
         )
         return _run(Layout(spec, "a codec"), one)
 
-    def decode(data: Any) -> Any:
-        held: list[Any] = []
+    def decode(data: Data) -> Data:
+        held: list[Data] = []
         step(held).decode(data)
         return held[0]
 
@@ -106,7 +109,7 @@ def _bytes_codec(codec: Codec, items: Items, limit: Limit) -> Codec | CustomCode
 
 
 def _step(codec: Codec, items: Items, limit: Limit) -> Step:
-    """For a codec that gives bytes, or any in v2."""
+    """Returns the step of a v3 codec that gives bytes, or of any codec in v2."""
     record = record_of(codec.name)
     if codec.name == SHARDING:
         return in_memory(codec.config["encoding"], items.fill)
@@ -122,7 +125,7 @@ def _step(codec: Codec, items: Items, limit: Limit) -> Step:
 
 
 def _masking(items: Items, mask: bytes) -> Step:
-    def apply(data: Any) -> np.ndarray:
+    def apply(data: Data) -> np.ndarray:
         return as_bytes(items.view(data)).reshape(items.size, -1) & as_bytes(mask)
 
     return Step(lambda data: data, apply)
@@ -163,7 +166,7 @@ def _spec(
 ) -> LayoutSpec:
     items = Items(encoding.stored_shape, fill)
     limit = limit_for(items, _compressors(encoding.filters + encoding.codecs))
-    chain: list[Any] = [_bytes_codec(codec, items, limit) for codec in encoding.codecs]
+    chain: list[CodecSpec] = [_bytes_codec(codec, items, limit) for codec in encoding.codecs]
     made = []
     if table and len(encoding.filters) == 1:  # which is vlen-utf8 or vlen-bytes
         chain.insert(0, table.codec(items.size, limit.most))

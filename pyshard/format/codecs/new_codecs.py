@@ -1,6 +1,6 @@
 """From a user's filters, serializer and compressors to codecs with every setting written out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -22,17 +22,17 @@ from pyshard.format.model import Codec
 from pyshard.format.types import dtypes, small_types
 
 MAX_BLOSC_BYTES = 2**31 - 33
-_FOR_NUMBERS = [
+_FOR_NUMBERS: list[str | Document] = [
     {"name": "blosc", "configuration": {"cname": "zstd", "clevel": 1, "shuffle": "shuffle"}},
     "crc32c",
 ]
 
 
-def is_auto(value: Any) -> bool:
+def is_auto(value: object) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-def default(dtype: np.dtype, zarr_format: int, chunk_items: int) -> Any:
+def default(dtype: np.dtype, zarr_format: int, chunk_items: int) -> str | list[str | Document]:
     """Shuffled bytes compress better and faster, if an item has several and they are a number."""
     is_number = small_types.kind(dtype) in "iufc" and dtype.itemsize > 1
     fits = chunk_items * dtype.itemsize <= MAX_BLOSC_BYTES
@@ -79,17 +79,26 @@ def _from_numcodecs(name: str, config: Document, dtype: np.dtype, zarr_format: i
 def _from_registry(name: str, config: Document, dtype: np.dtype) -> Codec:
     if name in ("bytes", "endian"):
         return Codec("bytes", config | {"endian": config.get("endian") or "little"})
-    if record_of(name).holds_codecs:
+    record = record_of(name)
+    config = {**record.json_defaults, **config}
+    if record.holds_codecs:
         inner = chain(field(config, "codecs", list | tuple), dtype, 3)[0]
         config = config | {"codecs": list(map(configurations.to_v3, inner))}
     if name == SHARDING:
-        config = {"index_codecs": ["bytes", "crc32c"], "index_location": "end"} | config
         index = chain(config["index_codecs"], chains.ABSENT.dtype, 3)[0]
         config["index_codecs"] = list(map(configurations.to_v3, index))
-    if name == "cast_value" and "data_type" in config:
-        target = dtypes.native(dtypes.from_user(config["data_type"]))
-        config = {"rounding": "nearest-even"} | config | {"data_type": dtypes.to_v3(target)}
+    if (setting := record.output_type_setting) and setting in config:
+        config[setting] = dtypes.to_v3(dtypes.native(dtypes.from_user(config[setting])))
     return Codec(name, plain_attributes(config))
+
+
+def _defaults(name: str, is_bare: bool, zarr_format: int) -> Mapping[str, object]:
+    record = record_of(name.removeprefix(NUMCODECS))
+    if name.startswith(NUMCODECS):
+        return record.numcodecs_defaults
+    if not is_bare:
+        return record.json_defaults
+    return record.v3_name_defaults if zarr_format == 3 else {}
 
 
 def _codec(given: Any, dtype: np.dtype, zarr_format: int) -> Codec:
@@ -107,18 +116,13 @@ def _codec(given: Any, dtype: np.dtype, zarr_format: int) -> Codec:
             return _from_registry(name, config, dtype)
         if record_of(NUMCODECS + name).role is Role.NONE:  # numcodecs has none of that name
             raise ValueError(f"the codec {name!r} needs zarr_format=3")
-    short, defaults = name.removeprefix(NUMCODECS), dict[str, Any]()
+    short = name.removeprefix(NUMCODECS)
     if zarr_format == 3 and short in dtypes.SERIALIZERS:
         return Codec(short, {})
     if (unit := record_of(NUMCODECS + short).unit_setting) and not has_id:
         config[unit] = size if config.get(unit) is None else config[unit]
-    elif given == "zstd":
-        defaults = {"checksum": zarr_format == 3}  # tensorstore refuses the key in v2
-    elif name in ("numcodecs.gzip", "numcodecs.zlib") or (name == "zlib" and given != name):
-        defaults = {"level": 1}
-    elif name == "blosc" and given != name:
-        defaults = {"cname": "zstd", "shuffle": -1}
-    return _from_numcodecs(short, defaults | config, dtype, zarr_format)
+    defaults = _defaults(name, isinstance(given, str), zarr_format)
+    return _from_numcodecs(short, {**defaults, **config}, dtype, zarr_format)
 
 
 def chain(given: Any, dtype: np.dtype, zarr_format: int) -> tuple[list[Codec], np.dtype]:
@@ -128,8 +132,8 @@ def chain(given: Any, dtype: np.dtype, zarr_format: int) -> tuple[list[Codec], n
     try:
         for each in flattened(given):
             made.append(codec := _codec(each, dtype, zarr_format))
-            if codec.name == "cast_value":
-                dtype = dtypes.from_v3(field(codec.config, "data_type", str | dict))
+            if setting := record_of(codec.name).output_type_setting:
+                dtype = dtypes.from_v3(field(codec.config, setting, str | dict))
             elif is_numcodecs_filter(codec.name):
                 dtype = filters.steps([codec], Items((1,), np.zeros((), dtype)))[1].dtype
     except UnsupportedError as error:

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from pyshard.errors import UnsupportedError, require
-from pyshard.format.codecs.steps import Items, RunCodecs, Step, as_bytes
+from pyshard.format.codecs.steps import Data, Items, RunCodecs, Step, as_bytes
 from pyshard.format.documents import Document, field, integer
+from pyshard.format.model import Codec
 from pyshard.format.types import small_types
 
 
@@ -25,7 +25,7 @@ def swapped(items: Items) -> Step:
 
     moves = np.array(order(items.dtype))
 
-    def swap(data: Any) -> np.ndarray:
+    def swap(data: Data) -> np.ndarray:
         return as_bytes(items.view(data)).reshape(items.size, -1).take(moves, axis=1)
 
     return Step(swap, swap)
@@ -50,9 +50,10 @@ def packbits(config: Document, items: Items) -> Step:
     count = items.nbytes // part.itemsize
     total = count * (last - first + 1)
     padding = bytes([-total % 8])
-    head, tail = padding * (where == "first_byte"), padding * (where == "last_byte")
+    head = padding if where == "first_byte" else b""
+    tail = padding if where == "last_byte" else b""
 
-    def encode(data: Any) -> bytes:
+    def encode(data: Data) -> bytes:
         raw = as_bytes(items.view(data))
         if kind == "b":
             bits = raw
@@ -60,7 +61,7 @@ def packbits(config: Document, items: Items) -> Step:
             bits = np.unpackbits(raw, bitorder="little").reshape(count, -1)[:, first : last + 1]
         return head + np.packbits(bits, bitorder="little").tobytes() + tail
 
-    def decode(data: Any) -> np.ndarray:
+    def decode(data: Data) -> np.ndarray:
         raw, size = bytes(as_bytes(data)), -(-total // 8) + len(head + tail)
         if len(raw) != size or not raw.startswith(head) or not raw.endswith(tail):
             raise ValueError(f"wrong size: it does not hold {total} bits")
@@ -76,7 +77,7 @@ def packbits(config: Document, items: Items) -> Step:
     return Step(encode, decode)
 
 
-def _zfp_settings(config: Document) -> dict[str, Any]:
+def _zfp_settings(config: Document) -> Document:
     mode = field(config, "mode", str)
     if mode == "fixed_precision":
         return {"precision": integer(config, "precision", ..., 0, 64)}
@@ -101,7 +102,7 @@ def zfp(config: Document, items: Items) -> Step:
     # zfp reads on without checking for the end. This is more than its longest stream.
     room = math.prod(-(-length // 4) * 4 for length in shape) * (wide.itemsize + 8) + 64
 
-    def encode(data: Any) -> Any:
+    def encode(data: Data) -> Data:
         values = items.view(data).reshape(shape).astype(wide)
         if is_promoted:
             values = (values - middle) << (31 - width)
@@ -109,7 +110,7 @@ def zfp(config: Document, items: Items) -> Step:
             raise ValueError("only its reversible mode stores NaN and infinities")
         return zfpy.compress_numpy(values, write_header=False, **settings)
 
-    def decode(data: Any) -> np.ndarray:
+    def decode(data: Data) -> np.ndarray:
         stream = bytes(as_bytes(data)).ljust(room, b"\0")
         # In spite of its name, this is zfpy's documented function for a stream without a header.
         values = zfpy._decompress(stream, zfpy.dtype_to_ztype(wide), shape, **settings)  # noqa: SLF001
@@ -121,16 +122,16 @@ def zfp(config: Document, items: Items) -> Step:
     return Step(encode, decode)
 
 
-def n5_block(config: Document, items: Items, held: Sequence[Any], run: RunCodecs) -> Step:
+def n5_block(config: Document, items: Items, held: Sequence[Codec], run: RunCodecs) -> Step:
     """The codec n5_default: a header with the block's shape, and then its compressed items."""
     ndim, stored, chain = len(items.shape), items.dtype.newbyteorder(">"), run(held)
     start = np.array([0, ndim], ">u2").tobytes()
 
-    def encode(data: Any) -> bytes:
+    def encode(data: Data) -> bytes:
         body = chain.encode(items.view(data).T.astype(stored, order="C"))
         return start + np.array(items.shape, ">u4").tobytes() + bytes(as_bytes(body))
 
-    def decode(data: Any) -> np.ndarray:
+    def decode(data: Data) -> np.ndarray:
         raw = as_bytes(data)
         if len(raw) < 4 + 4 * ndim or bytes(raw[:4]) != start:
             raise ValueError(f"it is no N5 block of the default mode with {ndim} dimensions")

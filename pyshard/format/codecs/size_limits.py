@@ -10,11 +10,12 @@ import io
 import json
 import math
 import os
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from pyshard.format.codecs.steps import Items, as_bytes
+from pyshard.format.codecs.steps import Data, Items, Numcodec, as_bytes
 
 MAX_VARIABLE_CHUNK_BYTES = 2 << 30
 STRING_CHUNK_MIB = 128  # unless the environment has PYSHARD_STRING_CHUNK_MIB
@@ -24,9 +25,11 @@ MAX_INFLATION = 64  # as in csrc/codec/codecs.c
 _READ_BYTES = 1 << 20
 _PCODEC_TYPES = ("f4", "f8", "i4", "i8", "u4", "u8", "i2", "u2", "f2", "i1", "u1")
 
+Decode = Callable[[Numcodec, Data, int], Data]  # with the most bytes that it may make
+
 
 class Limit(NamedTuple):
-    """On a chunk's bytes at any point of its chain of codecs."""
+    """The limit on a chunk's bytes at any point of its chain of codecs."""
 
     most: int
     free: int = 0  # if not 0, more than this needs stored bytes in proportion
@@ -62,7 +65,7 @@ def check_size(size: int, limit: int) -> None:
         raise ValueError(f"wrong size: it decodes to more than the limit of {limit} bytes")
 
 
-def _read_all(stream: Any, limit: int) -> bytearray:
+def _read_all(stream: BinaryIO, limit: int) -> bytearray:
     result = bytearray()
     try:
         while piece := stream.read(_READ_BYTES):
@@ -73,32 +76,34 @@ def _read_all(stream: Any, limit: int) -> bytearray:
     return result
 
 
-def bz2(instance: Any, data: Any, limit: int) -> Any:
+def bz2(instance: Numcodec, data: Data, limit: int) -> Data:
     return _read_all(importlib.import_module("bz2").open(io.BytesIO(as_bytes(data).data)), limit)
 
 
-def lzma(instance: Any, data: Any, limit: int) -> Any:
+def lzma(instance: Numcodec, data: Data, limit: int) -> Data:
     library = importlib.import_module("lzma")
     filters = instance.filters if instance.format == library.FORMAT_RAW else None
     stream = library.open(io.BytesIO(as_bytes(data).data), format=instance.format, filters=filters)
     return _read_all(stream, limit)
 
 
-def cast(instance: Any, data: Any, limit: int) -> Any:
-    """For a filter that stores items in another type."""
+def cast(instance: Numcodec, data: Data, limit: int) -> Data:
+    """Decodes for a filter that stores items in another type."""
     stored = getattr(instance, "astype", None) or instance.encode_dtype
     decoded = getattr(instance, "dtype", None) or instance.decode_dtype
     check_size(as_bytes(data).size // stored.itemsize * decoded.itemsize, limit)
     return instance.decode(data)
 
 
-def packbits(instance: Any, data: Any, limit: int) -> Any:
+def packbits(instance: Numcodec, data: Data, limit: int) -> Data:
     check_size(8 * (as_bytes(data).size - 2), limit)
     return instance.decode(data)
 
 
-def _listed_array(instance: Any, data: Any, limit: int, loads: Any) -> Any:
-    """Its items are followed by the type and the shape of an array to broadcast them into."""
+def _listed_array(
+    instance: Numcodec, data: Data, limit: int, loads: Callable[[bytes], Any]
+) -> Data:
+    """Decodes a list of items, which ends with the type and shape to broadcast them into."""
     dtype, shape = loads(bytes(as_bytes(data)))[-2:]
     lengths = shape if isinstance(shape, list) else [shape]
     if len(lengths) > 64 or not all(type(length) is int for length in lengths):
@@ -107,19 +112,19 @@ def _listed_array(instance: Any, data: Any, limit: int, loads: Any) -> Any:
     return instance.decode(data)
 
 
-def json2(instance: Any, data: Any, limit: int) -> Any:
+def json2(instance: Numcodec, data: Data, limit: int) -> Data:
     encoding = instance.get_config()["encoding"]
     return _listed_array(
         instance, data, limit, lambda raw: json.loads(raw.decode(encoding), strict=False)
     )
 
 
-def msgpack2(instance: Any, data: Any, limit: int) -> Any:
+def msgpack2(instance: Numcodec, data: Data, limit: int) -> Data:
     loads = functools.partial(importlib.import_module("msgpack").unpackb, raw=instance.raw)
     return _listed_array(instance, data, limit, loads)
 
 
-def zfpy(instance: Any, data: Any, limit: int) -> Any:
+def zfpy(instance: Numcodec, data: Data, limit: int) -> Data:
     """After 32 bits of magic, zfp's header has 2 for the type, 2 for the rank, and 48 for the
     lengths. Each number is stored less one."""
     header = int.from_bytes(bytes(as_bytes(data)[4:11]), "little")
@@ -130,8 +135,8 @@ def zfpy(instance: Any, data: Any, limit: int) -> Any:
     return instance.decode(data)
 
 
-def pcodec(instance: Any, data: Any, limit: int) -> Any:
-    """Its only bounded call needs the stream's type, which it tells by refusing the others."""
+def pcodec(instance: Numcodec, data: Data, limit: int) -> Data:
+    """pcodec's only bounded call needs the stream's type, so each is tried until one is taken."""
     standalone, raw = importlib.import_module("pcodec").standalone, bytes(as_bytes(data))
     for dtype in map(np.dtype, _PCODEC_TYPES):
         with contextlib.suppress(RuntimeError, TypeError):

@@ -6,15 +6,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pyshard._native import Bytes
 from pyshard.format.boxes import Shape
+from pyshard.format.model import Codec
+
+Data = Bytes | np.ndarray  # what passes from one codec to the next
+Numcodec = Any  # a codec object of numcodecs, which has no types
 
 
-def as_array(data: Any) -> np.ndarray:
-    """In the order of memory, as numcodecs sees it."""
+def as_array(data: Data) -> np.ndarray:
+    """Returns a flat array in the order of memory, which is how numcodecs sees data."""
     return data.ravel("A") if isinstance(data, np.ndarray) else np.frombuffer(data, np.uint8)
 
 
-def as_bytes(data: Any) -> np.ndarray:
+def as_bytes(data: Data) -> np.ndarray:
     return as_array(data).view(np.uint8)
 
 
@@ -36,10 +41,10 @@ class Items(NamedTuple):
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
-    def view(self, data: Any) -> np.ndarray:
-        """Bytes, or an array of any type, as such a chunk."""
+    def view(self, data: Data) -> np.ndarray:
+        """Returns bytes, or an array of any type, as a chunk of this shape and type."""
         if self.dtype.kind in "TO":
-            return np.reshape(data, self.shape)
+            return np.asarray(data).reshape(self.shape)
         raw = as_bytes(data)
         if raw.size != self.nbytes:
             raise ValueError(f"wrong size: {raw.size} bytes, expected {self.nbytes}")
@@ -49,12 +54,12 @@ class Items(NamedTuple):
 class Step(NamedTuple):
     """One codec, for chunks of one shape and type. Its functions leave their argument as it is."""
 
-    encode: Callable[[Any], Any]
-    decode: Callable[[Any], Any]
+    encode: Callable[[Data], Data]
+    decode: Callable[[Data], Data]
     output: Items | None = None  # None if it makes bytes
 
 
-RunCodecs = Callable[[Sequence[Any]], Step]  # makes one step of codecs from bytes to bytes
+RunCodecs = Callable[[Sequence[Codec]], Step]  # makes one step of codecs from bytes to bytes
 
 
 def typed_step(
@@ -63,7 +68,7 @@ def typed_step(
     encode: Callable[[np.ndarray], np.ndarray],
     decode: Callable[[np.ndarray], np.ndarray],
 ) -> Step:
-    """From functions that take an array of the right shape and type."""
+    """Makes a step of functions that take an array of the right shape and type."""
     return Step(
         lambda data: np.ascontiguousarray(encode(items.view(data))).reshape(output.shape),
         lambda data: np.ascontiguousarray(decode(output.view(data))),

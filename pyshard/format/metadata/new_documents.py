@@ -20,13 +20,13 @@ from pyshard.format.types import dtypes, fill
 _LAYOUT_FIELDS = ("filters", "compressor", "codecs", "chunk_grid")
 
 
-def _check_choice(name: str, value: Any, *choices: Any) -> None:
+def _check_choice(name: str, value: object, *choices: object) -> None:
     if value not in choices:
         raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
 
 
 class _Codecs(NamedTuple):
-    """As the user gave them."""
+    """The three arguments that choose codecs, as the user gave them."""
 
     filters: Any
     serializer: Any
@@ -135,7 +135,7 @@ def group_document(zarr_format: int) -> Document:
 
 
 def resized(document: Document, metadata: ArrayMetadata, shape: Shape) -> Document:
-    """With a grid that still holds for the new shape."""
+    """Returns the document with the new shape, and a grid that still holds for it."""
     key = "chunks" if metadata.zarr_format == 2 else "chunk_grid"
     if grid := metadata.rectilinear:
         lengths = v3.grid_document(list(map(Edges.to_json, grid.axes, shape)))

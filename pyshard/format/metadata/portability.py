@@ -26,22 +26,18 @@ def _label(codec: Codec) -> str:
 
 def _check_type(codec: Codec, items: Items, zarr_format: int) -> None:
     """numcodecs' filters take the bytes for the type that they were told, whatever those are."""
-    instance, name, dtype = (
-        configurations.instantiate(codec),
-        codec.name.split(".")[-1],
-        items.dtype,
-    )
+    instance, record, dtype = configurations.instantiate(codec), record_of(codec.name), items.dtype
     told = getattr(instance, "dtype", None) or getattr(instance, "decode_dtype", None)
-    told = np.dtype(bool) if name == "packbits" else told
+    told = np.dtype(bool) if record.takes_bits else told
     stored = getattr(instance, "astype", told)
     if told is not None and told != dtype:
-        keeps_bits = name == "delta" and told.kind in "iu" and told == stored
+        keeps_bits = record.is_cumulative and told.kind in "iu" and told == stored
         is_ticks = dtype.kind in "Mm" and told == np.int64
         if not keeps_bits or not (is_ticks or (zarr_format == 2 and not dtypes.is_variable(dtype))):
             raise ValueError(f"{_label(codec)} is set up for {told}, and would get {dtype}")
-    elif name == "delta" and dtype.kind in "fc" and not np.isfinite(items.fill):
+    elif record.is_cumulative and dtype.kind in "fc" and not np.isfinite(items.fill):
         raise ValueError(f"with {_label(codec)}, the fill value would spread to the items after it")
-    if zarr_format == 3 and name == "quantize" and stored != dtype:
+    if zarr_format == 3 and record.keeps_type_in_v3 and stored != dtype:
         raise ValueError(f"zarr-python cannot read {_label(codec)} with another 'astype' in v3")
     if zarr_format == 3 and not np.dtype(getattr(instance, "encode_dtype", stored)).isnative:
         raise ValueError(f"in v3, {_label(codec)} cannot choose a byte order")
@@ -66,7 +62,7 @@ def _check_v2(encoding: Encoding, fill: np.ndarray) -> None:
     for at, codec in enumerate(encoding.filters + encoding.codecs):
         if record_of(codec.name).is_for_objects:
             raise ValueError(f"zarr-python refuses {_label(codec)}, which is for Python objects")
-        if codec.name.startswith("numcodecs.vlen-") and (at or size is not None):
+        if record_of(codec.name).counts_items and (at or size is not None):
             raise ValueError(f"{_label(codec)} must come first, and needs dtype=str or dtype=bytes")
         if not record_of(codec.name).needs_items:
             items, size = None, _size_after(codec, size)

@@ -43,7 +43,7 @@ def _lengths(value: Any) -> Any:
 
 
 def _chunk_lengths(value: Any, shape: Any, units: Any = None) -> Any:
-    """A length of 0 on an empty axis is the smallest possible."""
+    """Like `_lengths`, and a length of 0 on an empty axis becomes the smallest possible."""
     lengths = _lengths(value)
     if not isinstance(lengths, list) or 0 not in lengths or not isinstance(shape, list):
         return lengths
@@ -69,7 +69,7 @@ def _item_size(dtype: Any) -> int:
 
 
 def _v2_codec(codec: Any, dtype: Any) -> Any:
-    """None for the ways of saying that there is none."""
+    """Returns a codec as numcodecs spells it, or None for any spelling of "no codec"."""
     if isinstance(codec, str):
         codec = {"id": codec}
     if not isinstance(codec, dict):
@@ -128,7 +128,7 @@ def _config(codec: Any) -> Document:
 
 
 def _with_config(extension: Any, config: Document) -> Document:
-    """Its other fields stay, for the parser to judge."""
+    """Replaces an extension's configuration. Its other fields stay, for the parser to judge."""
     fields = extension if isinstance(extension, dict) else {"name": extension}
     return fields | {"configuration": config}
 
@@ -146,7 +146,8 @@ def _v3_codec(codec: Any) -> Any:
 
 
 def v3_chain(chain: Any) -> Any:
-    """A filter just after little-endian bytes belongs ahead of them, and does the same there."""
+    """Normalises each codec. A filter just after little-endian bytes is moved ahead of them, where
+    it belongs and does the same."""
     if not isinstance(chain, list | tuple):
         return chain
     result = list(map(_v3_codec, chain))

@@ -38,7 +38,7 @@ def check_extensions(document: Document) -> None:
         raise UnsupportedError(f"unknown storage transformer {name!r:.100}")
 
 
-def key_encoding(spelling: Any) -> KeyEncoding:
+def key_encoding(spelling: object) -> KeyEncoding:
     name, config = named(spelling, "'chunk_key_encoding'")
     if name not in ("default", "v2"):
         raise UnsupportedError(f"unknown chunk key encoding {name!r:.100}")
@@ -60,7 +60,7 @@ def _rectilinear(config: Document, document: Document, shape: Shape) -> Rectilin
 
 
 def _grid(document: Document, shape: Shape) -> tuple[Shape, Rectilinear | None]:
-    """The shape of an object, or of the largest."""
+    """Returns the shape of an object or, with a rectilinear grid, of the largest."""
     name, config = named(field(document, "chunk_grid", dict), "'chunk_grid'")
     if name == "regular":
         check_settings("'chunk_grid'", config, "chunk_shape")
@@ -73,7 +73,7 @@ def _grid(document: Document, shape: Shape) -> tuple[Shape, Rectilinear | None]:
 
 
 def _fill(document: Document, dtype: np.dtype) -> np.ndarray:
-    """A record's bytes are in the order of the codec "bytes"."""
+    """Parses the fill value. A record in base64 has the byte order of the codec "bytes"."""
     value = document.get("fill_value")
     if dtype.names and isinstance(value, str):
         chain = [named(each, "a codec") for each in field(document, "codecs", list | tuple)]
@@ -115,13 +115,13 @@ def parse(document: Document) -> ArrayMetadata:
 
 
 def grid_document(lengths: Sequence[Any]) -> Document:
-    """Rectilinear if an axis has a list of lengths."""
+    """Returns a `chunk_grid`, which is rectilinear if an axis has a list of lengths."""
     if any(isinstance(each, list) for each in lengths):
         return _extension("rectilinear", kind="inline", chunk_shapes=list(lengths))
     return _extension("regular", chunk_shape=list(lengths))
 
 
-def _extension(name: str, **config: Any) -> Document:
+def _extension(name: str, **config: object) -> Document:
     return {"name": name, "configuration": config}
 
 

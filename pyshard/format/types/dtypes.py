@@ -44,7 +44,7 @@ def native(dtype: np.dtype) -> np.dtype:
 
 
 def item_size(dtype: np.dtype) -> int:
-    """As a compressor sees it."""
+    """Returns the size of an item as a compressor sees it."""
     return 1 if is_variable(dtype) else dtype.itemsize
 
 

@@ -56,7 +56,7 @@ def component(dtype: np.dtype) -> np.dtype:
 
 
 def bits(dtype: np.dtype) -> int:
-    """Those that a value of a type that is not complex uses."""
+    """Returns how many bits a value uses. The type must not be complex."""
     return 1 if dtype.kind == "b" else _BITS.get(dtype.name, dtype.itemsize * 8)
 
 

@@ -70,7 +70,7 @@ def exact_piece(
 
 
 def _loaded(value: Any) -> np.ndarray:
-    """With its mask, which Dask's own conversion drops."""
+    """Returns a lazy array's values with their mask, which Dask's own conversion drops."""
     return np.asanyarray(value.compute() if hasattr(value, "__dask_graph__") else value)
 
 
