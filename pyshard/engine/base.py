@@ -11,6 +11,7 @@ array that has replaced this one for its own.
 from __future__ import annotations
 
 import abc
+import functools
 import math
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -24,6 +25,7 @@ from pyshard.engine.v2_separator import SeparatorSearch, UnannouncedGrid
 from pyshard.errors import ExistsError, MetadataError, ShrunkError, StaleMetadataError, StoreError
 from pyshard.format import documents, selections
 from pyshard.format.boxes import Box, Shape
+from pyshard.format.codecs import chains
 from pyshard.format.grid import ChunkGrid, Position, RectilinearGrid
 from pyshard.format.metadata import v2, v3
 from pyshard.format.model import ArrayMetadata, Encoding
@@ -166,6 +168,11 @@ class Engine(abc.ABC):
     def has_index(self) -> bool:
         """Whether all its objects are shards with an index of one size."""
         return self.index_size > 0
+
+    @functools.cached_property
+    def most_encoded_bytes(self) -> int:
+        """The most that the codecs can make of an object whose items have a fixed size."""
+        return chains.most_encoded(self.encoding, self.dtype.itemsize)
 
     def adopt(self, node: Node) -> State:
         """Goes on with another version of the document. MetadataError if it is another array's."""

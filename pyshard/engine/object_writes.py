@@ -66,8 +66,6 @@ class ObjectWrite:
         """
         with contextlib.suppress(ForbiddenError):  # if it exists, the put's condition will tell
             self._old = self._store.version(self._key)
-            if self._old is None:
-                self._engine.check_absent([self._key])
         scope = self.scope
         if self._old is None or scope.is_claimed or self._engine.owner or not scope.bounds:
             return self._old
@@ -80,9 +78,7 @@ class ObjectWrite:
         if self._old is None and not self._engine.settings.single_writer:
             self._store.check_exclusion(self._key)
         blob = self._store.get(self._key, span, self._old, ranged_reads.object_limit(self._engine))
-        if blob is None:
-            self._engine.check_absent([self._key])
-        else:
+        if blob:
             self._old, self._old_bytes = blob.version, blob.data if blob.is_whole else None
         return blob
 
@@ -119,6 +115,9 @@ class ObjectWrite:
     def put(self, data: Bytes | None) -> None:
         """None stands for an object of only the fill value, which is deleted where that is safe."""
         store, key, old = self._store, self._key, self._old
+        if old is None:
+            with contextlib.suppress(ForbiddenError):  # which some servers say of any absent key
+                self._engine.check_absent([key])
         if data is not None:
             self._confirm(store.put(key, data, old))
         elif self._old_bytes is not None and not store.deletes_conditionally:

@@ -29,7 +29,7 @@ from pyshard.engine.guard import ReadProof, Watch
 from pyshard.engine.object_writes import ObjectWrite
 from pyshard.engine.regular import RegularEngine
 from pyshard.engine.settings import Settings
-from pyshard.errors import CorruptDataError, StaleMetadataError
+from pyshard.errors import CorruptDataError, MetadataError, StaleMetadataError
 from pyshard.format.grid import Position
 from pyshard.format.model import Encoding
 from pyshard.stores import Version
@@ -86,7 +86,7 @@ class ObjectEngine(RegularEngine):
                     state.search.read(fetch, parts, state.grid.counts)
                 else:
                     fetch(parts)
-            except CorruptDataError:  # as another array's shards look
+            except (CorruptDataError, MetadataError):  # as another array's objects and keys look
                 if proof:
                     proof.check()
                 raise

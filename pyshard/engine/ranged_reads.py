@@ -21,7 +21,6 @@ from pyshard.engine.base import Engine
 from pyshard.engine.index_cache import ShardIndex
 from pyshard.errors import ConflictError, LimitError
 from pyshard.executor import Call, Executor
-from pyshard.format.codecs.chains import most_encoded
 from pyshard.stores import Blob, Version
 from pyshard.stores.protocol import Span
 from pyshard.threads import Answer
@@ -42,9 +41,8 @@ def object_limit(engine: Engine, spare: int = SPARE_BYTES) -> int:
     """Returns the `limit` for any get of an object, since a range may be answered with it all."""
     if engine.is_variable:
         return MAX_VARIABLE_BYTES
-    encoding = engine.encoding
-    spare = spare if encoding.inner else USUAL_SPARE_BYTES
-    return min(2 * most_encoded(encoding, engine.dtype.itemsize) + spare, 1 << 62)
+    spare = spare if engine.encoding.inner else USUAL_SPARE_BYTES
+    return min(2 * engine.most_encoded_bytes + spare, 1 << 62)
 
 
 def index_span(layout: Layout, size: int = 0) -> Span:

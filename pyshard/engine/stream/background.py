@@ -19,7 +19,7 @@ WAIT_SECONDS = 0.5  # for more layers to store with one that is complete
 
 
 class Background:
-    """`flushed` is called after each flush."""
+    """The thread that stores a level. It calls `flushed` after each flush."""
 
     def __init__(self, level: Level, flushed: Callable[[], None]) -> None:
         self._level, self._layers = level, level.layers

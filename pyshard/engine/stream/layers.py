@@ -37,7 +37,7 @@ class Frames:
         return -(-frames // self.per_index)
 
     def boxes(self, frames: range) -> Iterator[Box]:
-        """As few as hold these frames, in their order."""
+        """Yields the fewest boxes that hold these frames, in their order."""
         strides = [math.prod(self.inner[dim:]) for dim in range(len(self.inner) + 1)]
         start = frames.start
         while start < frames.stop:
@@ -70,7 +70,7 @@ class Growth(NamedTuple):
 
 
 class Layers:
-    """One thread may `put` while another stores."""
+    """A ring of frames on their way into an array. One thread may `put` while another stores."""
 
     def __init__(self, engine: Engine, start: int, least: int, growth: Growth) -> None:
         """`start` is an index of the first axis. The ring holds at `least` so many layers."""
@@ -155,8 +155,8 @@ class Layers:
     def _writes(
         self, parts: list[tuple[Box, np.ndarray]], fills: list[View]
     ) -> Iterator[list[View]]:
-        """One write, unless that would append much to a file. Then each has a band of whole chunks
-        of the frames. A new shard is streamed to its file, and needs no bands."""
+        """Yields the views of one write, unless that would append much to a file. Then each write
+        has a band of whole chunks. A new shard is streamed to its file, and needs no bands."""
         engine, ndim = self.engine, len(self.engine.object_shape)
         size = sum(values.nbytes for _, values in parts)
         leading = ndim - len(self.frames.shape)
@@ -179,7 +179,7 @@ class Layers:
             yield fills
 
     def read(self, frames: range) -> np.ndarray:
-        """From the store."""
+        """Reads these frames from the store."""
         result = np.empty((len(frames), *self.frames.shape), self.engine.dtype)
         if frames:
             self.engine.read([view_of(values, box) for box, values in self._parts(frames, result)])
