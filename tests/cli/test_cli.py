@@ -40,13 +40,14 @@ def test_looking_after_a_group(place):
     assert "shards 32x8192, chunks 1x8192, blosc + crc32c" in run("info", place.folder).stdout
     assert run("verify", place.folder).returncode == 0
 
-    os.truncate(shard, size - 1)
+    with shard.open("ab") as file:  # as a power cut in the middle of an append leaves it
+        file.write(bytes(9000))
     for command in ("verify", "info", "compact"):
         result = run(command, place.folder)
         assert result.returncode == 1
         assert "g/a/c/0/0" in result.stdout + result.stderr
     result = run("repair", place.folder)
-    assert (result.returncode, shard.stat().st_size) == (0, live)
+    assert (result.returncode, shard.stat().st_size) == (0, size)
     assert "rolled back" in result.stdout
 
     array[0] = writers.stamped(1)
