@@ -1,49 +1,92 @@
-"""A progress bar with rate and time left. It is drawn only on a terminal."""
+"""A progress bar with rate and time left. tqdm draws it, only on a terminal or in a notebook."""
 
 from __future__ import annotations
 
+import functools
+import os
 import sys
-import time
+import warnings
+from typing import Any
 
-from pyshard.display.text import format_bytes, printable
+from pyshard.errors import printable
 from pyshard.threads import GuardedLock
 
-_WIDTH = 24
-_REDRAW_SECONDS = 0.1
+_FORMAT = "{l_bar}{bar}| {n_fmt}B of {total_fmt}B, {rate_fmt}, {remaining} left"
+
+
+def _is_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
+def _is_terminal() -> bool:
+    return sys.stderr is not None and sys.stderr.isatty()
+
+
+def _has_no_size() -> bool:
+    """Some terminals, as in containers, say that they have no rows. tqdm would hide the bar."""
+    try:
+        return 0 in os.get_terminal_size(sys.stderr.fileno())
+    except (OSError, ValueError):
+        return False
+
+
+@functools.cache
+def _bar_class() -> Any:
+    """Returns a tqdm that starts no thread and makes no multiprocessing lock. That lock would fix
+    the start method of the user's processes, and is left behind by a kill."""
+    with warnings.catch_warnings(action="ignore"):  # a notebook without ipywidgets gets text
+        from tqdm.auto import tqdm
+    from tqdm.std import TqdmDefaultWriteLock
+
+    class Bar(tqdm):
+        monitor_interval = 0
+
+        def refresh(self, *arguments: Any, **keywords: Any) -> None:
+            """tqdm's own keeps the lock after Ctrl-C, which would block the job's other threads."""
+            with self.get_lock():
+                super().refresh(nolock=True)
+
+    lock = TqdmDefaultWriteLock.th_lock  # that of the user's own bars, which ours goes below
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+    )
+    Bar.set_lock(GuardedLock(lock))
+    return Bar
 
 
 class Progress:
     """Counts bytes. Use it as a context manager, which clears the bar at the end."""
 
     def __init__(self, label: str, total: int, enabled: bool = True) -> None:
-        self._label, self._total, self._done = printable(label), max(total, 1), 0
-        self._visible = enabled and sys.stderr is not None and sys.stderr.isatty()
-        self._lock = GuardedLock()
-        self._began = self._drawn = time.monotonic()
+        self._label, self._total, self._enabled = printable(label), max(total, 1), enabled
+        self._bar: Any = None
 
     def __enter__(self) -> Progress:
-        self._draw()
+        if self._enabled and (_is_terminal() or _is_notebook()):
+            size = {"ncols": 80, "nrows": 24} if _has_no_size() else {}
+            self._bar = _bar_class()(
+                desc=self._label,
+                total=self._total,
+                unit="B",
+                unit_scale=True,
+                bar_format=_FORMAT,
+                miniters=1,  # or only the monitor thread would redraw a job that has slowed down
+                leave=False,
+                **size,
+            )
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        if self._visible:
-            print("\r\033[K", end="", file=sys.stderr, flush=True)
+    def __exit__(self, kind: type | None, *exception: object) -> None:
+        if self._bar is None:
+            return
+        if kind is None:  # a notebook keeps a bar that is not full, as a sign of failure
+            self._bar.n = self._total
+            self._bar.refresh()
+        self._bar.close()
 
     def advance(self, size: int) -> None:
-        """From any thread."""
-        with self._lock:
-            self._done += size
-            if self._done >= self._total or time.monotonic() - self._drawn >= _REDRAW_SECONDS:
-                self._draw()
-
-    def _draw(self) -> None:
-        if not self._visible:
-            return
-        self._drawn = time.monotonic()
-        share = min(self._done / self._total, 1)
-        line = f"{self._label} [{'#' * round(share * _WIDTH):<{_WIDTH}}] {share:4.0%}"
-        if self._done:
-            rate = self._done / max(self._drawn - self._began, 1e-9)
-            minutes, seconds = divmod(round(max(self._total - self._done, 0) / rate), 60)
-            line += f"  {format_bytes(rate)}/s  {minutes}:{seconds:02} left"
-        print(f"\r\033[K{line}", end="", file=sys.stderr, flush=True)
+        """Adds to the bytes that are done. Any thread may call it."""
+        if (bar := self._bar) is not None:
+            with bar.get_lock():
+                bar.update(min(size, self._total - bar.n))
