@@ -7,21 +7,20 @@ import datetime
 import math
 import numbers
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from pyshard import fields as named_fields
 from pyshard._native import ABSENT, View
+from pyshard.argument_types import DataLike, ShapeLike
 from pyshard.display import html, text
 from pyshard.engine import batches, dask_tokens, node_documents, upkeep
 from pyshard.engine.base import Engine
 from pyshard.engine.factory import open_engine
-from pyshard.engine.node_documents import METADATA_KEYS, Node
-from pyshard.engine.settings import Settings
+from pyshard.engine.node_documents import METADATA_KEYS
 from pyshard.format import boxes, documents, selections
 from pyshard.format.blocks import Blocks
 from pyshard.format.codecs.stored_codec import StoredCodec
@@ -34,30 +33,12 @@ from pyshard.jobs.occupancy import read_index
 from pyshard.nodes import array_shape, document_repair
 from pyshard.nodes.attributes import Attributes
 from pyshard.nodes.streams import Stream
-from pyshard.public_node import PublicNode
-from pyshard.stores import Location
+from pyshard.public_node import OpenNode, PublicNode
 from pyshard.stores.location import run_reads
 
 ITERATION_BYTES = 256 << 20
 
-
-class Opened(NamedTuple):
-    """What an Array or a Group gives the rest of pyshard, through `__pyshard__`."""
-
-    node: Node
-    settings: Settings
-    engine: Engine | None = None  # an array's, unless the caller is inside its batch
-
-
-def engine_of(array: Array) -> Engine:
-    if (engine := array.__pyshard__().engine) is None:
-        raise ValueError("cannot run a bulk job on an array inside its batch")
-    return engine
-
-
-def as_source(data: Any) -> Any:
-    """For a copy, which reads our own arrays faster through their engines."""
-    return (isinstance(data, Array) and data.__pyshard__().engine) or data
+Fields = str | Sequence[str]  # of a structured type
 
 
 class Array(PublicNode):
@@ -69,15 +50,17 @@ class Array(PublicNode):
     """
 
     def __init__(self, engine: Engine) -> None:
+        attrs = Attributes(engine.node, engine.settings, engine)
+        super().__init__(engine.store, engine.settings, attrs)
         self._engine, self._shape = engine, engine.metadata.shape
-        self._attrs = Attributes(engine.node, engine.settings, engine)
         self._batches = batches.Batches()
         self._changes = 0  # through this object
         self._opening = dask_tokens.fresh_token()  # Dask names what holds an array by its pickle
 
-    def __pyshard__(self) -> Opened:
+    @property
+    def _node(self) -> OpenNode:
         engine = self._engine_with_own_shape()
-        return Opened(engine.node, engine.settings, engine if self._batch() is None else None)
+        return OpenNode(engine.node, engine.settings, engine if self._batch() is None else None)
 
     def _engine_with_own_shape(self) -> Engine:
         """An engine follows the stored shape whenever it meets a newer document. Whatever is given
@@ -142,16 +125,6 @@ class Array(PublicNode):
     def zarr_format(self) -> int:
         """The version of Zarr that it is stored in: 2 or 3."""
         return self._engine.metadata.zarr_format
-
-    @property
-    def attrs(self) -> Attributes:
-        """Its attributes, as a mapping of JSON values. Each change is stored at once."""
-        return self._attrs
-
-    @property
-    def store(self) -> Location:
-        """Where it is. `str` gives the path or URL, and `store.stats` counts requests and bytes."""
-        return self._engine.store
 
     @property
     def filters(self) -> tuple[StoredCodec, ...]:
@@ -255,15 +228,17 @@ class Array(PublicNode):
         return selections.select(key, self._shape, outer=True)
 
     def read(self, key: Any = ..., out: np.ndarray | None = None) -> Any:
-        """`self[key]`, into `out` if that is given. It needs the result's shape and type."""
-        if self._engine.dtype.names and out is None and (named := named_fields.split(key))[1]:
-            return self._get(self, *named)
+        """Returns `a[key]`. With `out`, which needs the result's shape and type, it fills that."""
+        if self._engine.dtype.names and out is None:
+            key, fields = _split_fields(key)
+            if fields is not None:
+                return self._get(self, key, fields)
         return self._read(selections.select(key, self._shape), out)
 
     __getitem__ = read
 
     def read_many(self, keys: Iterable[Any], out: np.ndarray | None = None) -> Any:
-        """`[self[key] for key in keys]` in one pass, with shared chunks decoded once.
+        """Returns `[a[key] for key in keys]`, in one pass, with shared chunks decoded once.
 
         With `out`, it fills `out[i]` with the i-th selection instead, and returns `out`.
         """
@@ -285,8 +260,10 @@ class Array(PublicNode):
         return out
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if self._engine.dtype.names and (named := named_fields.split(key))[1]:
-            return self._set(self, named[0], value, named[1])
+        if self._engine.dtype.names:
+            key, fields = _split_fields(key)
+            if fields is not None:
+                value = _FieldValues(fields, value)
         self._write(selections.select(key, self._shape), value)
 
     def _read(self, selection: Selection, out: np.ndarray | None = None) -> Any:
@@ -303,12 +280,12 @@ class Array(PublicNode):
         return out
 
     def _fill(self, views: list[View]) -> None:
-        batch = self._batches.current() if self._batches else None
+        batch = self._batches.current() if self._batches else None  # `_batch`, without the call
         self._engine.read(views, batch.overlapping(views) if batch else (), cached=True)
 
     def _write(self, selection: Selection, value: Any) -> None:
-        self._engine.settings.check_writable(self.store)
-        if type(value) is named_fields.FieldValues:
+        self._settings.check_writable(self._store)
+        if type(value) is _FieldValues:
             value = value.as_records(self._engine.metadata.fill, selection.shape)
         else:
             value = selections.fit_value(self._exact(value), self.dtype, selection.shape)
@@ -340,13 +317,13 @@ class Array(PublicNode):
         return batches.BatchBlock(self, self._engine, self._batches, limit, self._commit)
 
     def _writable_now(self, action: str) -> Engine:
-        self._engine.settings.check_writable(self.store)
+        self._settings.check_writable(self._store)
         if self._batch() is not None:
             raise ValueError(f"cannot {action} inside a batch")
         self._changes += 1
         return self._engine
 
-    def resize(self, shape: Any) -> None:
+    def resize(self, shape: ShapeLike) -> None:
         """Gives the array this shape. What is cut off is gone, and what is added reads as the fill
         value. It refuses to cut off what others have added since: call `refresh` first."""
         shape = as_shape(shape, "shape", 0)
@@ -355,18 +332,21 @@ class Array(PublicNode):
         array_shape.resize(self._writable_now("resize"), shape, seen=self._shape)
         self._shape = shape
 
-    def append(self, data: Any, axis: int = 0) -> tuple[int, ...]:
-        """Adds to the end of what is stored now. Returns the shape that ends with these rows."""
-        data = self._exact(data)
+    def append(self, data: DataLike, axis: int = 0) -> tuple[int, ...]:
+        """Adds `data` along `axis`, after all that is stored now, also what others have appended.
+
+        Returns the shape that ends with these rows. Several processes may append at once.
+        """
+        rows = self._exact(data)
         axis = normalize_axis_index(axis, self.ndim)
-        if data.ndim != self.ndim:
-            raise ValueError(f"cannot append shape {data.shape} to shape {self.shape}")
-        self._shape = shape = array_shape.append(self._writable_now("append"), data, axis)
+        if rows.ndim != self.ndim:
+            raise ValueError(f"cannot append shape {rows.shape} to shape {self.shape}")
+        self._shape = shape = array_shape.append(self._writable_now("append"), rows, axis)
         return shape
 
     def stream(self, start: int | None = None) -> Stream:
-        """Fills the array frame by frame, from this index of its first axis or from its end, and
-        grows that axis as needed. Use it in a `with` block, or close it."""
+        """Fills the array frame by frame, from the index `start` of its first axis or from its end,
+        and grows that axis as needed. Use it in a `with` block, or close it."""
         engine = self._writable_now("stream")
 
         def follow() -> None:
@@ -386,69 +366,85 @@ class Array(PublicNode):
         self._changes += 1
 
     def compact(self) -> int:
-        """Rewrites the shards that hold dead bytes, and returns the bytes freed."""
+        """Rewrites the shards in which writes have left old chunks. Returns the bytes freed."""
         engine = self._writable_now("compact")
         return sum(upkeep.compact(engine, each) for each in upkeep.positions(engine))
 
     def verify(self) -> list[upkeep.Fault]:
-        """Decodes every index and chunk, and lists the bad ones, and misleading metadata."""
+        """Decodes every index and chunk, and checks for metadata that misleads other readers.
+
+        Returns the faults, each with `key`, `chunk` and `message`. An empty list means all is well.
+        """
         engine = self._engine
         positions = upkeep.positions(engine)
         faults = [fault for each in positions for fault in upkeep.verify(engine, each)]
         return upkeep.verify_document(engine) + faults
 
     def repair(self) -> list[upkeep.Repair]:
-        """Rolls torn shards back and mends misleading metadata. Also lists what it had to leave."""
+        """Rolls torn shards back to their last whole state, and mends misleading metadata.
+
+        Returns what it found, each with `key`, `message` and `repaired`, which is False for what it
+        had to leave.
+        """
         engine = self._writable_now("repair")
         positions = upkeep.positions(engine)
         done = [each for position in positions for each in upkeep.repair(engine, position)]
         return document_repair.repair_document(engine) + done
 
-    def _get(self, indexer: Any, key: Any, fields: Any) -> Any:
+    def _get(self, indexer: Any, key: Any, fields: Fields | None) -> Any:
         if fields is None:
             return indexer[key]
-        return named_fields.read(indexer, key, fields, self._engine.dtype)
+        names = _checked_fields(fields, self.dtype)
+        return _only_fields(indexer[key], names)
 
-    def _set(self, indexer: Any, key: Any, value: Any, fields: Any) -> None:
-        indexer[key] = value if fields is None else named_fields.FieldValues(fields, value)
+    def _set(self, indexer: Any, key: Any, value: Any, fields: Fields | None) -> None:
+        indexer[key] = value if fields is None else _FieldValues(fields, value)
 
-    def get_basic_selection(self, selection: Any = ..., *, fields: Any = None) -> Any:
+    def get_basic_selection(self, selection: Any = ..., *, fields: Fields | None = None) -> Any:
         """`a[selection]`. `fields` names one field of a record to read, or lists several."""
         return self._get(self, selection, fields)
 
-    def set_basic_selection(self, selection: Any, value: Any, *, fields: Any = None) -> None:
+    def set_basic_selection(
+        self, selection: Any, value: Any, *, fields: Fields | None = None
+    ) -> None:
         """`a[selection] = value`. With `fields`, only those of each record change."""
         self._set(self, selection, value, fields)
 
-    def get_orthogonal_selection(self, selection: Any, *, fields: Any = None) -> Any:
+    def get_orthogonal_selection(self, selection: Any, *, fields: Fields | None = None) -> Any:
         """`a.oindex[selection]`. `fields` names one field of a record to read, or lists several."""
         return self._get(self.oindex, selection, fields)
 
-    def set_orthogonal_selection(self, selection: Any, value: Any, *, fields: Any = None) -> None:
+    def set_orthogonal_selection(
+        self, selection: Any, value: Any, *, fields: Fields | None = None
+    ) -> None:
         """`a.oindex[selection] = value`. With `fields`, only those of each record change."""
         self._set(self.oindex, selection, value, fields)
 
-    def get_coordinate_selection(self, selection: Any, *, fields: Any = None) -> Any:
+    def get_coordinate_selection(self, selection: Any, *, fields: Fields | None = None) -> Any:
         """`a.vindex[selection]`. `fields` names one field of a record to read, or lists several."""
         return self._get(self.vindex, selection, fields)
 
-    def set_coordinate_selection(self, selection: Any, value: Any, *, fields: Any = None) -> None:
+    def set_coordinate_selection(
+        self, selection: Any, value: Any, *, fields: Fields | None = None
+    ) -> None:
         """`a.vindex[selection] = value`. With `fields`, only those of each record change."""
         self._set(self.vindex, selection, value, fields)
 
-    def get_mask_selection(self, mask: Any, *, fields: Any = None) -> Any:
+    def get_mask_selection(self, mask: Any, *, fields: Fields | None = None) -> Any:
         """`a.vindex[mask]`. `fields` names one field of a record to read, or lists several."""
         return self._get(self.vindex, mask, fields)
 
-    def set_mask_selection(self, mask: Any, value: Any, *, fields: Any = None) -> None:
+    def set_mask_selection(self, mask: Any, value: Any, *, fields: Fields | None = None) -> None:
         """`a.vindex[mask] = value`. With `fields`, only those of each record change."""
         self._set(self.vindex, mask, value, fields)
 
-    def get_block_selection(self, selection: Any, *, fields: Any = None) -> Any:
+    def get_block_selection(self, selection: Any, *, fields: Fields | None = None) -> Any:
         """`a.blocks[selection]`. `fields` names one field of a record to read, or lists several."""
         return self._get(self.blocks, selection, fields)
 
-    def set_block_selection(self, selection: Any, value: Any, *, fields: Any = None) -> None:
+    def set_block_selection(
+        self, selection: Any, value: Any, *, fields: Fields | None = None
+    ) -> None:
         """`a.blocks[selection] = value`. With `fields`, only those of each record change."""
         self._set(self.blocks, selection, value, fields)
 
@@ -485,7 +481,8 @@ class Array(PublicNode):
         """Two Arrays are equal if they are the same object. Comparing one with a value is refused,
         like `<`, since the single False that Python would give passes for a mask."""
         values: tuple[type, ...] = (numbers.Number, list, datetime.date, datetime.timedelta)
-        values += (str, bytes, tuple) if self.dtype.kind in "USTOVMm" else ()
+        if self.dtype.kind in "USTOVMm":
+            values += (str, bytes, tuple)
         if isinstance(other, values) and not isinstance(other, np.generic):
             raise TypeError(
                 "an Array is not compared item by item: read it first, as in a[...] == 2"
@@ -503,7 +500,7 @@ class Array(PublicNode):
         return Array(self._engine_with_own_shape())
 
     def __dask_tokenize__(self) -> str:
-        engine = self.__pyshard__().engine
+        engine = self._node.engine
         return dask_tokens.token_of(engine) if engine else dask_tokens.fresh_token()
 
     def __repr__(self) -> str:
@@ -514,6 +511,20 @@ class Array(PublicNode):
 
     def _repr_html_(self) -> str:
         return html.array_card(str(self.store), self._engine.metadata._replace(shape=self._shape))
+
+
+def engine_of(array: Array) -> Engine:
+    """Returns the engine for a job. It would not see what a batch holds, so that is refused."""
+    if (engine := array._node.engine) is None:
+        raise ValueError("cannot run a bulk job on an array inside its batch")
+    return engine
+
+
+def as_source(data: Any) -> Any:
+    """Returns what a copy should read: our own arrays are read faster through their engines."""
+    if isinstance(data, Array):
+        return data._node.engine or data
+    return data
 
 
 def _checked_out(out: np.ndarray, selection: Selection, dtype: np.dtype) -> np.ndarray:
@@ -528,12 +539,67 @@ def _checked_out(out: np.ndarray, selection: Selection, dtype: np.dtype) -> np.n
 
 
 def _chunks_in(engine: Engine, position: tuple[int, ...]) -> int:
-    """All of a shard's, where its index cannot be read by itself."""
+    """Counts a shard's stored chunks. All of them count if its index cannot be read by itself."""
     if not engine.layout.index_count or not engine.grid.is_regular:
         lengths = tuple(map(len, engine.grid.box(position)))
         return math.prod(boxes.divided_up(lengths, engine.metadata.chunks))
     index = read_index(engine, position)
     return 0 if index is None else int(np.count_nonzero(index.entries[..., 1] != ABSENT))
+
+
+def _is_field_name(part: Any) -> bool:
+    if isinstance(part, list):
+        return bool(part) and all(isinstance(each, str) for each in part)
+    return isinstance(part, str)
+
+
+def _split_fields(key: Any) -> tuple[Any, Fields | None]:
+    """Takes the fields' names out of a key such as "x", ("x", 2) or ["x", "y"]."""
+    parts = key if isinstance(key, tuple) else (key,)
+    names = [part for part in parts if _is_field_name(part)]
+    if not names:
+        return key, None
+    rest = tuple(part for part in parts if not _is_field_name(part))
+    return rest or ..., names[0] if len(names) == 1 else np.hstack(names).tolist()
+
+
+def _checked_fields(fields: Fields, dtype: np.dtype) -> str | list[str]:
+    if not len(fields):
+        raise IndexError("no field is named")
+    for name in [fields] if isinstance(fields, str) else fields:
+        if name not in (dtype.names or ()):
+            raise IndexError(f"the data type {dtype} has no field {name!r}")
+    return fields if isinstance(fields, str) else list(fields)
+
+
+def _only_fields(records: Any, names: str | list[str]) -> Any:
+    """Returns a copy of some fields, without room for the others."""
+    chosen = records[names]
+    if isinstance(names, str):
+        return chosen.copy() if isinstance(chosen, np.ndarray) else chosen
+    return chosen.astype([(name, records.dtype[name]) for name in names])
+
+
+class _FieldValues(NamedTuple):
+    """What is assigned to some fields. libshard merges it with the others as it updates a shard."""
+
+    fields: Fields
+    value: Any
+
+    def as_records(self, fill: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """Casts and broadcasts. The result has the item size of `fill`, and only these fields."""
+        dtype = fill.dtype
+        names = _checked_fields(self.fields, dtype)
+        given = dtype[names] if isinstance(names, str) else np.dtype([(n, dtype[n]) for n in names])
+        own_fill = _only_fields(fill.reshape(1), names)[0, ...]
+        values = exact_values(self.value, given.base, own_fill)
+        values = selections.fit_value(values, given.base, shape + given.shape)
+        # An axis that is only broadcast, with a stride of 0, needs no room in the records.
+        once = (slice(None) if stride else slice(1) for stride in values.strides[: len(shape)])
+        distinct = values[(*once, ...)]
+        records = np.zeros(distinct.shape[: len(shape)], dtype)
+        records[names] = distinct
+        return np.broadcast_to(records[[names] if isinstance(names, str) else names], shape)
 
 
 class Indexer:

@@ -1,12 +1,12 @@
 """From what a user passes as a job's source and target to their stores and settings."""
 
-import functools
 import hashlib
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from pyshard import api
+from pyshard.argument_types import StoreLike
 from pyshard.arrays import Array, engine_of
 from pyshard.engine.base import Engine
 from pyshard.engine.factory import open_engine
@@ -18,35 +18,45 @@ from pyshard.stores import Location
 
 
 class StoreOptions(NamedTuple):
-    """A job's, for both sides. An open array or group keeps its own where they are None."""
+    """A job's options for both sides. An open array or group keeps its own where they are None."""
 
     storage_options: Mapping[str, Any] | None
     threads: int | None
     durable: bool | None
     write_strategy: str | None
-    cache: int | str | None = None  # for the node that the job returns
-    single_writer: bool | None = None
+    cache: int | str | None  # for the node that the job returns
+    single_writer: bool | None
 
 
 class Endpoint:
-    def __init__(self, given: Any, mode: str, options: StoreOptions) -> None:
+    """A job's source, opened with the mode "r", or its target, with "r+"."""
+
+    def __init__(self, given: Array | Group | StoreLike, mode: str, options: StoreOptions) -> None:
         self._engine = engine_of(given) if isinstance(given, Array) else None
         self._zarr_format = None
         if isinstance(given, Array | Group):
-            self.store, settings = given.store, given.__pyshard__().settings
+            self.store, settings = given.store, given._node.settings
             self._zarr_format = given.zarr_format
             if mode == "r+":
                 settings.check_writable(self.store)
         else:
-            self.store, settings = api.locate(given, mode, "", options.storage_options)
-        self.settings: Settings = settings.overridden(*options[1:])
+            self.store, settings = api.locate(
+                given, mode, {"storage_options": options.storage_options}
+            )
+        self.settings: Settings = settings.overridden(
+            options.threads,
+            options.durable,
+            options.write_strategy,
+            options.cache,
+            options.single_writer,
+        )
 
     def node(self, kind: str | None = None) -> Node:
-        """As it is stored now, since an open object may have missed an append."""
+        """Loads it as it is stored now, since an open object may have missed an append."""
         return lookup.load(self.store, kind, self._zarr_format)
 
     def engine(self) -> Engine:
-        """An open array's own, where that is current, as parsing costs as much as a small job."""
+        """Reuses an open array's engine if it is current: parsing costs as much as a small job."""
         own = self._engine
         if own and own.chunks_at:
             return own.with_settings(self.settings)
@@ -57,6 +67,7 @@ class Endpoint:
 
 
 def check_apart(source: Location, target: Location) -> None:
+    """Refuses a source and a target of which one holds the other."""
     a, b = source.place, target.place
     if b.startswith(a):
         raise ValueError(f"the target {target} is the source {source}, or inside it")
@@ -66,20 +77,16 @@ def check_apart(source: Location, target: Location) -> None:
 
 def check_links(source: Location, target: Location) -> None:
     """Replacing the target must not take away what the source only links to."""
-    if source.folder is None or target.folder is None:
+    if not target.has_links:
         return
-    doomed, real_folder = target.place, functools.lru_cache(64)(os.path.realpath)
-    for key in source.keys():  # noqa: SIM118
-        path = f"{source.folder}/{key}"
-        real = (
-            os.path.realpath(path) if os.path.islink(path) else real_folder(os.path.dirname(path))
-        )
+    doomed = target.place
+    for key, real in source.links_out():
         if f"{real}/".startswith(doomed):
             raise ValueError(f"{source}/{key} is a link into the target {target}")
 
 
 def job_id(source: Location, description: Iterable[bytes]) -> str:
-    """What must be the same for one run to continue another."""
+    """Returns a digest of what must be the same for one run to continue another."""
     digest = hashlib.sha256(os.fsencode(source.place))
     for part in description:
         digest.update(b"\0" + part)

@@ -2,33 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, ItemsView, Iterator, Mapping, Sequence, ValuesView
 from typing import Any, Unpack
 
 import numpy as np
 
-from pyshard.arrays import Array, Opened, as_source
+from pyshard.argument_types import DataLike, DataTypeLike, ShapeLike
+from pyshard.arrays import Array, as_source
 from pyshard.display import text
 from pyshard.engine.base import parse_metadata
+from pyshard.engine.dask_tokens import fresh_token
 from pyshard.engine.factory import open_engine
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
 from pyshard.errors import MissingMemberError, PyshardError
 from pyshard.format import shapes
 from pyshard.format.types import dtypes
-from pyshard.format.types.fill import DEFAULT
 from pyshard.jobs import new_arrays
 from pyshard.nodes import creation, lookup, members, moves, ownership, transaction
 from pyshard.nodes.attributes import Attributes
 from pyshard.nodes.members import Directory
-from pyshard.options import LayoutKeywords, spelled_out
-from pyshard.public_node import PublicNode
+from pyshard.options import (
+    CreateMemberKeywords,
+    InheritedKeywords,
+    NewArrayKeywords,
+    picked,
+    spelled_out,
+)
+from pyshard.public_node import OpenNode, PublicNode
 from pyshard.stores import Location
 from pyshard.stores.location import checked_path
 
 
 def checked_name(name: str) -> str:
-    """The path of a new member."""
+    """Returns the path of a new member."""
     path = checked_path(name)
     if any(not part or lookup.is_reserved(part) for part in path.split("/")):
         raise ValueError(f"{name!r} cannot be the name of an array or group")
@@ -36,51 +43,72 @@ def checked_name(name: str) -> str:
 
 
 def open_node(node: Node, settings: Settings, above: Directory | None = None) -> Array | Group:
-    return (
-        Array(open_engine(node, settings)) if node.kind == "array" else Group(node, settings, above)
-    )
+    if node.kind == "array":
+        return Array(open_engine(node, settings))
+    return Group(node, settings, above)
+
+
+def type_or_float(keywords: NewArrayKeywords) -> DataTypeLike | None:
+    """Returns the type for the functions that make float64 unless they are given one, or data."""
+    dtype = keywords.get("dtype")
+    return float if dtype is None and keywords.get("data") is None else dtype
+
+
+def store_new_array(
+    store: Location,
+    settings: Settings,
+    parents: Sequence[Location],
+    keywords: Mapping[str, object],
+    shape: ShapeLike | None,
+    dtype: DataTypeLike | None,
+    zarr_format: int | None,
+    overwrite: bool,
+) -> Node:
+    """Creates an array from a public function's keywords, and the groups at `parents` too."""
+    given = picked(NewArrayKeywords, keywords)
+    arguments = {**given, "shape": shape, "dtype": dtype, "data": as_source(given["data"])}
+    arguments |= {"zarr_format": zarr_format, "overwrite": overwrite}
+    return new_arrays.create_array(store, settings, parents, arguments)
 
 
 def _summary(found: Node | PyshardError) -> str:
+    """Returns what follows a member's name in a tree."""
+    if isinstance(found, PyshardError):
+        return f"({found})"
+    if found.kind == "group":
+        return ""
     try:
-        if isinstance(found, PyshardError):
-            raise found
-        if found.kind == "group":
-            return ""
         metadata = parse_metadata(found)
-        return f"{metadata.shape} {metadata.dtype}"
     except PyshardError as error:
         return f"({error})"
+    return f"{metadata.shape} {metadata.dtype}"
 
 
 class Group(PublicNode, Mapping[str, "Array | Group"]):
-    """A Zarr group: a mapping from names, or paths such as "a/b", to arrays and groups."""
+    """A Zarr group. Get one from `create_group`, `open_group` or another group.
+
+    It is a mapping from names, or paths such as "a/b", to arrays and groups: `g[name]` opens a
+    member, `g[name] = values` stores an array in its place, and `del g[name]` deletes it.
+    """
 
     def __init__(self, node: Node, settings: Settings, above: Directory | None = None) -> None:
-        self._node, self._settings = node, settings._replace(root=settings.root or node.store)
-        self._attrs = Attributes(node, self._settings)
+        settings = settings._replace(root=settings.root or node.store)
+        super().__init__(node.store, settings, Attributes(node, settings))
         self._directory = Directory(node, above)
 
-    def __pyshard__(self) -> Opened:
-        return Opened(self._node, self._settings)
-
     @property
-    def attrs(self) -> Attributes:
-        return self._attrs
-
-    @property
-    def store(self) -> Location:
-        return self._node.store
+    def _node(self) -> OpenNode:
+        return OpenNode(self._directory.node, self._settings)
 
     @property
     def zarr_format(self) -> int:
-        return self._node.zarr_format
+        """The version of Zarr that it and its members are stored in: 2 or 3."""
+        return self._directory.node.zarr_format
 
     def refresh(self) -> None:
         """Loads the attributes, and the names in consolidated metadata, as they are now."""
         self._directory = self._directory.refreshed()
-        self._node = self._directory.node
-        self._attrs = Attributes(self._node, self._settings)
+        self._attrs = Attributes(self._directory.node, self._settings)
 
     def _missing(self, name: str) -> MissingMemberError:
         return MissingMemberError(f"{self.store}: it has no array or group {name!r}")
@@ -103,89 +131,92 @@ class Group(PublicNode, Mapping[str, "Array | Group"]):
     def __len__(self) -> int:
         return len(self._directory.names())
 
-    def items(self) -> Any:
-        """Fetched concurrently. Names that are only in stale consolidated metadata are left out."""
+    def items(self) -> ItemsView[str, Array | Group]:
+        """Returns pairs of name and member, like `members()`."""
         return members.opened(self._directory.below(1), self._open).items()
 
-    def values(self) -> Any:
-        return dict(self.items()).values()
+    def values(self) -> ValuesView[Array | Group]:
+        """Returns the members that `items` has, without their names."""
+        return members.opened(self._directory.below(1), self._open).values()
 
     def members(self, max_depth: int | None = 0) -> tuple[tuple[str, Array | Group], ...]:
-        """Pairs of path and member, down to `max_depth` more levels, or with None to any depth."""
+        """Returns pairs of path and member, down to `max_depth` more levels, or with None to any.
+
+        They are fetched concurrently. A member that a job has not finished is left out, and so is
+        one with an unknown extension, with a warning. `g[name]` raises the reason for either.
+        """
         if max_depth is not None and max_depth < 0:
             raise ValueError(f"max_depth must be None or at least 0, not {max_depth}")
         found = self._directory.below(None if max_depth is None else max_depth + 1)
         return tuple(members.opened(found, self._open).items())
 
     def arrays(self) -> Iterator[tuple[str, Array]]:
+        """Yields the name and the Array of each member that is an array."""
         return iter([(name, each) for name, each in self.members() if isinstance(each, Array)])
 
     def groups(self) -> Iterator[tuple[str, Group]]:
+        """Yields the name and the Group of each member that is a group."""
         return iter([(name, each) for name, each in self.members() if isinstance(each, Group)])
 
     def array_keys(self) -> Iterator[str]:
+        """Yields the names of the members that are arrays."""
         return (name for name, _ in self.arrays())
 
     def group_keys(self) -> Iterator[str]:
+        """Yields the names of the members that are groups."""
         return (name for name, _ in self.groups())
 
     def tree(self, *, level: int | None = None) -> text.Report:
-        """The members as text, down to `level` levels. One that cannot be opened says why."""
+        """Returns the members as text, down to `level` levels. A broken one says what is wrong."""
         found = self._directory.below(level)
         return text.tree(self.name, {path: _summary(each) for path, each in found.items()})
 
     @property
     def info(self) -> text.Report:
+        """Its name, format and store, as text. `tree` shows its members."""
         rows = [("Name", self.name), ("Type", "Group"), ("Zarr format", self.zarr_format)]
         return text.facts([*rows, ("Read-only", self.read_only), ("Store", self.store)])
 
     def _place(self, name: str) -> tuple[Location, list[Location]]:
-        """Where a new member goes, and the groups on the way there."""
+        """Returns where a new member goes, and the groups on the way there."""
         self._settings.check_writable(self.store)
         parts = checked_name(name).split("/")
         *parents, store = (self.store.child("/".join(parts[: n + 1])) for n in range(len(parts)))
         return store, parents
 
+    @spelled_out(CreateMemberKeywords)
     def create_array(
         self,
         name: str,
-        shape: Any = None,
-        dtype: Any = None,
+        shape: ShapeLike | None = None,
+        dtype: DataTypeLike | None = None,
         *,
-        data: Any = None,
-        chunks: Any = "auto",
-        shards: Any = "auto",
-        filters: Any = "auto",
-        serializer: Any = "auto",
-        compressors: Any = "auto",
-        compressor: Any = "auto",
-        fill_value: Any = DEFAULT,
-        dimension_names: Sequence[str | None] | None = None,
-        attributes: Mapping[str, Any] | None = None,
-        index_location: str = "end",
-        order: str | None = "C",
-        chunk_key_encoding: Any = None,
         zarr_format: int | None = None,
         overwrite: bool = False,
-        threads: int | None = None,
-        durable: bool | None = None,
-        write_strategy: str | None = None,
-        cache: int | str | None = None,
-        single_writer: bool | None = None,
+        **keywords: Unpack[CreateMemberKeywords],
     ) -> Array:
-        """Like `pyshard.create_array`. Missing groups on the way are created."""
-        keywords = dict(locals(), data=as_source(data), zarr_format=self.zarr_format)
+        """Creates an array, from `shape` and `dtype` or from `data`, and returns it.
+
+        `name` may be a path, whose missing groups are created. `zarr_format` can only be the
+        group's. `overwrite` replaces a member of that name, once the new one is whole.
+        """
         store, parents = self._place(name)
         if zarr_format not in (None, self.zarr_format):
             raise ValueError(f"members must have the group's zarr_format, {self.zarr_format}")
-        settings = self._settings.overridden(threads, durable, write_strategy, cache, single_writer)
-        return Array(
-            open_engine(new_arrays.create_array(store, settings, parents, keywords), settings)
+        settings = self._settings.overridden(**picked(InheritedKeywords, keywords))
+        node = store_new_array(
+            store, settings, parents, keywords, shape, dtype, self.zarr_format, overwrite
         )
+        return Array(open_engine(node, settings))
 
     def create_group(
         self, name: str, *, attributes: Mapping[str, Any] | None = None, overwrite: bool = False
     ) -> Group:
+        """Creates a group with these `attributes`, and returns it.
+
+        `name` may be a path, whose missing groups are created. `overwrite` replaces a member of
+        that name.
+        """
         store, parents = self._place(name)
         node = creation.create_group(
             store, self._settings, attributes, overwrite, self.zarr_format, parents
@@ -193,38 +224,38 @@ class Group(PublicNode, Mapping[str, "Array | Group"]):
         return Group(node, self._settings, self._directory)
 
     def require_group(self, name: str, *, overwrite: bool = False) -> Group:
-        """The group that is there, or a new one."""
+        """Returns the group that is there, or a new one. With `overwrite` it is always new."""
         if overwrite:
             return self.create_group(name, overwrite=True)
-        found = self._found_or_created(
-            name, "group", lambda: self.create_group(name).__pyshard__().node
-        )
+        found = self._found_or_created(name, "group", lambda: self.create_group(name)._node.stored)
         return Group(found, self._settings, self._directory)
 
-    @spelled_out(LayoutKeywords)
+    @spelled_out(NewArrayKeywords)
     def require_array(
         self,
         name: str,
-        shape: Any,
+        shape: ShapeLike,
         *,
         exact: bool = False,
-        data: Any = None,
-        fill_value: Any = DEFAULT,
-        **keywords: Unpack[LayoutKeywords],
+        **keywords: Unpack[NewArrayKeywords],
     ) -> Array:
-        """The array that is there, or a new one. One that is there must have this shape, and a type
-        that casts safely to `dtype`, or with `exact` that very type."""
-        dtype = keywords.get("dtype")
-        given = dict(keywords, shape=shape, fill_value=fill_value, zarr_format=self.zarr_format)
-        given |= {"data": as_source(data), "dtype": float if dtype is data is None else dtype}
+        """Returns the array that is there, or creates it with these options.
+
+        One that is there must have this `shape`, and a type that casts safely to `dtype`, or with
+        `exact` that very type. Otherwise it raises TypeError.
+        """
 
         def create() -> Node:
             store, parents = self._place(name)
-            return new_arrays.create_array(store, self._settings, parents, given)
+            dtype = type_or_float(keywords)
+            return store_new_array(
+                store, self._settings, parents, keywords, shape, dtype, self.zarr_format, False
+            )
 
         array = Array(open_engine(self._found_or_created(name, "array", create), self._settings))
         if array.shape != (shape := shapes.as_shape(shape, "shape", 0)):
             raise TypeError(f"{array.store}: its shape is {array.shape}, not {shape}")
+        dtype = keywords.get("dtype")
         wanted = array.dtype if dtype is None else dtypes.from_user(dtype)
         if not np.can_cast(array.dtype, wanted, "equiv" if exact else "safe"):
             raise TypeError(f"{array.store}: its data type is {array.dtype}, not {wanted}")
@@ -237,7 +268,7 @@ class Group(PublicNode, Mapping[str, "Array | Group"]):
             raise TypeError(f"{store}: it is no {kind}, but an existing {node.kind}")
         return node
 
-    def __setitem__(self, name: str, data: Any) -> None:
+    def __setitem__(self, name: str, data: DataLike) -> None:
         """Stores the values as an array, which replaces any member of that name."""
         self.create_array(name, data=data, overwrite=True)
 
@@ -259,7 +290,11 @@ class Group(PublicNode, Mapping[str, "Array | Group"]):
         transaction.delete(store, self._settings)
 
     def move(self, source: str, dest: str) -> None:
-        """Gives a member another path, where nothing is yet. Groups on the way are created."""
+        """Moves the member `source` to the path `dest`, where nothing may be yet.
+
+        Groups on the way are created. In a folder it is one rename. Any other store is given a
+        copy, and refuses writes to the member meanwhile.
+        """
         (old, _), (new, parents) = self._unlinked_place(source), self._unlinked_place(dest)
         if (node := lookup.find_any(old, self.zarr_format)) is None:
             raise self._missing(source)
@@ -271,6 +306,10 @@ class Group(PublicNode, Mapping[str, "Array | Group"]):
 
     def __bool__(self) -> bool:
         return True
+
+    def __dask_tokenize__(self) -> str:
+        """Its pickle, which Dask would take instead, stays the same when values are written."""
+        return fresh_token()
 
     def __repr__(self) -> str:
         return f"<pyshard.Group {self.store}>"

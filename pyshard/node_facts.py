@@ -19,7 +19,7 @@ MAX_PROBES = 4096  # objects to look for in a store that cannot be listed
 
 def opened_members(root: Array | Group) -> list[tuple[str, Member]]:
     """A node and all below it. What cannot be opened or listed comes as its error."""
-    node, settings, _ = root.__pyshard__()
+    node, settings, _ = root._node
 
     def opened(found: Node | PyshardError) -> Member:
         try:
@@ -35,7 +35,7 @@ def opened_members(root: Array | Group) -> list[tuple[str, Member]]:
 
 def _usage(array: Array) -> dict[str, Any]:
     engine = engine_of(array)
-    if array.store.backend.can_list:
+    if array.store.can_list:
         sizes = engine.stored_objects()
         if not array.shards:
             return {"objects": len(sizes), "stored_bytes": sum(sizes.values()), "dead_bytes": 0}

@@ -3,53 +3,73 @@
 Without a `store`, what they make is in memory.
 """
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Mapping
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 
 from pyshard import api
+from pyshard.argument_types import DataLike, ShapeLike, StoreLike
 from pyshard.arrays import Array, as_source
 from pyshard.format.types import dtypes
 from pyshard.format.types.fill import DEFAULT
 from pyshard.format.types.values import exact_values, numpy_dtype
 from pyshard.groups import Group, checked_name
 from pyshard.jobs import new_arrays
-from pyshard.options import ArrayKeywords, StoreKeywords, spelled_out
+from pyshard.options import ArrayKeywords, OpenKeywords, picked, spelled_out
 from pyshard.stores import MemoryStore
 
 _CODECS = ("filters", "serializer", "compressors")
 
 
+def _or_memory(store: StoreLike | None) -> StoreLike:
+    return MemoryStore() if store is None else store
+
+
 def _new(keywords: Mapping[str, Any], **own: Any) -> Array:
-    given = {"store": None, "zarr_format": None, "overwrite": False, **keywords, **own}
-    store, mode = given.pop("store"), "w" if given.pop("overwrite") else "w-"
-    return api.open_array(MemoryStore() if store is None else store, mode, **given)
+    given = {**keywords, **own}
+    store, overwrite = given.pop("store", None), given.pop("overwrite", False)
+    return api.open_array(_or_memory(store), "w" if overwrite else "w-", **given)
 
 
 @spelled_out(ArrayKeywords)
 def create(
-    shape: Any = None,
+    shape: ShapeLike | None = None,
     *,
-    data: Any = None,
-    fill_value: Any = DEFAULT,
+    data: DataLike | None = None,
+    fill_value: object = DEFAULT,
     **keywords: Unpack[ArrayKeywords],
 ) -> Array:
-    """Like `create_array`, with float64 as the default type."""
+    """Creates an array with this `shape`, or with the values of `data`.
+
+    It reads as `fill_value` where nothing is stored.
+    """
     return _new(keywords, shape=shape, data=data, fill_value=fill_value)
 
 
 @spelled_out(ArrayKeywords)
-def array(data: Any, *, fill_value: Any = DEFAULT, **keywords: Unpack[ArrayKeywords]) -> Array:
-    """An array with these values. If they are a Zarr array, it also has that one's layout."""
+def array(
+    data: DataLike, *, fill_value: object = DEFAULT, **keywords: Unpack[ArrayKeywords]
+) -> Array:
+    """Creates an array with the values of `data`.
+
+    If that is a Zarr array, the new one also has its layout and its `fill_value`, unless you give
+    others.
+    """
     given = _like(data, keywords) if _format_of(data) else dict(keywords)
-    return _new(given | ({} if fill_value is DEFAULT else {"fill_value": fill_value}), data=data)
+    if fill_value is not DEFAULT:
+        given["fill_value"] = fill_value
+    return _new(given, data=data)
 
 
 @spelled_out(ArrayKeywords)
-def empty(shape: Any, *, fill_value: Any = DEFAULT, **keywords: Unpack[ArrayKeywords]) -> Array:
-    """An array with nothing stored, which reads as its fill value."""
+def empty(
+    shape: ShapeLike, *, fill_value: object = DEFAULT, **keywords: Unpack[ArrayKeywords]
+) -> Array:
+    """Creates an array with nothing stored, which reads as its `fill_value`."""
     return _new(keywords, shape=shape, fill_value=fill_value)
 
 
@@ -59,30 +79,30 @@ def _zero(keywords: Mapping[str, Any]) -> Any:
 
 
 @spelled_out(ArrayKeywords)
-def zeros(shape: Any, **keywords: Unpack[ArrayKeywords]) -> Array:
-    """An array whose fill value is 0."""
+def zeros(shape: ShapeLike, **keywords: Unpack[ArrayKeywords]) -> Array:
+    """Creates an array that reads as 0 wherever nothing has been written."""
     return _new(keywords, shape=shape, fill_value=_zero(keywords))
 
 
 @spelled_out(ArrayKeywords)
-def ones(shape: Any, **keywords: Unpack[ArrayKeywords]) -> Array:
-    """An array whose fill value is 1."""
+def ones(shape: ShapeLike, **keywords: Unpack[ArrayKeywords]) -> Array:
+    """Creates an array that reads as 1 wherever nothing has been written."""
     return _new(keywords, shape=shape, fill_value=1)
 
 
 @spelled_out(ArrayKeywords)
-def full(shape: Any, fill_value: Any, **keywords: Unpack[ArrayKeywords]) -> Array:
-    """An array with this fill value."""
+def full(shape: ShapeLike, fill_value: object, **keywords: Unpack[ArrayKeywords]) -> Array:
+    """Creates an array that reads as `fill_value` wherever nothing has been written."""
     return _new(keywords, shape=shape, fill_value=fill_value)
 
 
 def _format_of(model: Any) -> int | None:
-    """Of our own array or zarr-python's."""
+    """Returns the Zarr format of our own array or zarr-python's, and None for anything else."""
     return getattr(getattr(model, "metadata", model), "zarr_format", None)
 
 
 def _like(model: Any, keywords: Mapping[str, Any], shape: Any = None) -> dict[str, Any]:
-    """The keywords, and as much of the model's layout as still fits them."""
+    """Returns the keywords, and as much of the model's layout as still fits them."""
     if not hasattr(model, "shape") or not hasattr(model, "dtype"):
         model = exact_values(model, None, None)
     dtype = bytes if _format_of(model) and model.dtype == dtypes.BYTES else numpy_dtype(model)
@@ -100,113 +120,116 @@ def _like(model: Any, keywords: Mapping[str, Any], shape: Any = None) -> dict[st
         like["fill_value"] = model.fill_value
         if is_same_format and has_same_axes and "compressor" not in keywords:
             like |= {name: getattr(model, name) for name in _CODECS} | {"order": model.order}
-    return (
-        like
-        | {**keywords}
-        | {
-            "dtype": given.get("dtype", dtype),
-            "zarr_format": given.get("zarr_format", zarr_format),
-        }
-    )
+    chosen = {
+        "dtype": given.get("dtype", dtype),
+        "zarr_format": given.get("zarr_format", zarr_format),
+    }
+    return {**like, **keywords, **chosen}
 
 
 @spelled_out(ArrayKeywords)
-def empty_like(a: Any, *, shape: Any = None, **keywords: Unpack[ArrayKeywords]) -> Array:
-    """With the shape, type and chunks of `a`. A Zarr array also gives its shards, codecs and fill
-    value. Keywords take precedence."""
+def empty_like(
+    a: DataLike, *, shape: ShapeLike | None = None, **keywords: Unpack[ArrayKeywords]
+) -> Array:
+    """Creates an array with the shape, type and chunks of `a`, and with nothing stored.
+
+    A Zarr array also gives its shards, codecs and fill value. `shape` and the options take
+    precedence.
+    """
     return _new(_like(a, keywords, shape))
 
 
 @spelled_out(ArrayKeywords)
-def zeros_like(a: Any, *, shape: Any = None, **keywords: Unpack[ArrayKeywords]) -> Array:
-    """`empty_like`, with 0 as the fill value."""
+def zeros_like(
+    a: DataLike, *, shape: ShapeLike | None = None, **keywords: Unpack[ArrayKeywords]
+) -> Array:
+    """Creates an array of zeros with the layout of `a`, and its shape unless you give `shape`."""
     like = _like(a, keywords, shape)
     return _new(like, fill_value=_zero(like))
 
 
 @spelled_out(ArrayKeywords)
-def ones_like(a: Any, *, shape: Any = None, **keywords: Unpack[ArrayKeywords]) -> Array:
-    """`empty_like`, with 1 as the fill value."""
+def ones_like(
+    a: DataLike, *, shape: ShapeLike | None = None, **keywords: Unpack[ArrayKeywords]
+) -> Array:
+    """Creates an array of ones with the layout of `a`, and its shape unless you give `shape`."""
     return _new(_like(a, keywords, shape), fill_value=1)
 
 
 @spelled_out(ArrayKeywords)
 def full_like(
-    a: Any, fill_value: Any = None, *, shape: Any = None, **keywords: Unpack[ArrayKeywords]
+    a: DataLike,
+    fill_value: object = None,
+    *,
+    shape: ShapeLike | None = None,
+    **keywords: Unpack[ArrayKeywords],
 ) -> Array:
-    """`empty_like`, with this fill value."""
+    """Creates an array of `fill_value` with the layout of `a`, and its shape unless you give
+    `shape`. If `a` is a Zarr array, its fill value is the default."""
     like = _like(a, keywords, shape)
-    if fill_value is None and "fill_value" not in like:
+    if fill_value is not None:
+        like["fill_value"] = fill_value
+    if "fill_value" not in like:
         raise TypeError("full_like() needs a fill_value")
-    return _new(like) if fill_value is None else _new(like, fill_value=fill_value)
+    return _new(like)
 
 
-@spelled_out(StoreKeywords)
+@spelled_out(OpenKeywords)
 def group(
-    store: Any = None,
+    store: StoreLike | None = None,
     *,
     overwrite: bool = False,
     attributes: Mapping[str, Any] | None = None,
-    zarr_format: int | None = None,
-    **keywords: Unpack[StoreKeywords],
+    **keywords: Unpack[OpenKeywords],
 ) -> Group:
-    """Opens a group for writing, and creates it if it is not there."""
-    store, mode = MemoryStore() if store is None else store, "w" if overwrite else "a"
-    return api.open_group(store, mode, attributes=attributes, zarr_format=zarr_format, **keywords)
+    """Opens a group for writing, or creates it with these `attributes` if it is not there.
+
+    `overwrite` replaces what is there by a new group. Without a `store`, it is in memory.
+    """
+    return api.open_group(
+        _or_memory(store), "w" if overwrite else "a", attributes=attributes, **keywords
+    )
 
 
-@spelled_out(StoreKeywords)
+@spelled_out(OpenKeywords)
 def open_consolidated(
-    store: Any,
-    mode: str = "r",
-    *,
-    zarr_format: int | None = None,
-    **keywords: Unpack[StoreKeywords],
+    store: StoreLike, mode: Literal["r", "r+", "a"] = "r", **keywords: Unpack[OpenKeywords]
 ) -> Group:
-    """Opens a group, which must have consolidated metadata."""
+    """Opens a group like `open_group`, but only if `consolidate_metadata` has been run on it."""
     if mode not in ("r", "r+", "a"):
         raise ValueError(f"mode must be 'r', 'r+' or 'a', not {mode!r}")
-    mode = "r" if mode == "r" else "r+"
-    return api.open_group(store, mode, zarr_format=zarr_format, use_consolidated=True, **keywords)
+    return api.open_group(store, "r" if mode == "r" else "r+", use_consolidated=True, **keywords)
 
 
-def save(
-    store: Any,
-    *arrays: Any,
-    zarr_format: int | None = None,
-    path: str | None = "",
-    storage_options: Mapping[str, Any] | None = None,
-    threads: int | None = None,
-    durable: bool = False,
-    write_strategy: str = "auto",
-    cache: int | str | None = None,
-    single_writer: bool = False,
-    **named: Any,
-) -> None:
-    """Stores one array, where nothing is yet. Several, or any with a name, become a group that
-    replaces what is there. Those without a name are called arr_0, arr_1 and so on."""
-    options = {name: each for name, each in locals().items() if name in api.STORE_OPTIONS}
+@spelled_out(OpenKeywords, takes_others=True)
+def save(store: StoreLike, *arrays: DataLike, **named: Any) -> None:
+    """Stores one array, where nothing is yet, or several as a group that replaces what is there.
+
+    A keyword that is no option names an array, as in `save(path, x=x, y=y)`, and always makes a
+    group. The `arrays` without a name are called arr_0, arr_1 and so on.
+    """
+    options = picked(OpenKeywords, named)
+    named = {name: value for name, value in named.items() if name not in options}
     for name, value in named.items():
         if not hasattr(value, "shape") and not isinstance(value, list):
             raise TypeError(f"save() got an unexpected keyword argument {name!r}: it is no array")
     if len(arrays) == 1 and not named:
-        api.open_array(store, "w-", data=arrays[0], zarr_format=zarr_format, **options)
+        api.open_array(store, "w-", data=arrays[0], **options)
         return
     members = {f"arr_{number}": each for number, each in enumerate(arrays)}
     members |= {checked_name(name): each for name, each in named.items()}
     if not members or len(members) != len(arrays) + len(named):
         raise ValueError("save() needs at least one array, and a different name for each")
-    found, settings = api.locate(store, "r+", **options)
+    found, settings = api.locate(store, "r+", options)
+    parents = api.groups_above(found, options["path"])
     sources = {name: as_source(each) for name, each in members.items()}
-    new_arrays.create_filled_group(
-        found, settings, api.groups_above(found, path), sources, zarr_format
-    )
+    new_arrays.create_filled_group(found, settings, parents, sources, options["zarr_format"])
 
 
-@spelled_out(StoreKeywords)
-def load(store: Any, *, zarr_format: int | None = None, **keywords: Unpack[StoreKeywords]) -> Any:
-    """All values of an array. A group gives a dict of those of its members."""
-    return _values(api.open(store, zarr_format=zarr_format, **keywords))
+@spelled_out(OpenKeywords)
+def load(store: StoreLike, **keywords: Unpack[OpenKeywords]) -> Any:
+    """Reads all of an array into a NumPy array, or all of a group into a dict by member's name."""
+    return _values(api.open(store, **keywords))
 
 
 def _values(node: Array | Group) -> Any:

@@ -1,12 +1,10 @@
 """The xarray engine "pyshard". It follows the conventions that xarray's own Zarr engine writes."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Annotated, Any, Literal, TypedDict, Unpack
 
 import numpy as np
 import xarray as xr
@@ -14,6 +12,7 @@ from xarray.backends import AbstractDataStore, BackendEntrypoint
 from xarray.backends.store import StoreBackendEntrypoint
 
 from pyshard import api
+from pyshard.argument_types import StoreLike
 from pyshard.arrays import Array, engine_of
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
@@ -22,22 +21,39 @@ from pyshard.format.metadata import xarray_conventions
 from pyshard.format.metadata.xarray_conventions import DIMENSIONS, FILL
 from pyshard.groups import Group, open_node
 from pyshard.nodes import lookup, members
+from pyshard.options import OpenKeywords, Option, picked, spelled_out
 from pyshard.stores.location import join
 from pyshard.xarray_variables import lazy_values, with_fresh_names
 
-_DECODING = (
-    *("mask_and_scale", "decode_times", "concat_characters", "decode_coords"),
-    *("drop_variables", "use_cftime", "decode_timedelta"),
-)
-_STORE_OPTIONS = (
-    "zarr_format",
-    "storage_options",
-    "threads",
-    "durable",
-    "write_strategy",
-    "cache",
-    "single_writer",
-)
+_AS_IN_XARRAY = "As for xarray.open_dataset."
+
+
+class DecodingKeywords(TypedDict, total=False):
+    """Those that xarray gives every engine. Most may also be a mapping by variable."""
+
+    mask_and_scale: Annotated[bool | Mapping[str, bool], Option(True, _AS_IN_XARRAY)]
+    decode_times: Annotated[Any, Option(True, _AS_IN_XARRAY)]
+    concat_characters: Annotated[bool | Mapping[str, bool], Option(True, _AS_IN_XARRAY)]
+    decode_coords: Annotated[bool | str, Option(True, _AS_IN_XARRAY)]
+    drop_variables: Annotated[str | Iterable[str] | None, Option(None, _AS_IN_XARRAY)]
+    use_cftime: Annotated[bool | Mapping[str, bool] | None, Option(None, _AS_IN_XARRAY)]
+    decode_timedelta: Annotated[Any, Option(None, _AS_IN_XARRAY)]
+
+
+class EngineKeywords(OpenKeywords, DecodingKeywords, total=False):
+    """Those of xarray's own Zarr engine, and those of `pyshard.open_group`."""
+
+    group: Annotated[str | None, Option(None, "The path of the group to open, below `path`.")]
+    mode: Annotated[Literal["r", "r+"], Option("r", "Changes nothing: this engine only reads.")]
+    consolidated: Annotated[
+        bool | None,
+        Option(None, "Changes nothing: consolidated metadata is used where there is no listing."),
+    ]
+    cache_members: Annotated[bool, Option(True, "Changes nothing: members are opened once.")]
+    use_zarr_fill_value_as_mask: Annotated[
+        bool | None,
+        Option(None, "Whether Zarr's fill value marks missing values; by default only in v2."),
+    ]
 
 
 def _visible(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -47,7 +63,7 @@ def _visible(attributes: dict[str, Any]) -> dict[str, Any]:
 def _dimensions(array: Array, attributes: dict[str, Any]) -> Any:
     names: Any = array.dimension_names or ()
     if array.zarr_format == 2:
-        document = array.__pyshard__().node.document
+        document = array._node.stored.document
         names = xarray_conventions.listed_dimensions(document, attributes, array.ndim) or ()
         attributes.pop(DIMENSIONS, None)
     if len(names) != array.ndim:
@@ -74,8 +90,10 @@ def _decode_fill(array: Array, stored: Any) -> Any:
 
 def _codecs(array: Array) -> dict[str, Any]:
     """As zarr-python's objects, for `to_zarr`. That could not use any that zarr-python lacks."""
-    node = array.__pyshard__().node
-    names = ["compressors", "filters", *["serializer"] * (array.zarr_format == 3)]
+    node = array._node.stored
+    names = ["compressors", "filters"]
+    if array.zarr_format == 3:
+        names.append("serializer")
     with contextlib.suppress(ImportError, KeyError, TypeError, ValueError):
         import zarr
 
@@ -120,7 +138,8 @@ class _DataStore(AbstractDataStore):
         }
         if array.dtype.kind == "T":
             encoding["dtype"] = array.dtype
-        if is_v2 if self._fill_is_mask is None else self._fill_is_mask:
+        fill_is_mask = is_v2 if self._fill_is_mask is None else self._fill_is_mask
+        if fill_is_mask:
             if array.fill_value is not None:
                 attributes[FILL] = array.fill_value
             elif isinstance(attributes.get(FILL), str):
@@ -150,7 +169,7 @@ def _unfinished_in_v2(
 ) -> dict[str, PyshardError]:
     """Such a member has only a placeholder, which is a zarr.json, so a walk passes over it."""
     unfinished: dict[str, PyshardError] = {}
-    if root.zarr_format == 3 or not root.store.backend.can_list:
+    if root.zarr_format == 3 or not root.store.can_list:
         return unfinished
     groups = [p for p, each in found.items() if isinstance(each, Node) and each.kind == "group"]
     for parent in ["", *groups] if max_depth is None else [""]:
@@ -164,13 +183,13 @@ def _unfinished_in_v2(
 
 
 def _datasets(
-    root: Group, max_depth: int | None, fill_is_mask: bool | None, decoding: dict[str, Any]
+    root: Group, max_depth: int | None, fill_is_mask: bool | None, decoding: DecodingKeywords
 ) -> dict[str, xr.Dataset]:
-    """By path below the root."""
+    """Returns one for each group, by its path below the root."""
     dropped = decoding["drop_variables"] or ()
     dropped = {dropped} if isinstance(dropped, str) else set(dropped)
     decoding["drop_variables"] = dropped  # it may have been an iterator
-    node, settings, _ = root.__pyshard__()
+    node, settings, _ = root._node
     below = members.Directory(node).below(max_depth)
     found = {
         path: each
@@ -197,108 +216,45 @@ def _datasets(
     }
 
 
-def _open(arguments: dict[str, Any], max_depth: int | None) -> dict[str, xr.Dataset]:
-    """Takes the arguments of any of the engine's methods, by name."""
-    options = {name: arguments[name] for name in _STORE_OPTIONS}
-    path = f"{arguments['path']}/{arguments['group'] or ''}".strip("/")
-    if arguments["mode"] not in ("r", "r+"):
-        raise ValueError(f"this engine only reads: mode must be 'r', not {arguments['mode']!r}")
-    root = api.open_group(arguments["filename_or_obj"], path=path, **options)
-    decoding = {name: arguments[name] for name in _DECODING}
-    return _datasets(root, max_depth, arguments["use_zarr_fill_value_as_mask"], decoding)
+def _open(
+    store: StoreLike, keywords: EngineKeywords, max_depth: int | None
+) -> dict[str, xr.Dataset]:
+    given, options = picked(EngineKeywords, keywords), picked(OpenKeywords, keywords)
+    if given["mode"] not in ("r", "r+"):
+        raise ValueError(f"this engine only reads: mode must be 'r', not {given['mode']!r}")
+    options["path"] = f"{given['path'] or ''}/{given['group'] or ''}".strip("/")
+    root = api.open_group(store, **options)
+    fill_is_mask = given["use_zarr_fill_value_as_mask"]
+    return _datasets(root, max_depth, fill_is_mask, picked(DecodingKeywords, keywords))
 
 
 class XarrayEngine(BackendEntrypoint):
-    """Takes the options of xarray's own Zarr engine, and those of `pyshard.open_group`.
-
-    `consolidated` and `cache_members` change nothing: consolidated metadata is used where a store
-    cannot be listed, and members are opened once.
-    """
+    """What `xarray.open_dataset(store, engine="pyshard")` and `open_datatree` call. Values are read
+    lazily. The store is anything that `pyshard.open_group` takes."""
 
     description = "Open Zarr v2 and v3 groups through pyshard"
-    open_dataset_parameters = ("filename_or_obj", *_DECODING)
+    open_dataset_parameters = ("filename_or_obj", *DecodingKeywords.__annotations__)
     supports_groups = True
 
-    def open_dataset(
-        self,
-        filename_or_obj: Any,
-        *,
-        mask_and_scale: Any = True,
-        decode_times: Any = True,
-        concat_characters: Any = True,
-        decode_coords: Any = True,
-        drop_variables: str | Iterable[str] | None = None,
-        use_cftime: Any = None,
-        decode_timedelta: Any = None,
-        group: str | None = None,
-        mode: str = "r",
-        consolidated: bool | None = None,
-        cache_members: bool = True,
-        use_zarr_fill_value_as_mask: bool | None = None,
-        zarr_format: int | None = None,
-        path: str = "",
-        storage_options: Mapping[str, Any] | None = None,
-        threads: int | None = None,
-        durable: bool = False,
-        write_strategy: str = "auto",
-        cache: int | str | None = None,
-        single_writer: bool = False,
-    ) -> xr.Dataset:
-        return _open(locals(), 1)[""]
+    @spelled_out(EngineKeywords)
+    def open_dataset(self, filename_or_obj: Any, **keywords: Unpack[EngineKeywords]) -> xr.Dataset:
+        """Opens a group's arrays as the variables of a Dataset."""
+        return _open(filename_or_obj, keywords, 1)[""]
 
+    @spelled_out(EngineKeywords)
     def open_groups_as_dict(
-        self,
-        filename_or_obj: Any,
-        *,
-        mask_and_scale: Any = True,
-        decode_times: Any = True,
-        concat_characters: Any = True,
-        decode_coords: Any = True,
-        drop_variables: str | Iterable[str] | None = None,
-        use_cftime: Any = None,
-        decode_timedelta: Any = None,
-        group: str | None = None,
-        mode: str = "r",
-        consolidated: bool | None = None,
-        cache_members: bool = True,
-        use_zarr_fill_value_as_mask: bool | None = None,
-        zarr_format: int | None = None,
-        path: str = "",
-        storage_options: Mapping[str, Any] | None = None,
-        threads: int | None = None,
-        durable: bool = False,
-        write_strategy: str = "auto",
-        cache: int | str | None = None,
-        single_writer: bool = False,
+        self, filename_or_obj: Any, **keywords: Unpack[EngineKeywords]
     ) -> dict[str, xr.Dataset]:
-        """As in xarray's own engine, names are relative if `group` is given."""
-        datasets = _open(locals(), None).items()
-        return {(name or "." if group else f"/{name}"): each for name, each in datasets}
+        """Opens a group and all below it as Datasets by path, which is relative to any `group`."""
+        datasets = _open(filename_or_obj, keywords, None)
+        if keywords.get("group"):
+            return {path or ".": each for path, each in datasets.items()}
+        return {f"/{path}": each for path, each in datasets.items()}
 
+    @spelled_out(EngineKeywords)
     def open_datatree(
-        self,
-        filename_or_obj: Any,
-        *,
-        mask_and_scale: Any = True,
-        decode_times: Any = True,
-        concat_characters: Any = True,
-        decode_coords: Any = True,
-        drop_variables: str | Iterable[str] | None = None,
-        use_cftime: Any = None,
-        decode_timedelta: Any = None,
-        group: str | None = None,
-        mode: str = "r",
-        consolidated: bool | None = None,
-        cache_members: bool = True,
-        use_zarr_fill_value_as_mask: bool | None = None,
-        zarr_format: int | None = None,
-        path: str = "",
-        storage_options: Mapping[str, Any] | None = None,
-        threads: int | None = None,
-        durable: bool = False,
-        write_strategy: str = "auto",
-        cache: int | str | None = None,
-        single_writer: bool = False,
+        self, filename_or_obj: Any, **keywords: Unpack[EngineKeywords]
     ) -> xr.DataTree:
-        datasets = _open(locals(), None).items()
-        return xr.DataTree.from_dict({f"/{name}": each for name, each in datasets})
+        """Opens a group and all below it as a DataTree."""
+        datasets = _open(filename_or_obj, keywords, None)
+        return xr.DataTree.from_dict({f"/{path}": each for path, each in datasets.items()})

@@ -153,7 +153,7 @@ class DocumentCache:
     def array_bytes(self, path: str) -> bytes | None:
         """A level's document. One that is open may have been resized since it was fetched."""
         if opened := self._arrays.get(path):
-            return opened.__pyshard__().node.raw
+            return opened._node.stored.raw
         return self.read(join(path, self.array_key))
 
     def parse_array(self, path: str, raw: bytes | None) -> Node:
@@ -173,7 +173,7 @@ class DocumentCache:
     def shared_array(self, path: str, raw: bytes | None) -> Array:
         """The one object for a level, at least as new as this document of it."""
         if (array := self._arrays.get(path)) is not None and raw is not None:
-            node, _, engine = array.__pyshard__()
+            node, _, engine = array._node
             if node.raw != raw or (engine and engine.metadata.shape != array.shape):
                 array.refresh()
             return array
@@ -193,8 +193,8 @@ class DocumentCache:
 
     def batches(self, items: Iterable[T]) -> Iterator[list[T]]:
         """As few at a time as keep all requests busy, so that a plate is never in hand whole."""
-        concurrency = self.store.backend.link.concurrency
-        size, rest = max(BATCH_PER_REQUEST_SLOT * concurrency, SMALLEST_BATCH), iter(items)
+        size = max(BATCH_PER_REQUEST_SLOT * self.store.concurrency, SMALLEST_BATCH)
+        rest = iter(items)
         return iter(lambda: list(itertools.islice(rest, size)), [])
 
     def _known_keys(self, path: str, below: bool) -> list[str]:
@@ -241,7 +241,7 @@ class DocumentCache:
             try:
                 opened[path].refresh()
                 if self.pixels:
-                    pixel_store.check(opened[path].__pyshard__().node, self.pixels.child(path))
+                    pixel_store.check(opened[path]._node.stored, self.pixels.child(path))
             except PyshardError:  # whoever needs it next is told why
                 self.forget(path, below=False)
 

@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from pyshard.argument_types import DataLike
 from pyshard.arrays import Array
 from pyshard.errors import require
-from pyshard.jobs.tasks import DEFAULT_MEMORY
 from pyshard.nodes.streams import Stream
 from pyshard.ome.base import Members, OmeGroup
 from pyshard.ome.labels import label_names, label_node
 from pyshard.ome.node import ImageNode
+from pyshard.ome.options import (
+    CreateLabelsKeywords,
+    WriteLabelsKeywords,
+    array_options,
+    label_options,
+    run_options,
+)
 from pyshard.ome.pyramid import Pyramid
 from pyshard.ome.reports import notebook, thumbnails
 from pyshard.ome.reports.descriptions import FoundImages
@@ -24,14 +31,16 @@ from pyshard.ome.spec.channels import Channel, ChannelsLike
 from pyshard.ome.spec.multiscales import Multiscale
 from pyshard.ome.spec.transforms import Vector, VectorLike
 from pyshard.ome.writing import labels, pyramids, streams, updates
-from pyshard.ome.writing.images import ArrayOptions, RunOptions
-from pyshard.ome.writing.labels import LabelOptions
+from pyshard.ome.writing.images import RunOptions
 from pyshard.ome.writing.pyramids import PyramidOptions
 from pyshard.ome.writing.sources import Pixels
 from pyshard.ome.writing.updates import UpdateOptions
+from pyshard.options import RunKeywords, picked, spelled_out
 
 if TYPE_CHECKING:
     import xarray
+
+Region = tuple[slice | int, ...]  # of the first level
 
 
 class Labels(Members["Image"]):
@@ -123,77 +132,40 @@ class Image(OmeGroup[Multiscale]):
     ) -> None:
         """Corrects the metadata. Whatever is not given stays as it is, and so do the pixels.
 
-        The options are those of `ome.write_image`. `scale` and `translation` are the first level's;
-        the other levels and the labels follow, so they are refused while a job replaces or
-        rebuilds one of those. `channels` and `attributes` are merged in.
+        `scale` is the first level's voxel size in `units`, and `translation` the centre of its
+        first voxel, each for every axis or by the names of some. The other levels and the labels
+        follow, so these are refused while a job replaces or rebuilds one of those. `channels` and
+        `attributes` are as for `ome.write_image`, and are merged in. `name` replaces its name.
         """
         options = UpdateOptions(scale, translation, units, channels, name, attributes)
         updates.update(self._node, options)
 
+    @spelled_out(WriteLabelsKeywords)
     def write_labels(
-        self,
-        name: str,
-        data: Any,
-        *,
-        axes: str | Sequence[str] | None = None,
-        method: str = "mode",
-        colors: Mapping[int, Sequence[int]] | None = None,
-        properties: Mapping[int, Mapping[str, Any]] | None = None,
-        attributes: Mapping[str, Any] | None = None,
-        chunks: Any = "auto",
-        shards: Any = "auto",
-        compressors: Any = "auto",
-        fill_value: Any = None,
-        overwrite: bool = False,
-        memory: int | str = DEFAULT_MEMORY,
-        progress: bool = False,
-        client: Any = None,
+        self, name: str, data: DataLike, **keywords: Unpack[WriteLabelsKeywords]
     ) -> Image:
         """Adds a label image with this image's levels and coordinates, and returns it.
 
         `data` holds integers. It has the image's axes, those without the channel, or the spatial
-        ones; name any other choice in `axes`, unless `data` names its own dimensions. `colors` maps
-        values to RGBA, and `properties` to JSON objects. `method` cannot be "mean". The other
-        options are those of `ome.write_image`.
+        ones; name any other choice in `axes`, unless `data` names its own dimensions.
         """
         pixels = Pixels.of(data)
-        labels.write(
-            self._node,
-            name,
-            lambda _: pixels,
-            LabelOptions(axes, method, colors, properties, attributes),
-            ArrayOptions(chunks, shards, compressors, fill_value),
-            RunOptions(overwrite, memory, progress, client),
-        )
+        options = label_options(keywords), array_options(keywords), run_options(keywords)
+        labels.write(self._node, name, lambda _: pixels, *options)
         return _label_image(self._node, name)
 
+    @spelled_out(CreateLabelsKeywords)
     def create_labels(
-        self,
-        name: str,
-        dtype: DTypeLike = "uint32",
-        *,
-        axes: str | Sequence[str] | None = None,
-        method: str = "mode",
-        colors: Mapping[int, Sequence[int]] | None = None,
-        properties: Mapping[int, Mapping[str, Any]] | None = None,
-        attributes: Mapping[str, Any] | None = None,
-        chunks: Any = "auto",
-        shards: Any = "auto",
-        compressors: Any = "auto",
-        fill_value: Any = None,
-        overwrite: bool = False,
+        self, name: str, dtype: DTypeLike = "uint32", **keywords: Unpack[CreateLabelsKeywords]
     ) -> Image:
         """Adds an empty label image to paint into, like `write_labels`, and returns it.
 
         It has the image's axes without the channel, or else those that `axes` names.
         """
+        axes = keywords.get("axes")
+        options = label_options(keywords), array_options(keywords), run_options(keywords)
         labels.write(
-            self._node,
-            name,
-            lambda image: labels.empty_pixels(image, dtype, axes),
-            LabelOptions(axes, method, colors, properties, attributes),
-            ArrayOptions(chunks, shards, compressors, fill_value),
-            RunOptions(overwrite, DEFAULT_MEMORY, False, None),
+            self._node, name, lambda image: labels.empty_pixels(image, dtype, axes), *options
         )
         return _label_image(self._node, name)
 
@@ -205,28 +177,29 @@ class Image(OmeGroup[Multiscale]):
         """
         return streams.start(self._node, start)
 
+    @spelled_out(RunKeywords)
     def build_pyramid(
         self,
         levels: int | None = None,
         *,
         method: str | None = None,
         factors: int | Sequence[int] | None = None,
-        region: Any = None,
+        region: Region | slice | Sequence[Region] | None = None,
         resume: bool = False,
         overwrite: bool = False,
-        memory: int | str = DEFAULT_MEMORY,
         progress: bool = True,
-        client: Any = None,
+        **keywords: Unpack[RunKeywords],
     ) -> None:
         """Replaces the lower levels by ones computed from the first, `levels` in all.
 
         `levels`, `method` and `factors` default to those that the pyramid has. With `region`, a
         tuple of slices of the first level or a list of such tuples, only what depends on it is
         computed again. `resume` finishes an interrupted run. `overwrite` also replaces arrays that
-        are in a new level's way without being levels. `client` is a `distributed.Client`.
+        are in a new level's way without being levels. `progress` draws a bar, on a terminal or in
+        a notebook.
         """
         options = PyramidOptions(levels, method, factors)
-        run = RunOptions(overwrite, memory, progress, client)
+        run = RunOptions(overwrite=overwrite, progress=progress, **picked(RunKeywords, keywords))
         pyramids.build_or_refresh(self._node, options, region, resume, run)
 
     def _repr_html_(self) -> str:

@@ -70,10 +70,12 @@ def _of_group(group: OmeGroup[Any]) -> Facts:
 
 
 def _recognized(root: Array | Group) -> OmeGroup[Any] | None:
-    node, settings, _ = root.__pyshard__()
+    if not isinstance(root, Group):
+        return None
+    node, settings, _ = root._node
     cache = DocumentCache(root.store, settings, root.zarr_format)
     cache.remember_root(node)
-    return recognize(cache) if isinstance(root, Group) else None
+    return recognize(cache)
 
 
 def of_store(root: Array | Group, everything: bool) -> Facts:
@@ -87,7 +89,7 @@ def of_store(root: Array | Group, everything: bool) -> Facts:
     except PyshardError as error:
         group, ome = None, {"kind": None, "errors": [str(error)]}
     members: list[tuple[str, Member]] = [("", root)]
-    if group is None or everything or (isinstance(group, Image) and root.store.backend.can_list):
+    if group is None or everything or (isinstance(group, Image) and root.store.can_list):
         members = node_facts.opened_members(root)
     elif isinstance(group, Image):  # HTTP can list only what OME names
         levels = facts.opened_levels(Pyramid(group._node))

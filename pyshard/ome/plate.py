@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from numpy.typing import DTypeLike
 
+from pyshard.argument_types import DataLike
 from pyshard.errors import PyshardError
-from pyshard.jobs.tasks import DEFAULT_MEMORY
 from pyshard.ome.base import Members, OmeGroup
 from pyshard.ome.cache import parents_of
 from pyshard.ome.image import Image
 from pyshard.ome.node import IMAGE, WELL, OmeNode, raised
+from pyshard.ome.options import FieldKeywords, array_options, image_options, run_options
 from pyshard.ome.reports import notebook
 from pyshard.ome.reports.descriptions import FoundImages
 from pyshard.ome.spec import namespace
-from pyshard.ome.spec.axes import AxesLike
-from pyshard.ome.spec.channels import ChannelsLike
 from pyshard.ome.spec.plates import Acquisition, PlateModel, WellModel, WellPosition
-from pyshard.ome.spec.transforms import VectorLike
 from pyshard.ome.writing import images, plates
-from pyshard.ome.writing.images import ArrayOptions, ImageOptions, RunOptions
 from pyshard.ome.writing.sources import Pixels
+from pyshard.options import spelled_out
 from pyshard.stores.location import join
 
 
@@ -70,62 +68,41 @@ class Well(OmeGroup[WellModel]):
         return dict(self._node.model)
 
     def _add_field(
-        self,
-        name: str,
-        acquisition: int | None,
-        pixels: Pixels,
-        attributes: Mapping[str, Any] | None,
-        image: ImageOptions,
-        arrays: ArrayOptions,
-        run: RunOptions,
+        self, name: str, acquisition: int | None, pixels: Pixels, keywords: FieldKeywords
     ) -> Image:
         node = self._node
         version = node.version_to_write(self.version)
         entry = plates.new_field(self._plate, name, acquisition)
-        path = join(node.path, name)
-        change = images.prepare(node.cache, path, version, pixels, attributes, image, arrays, run)
+        change = images.prepare(
+            node.cache,
+            join(node.path, name),
+            version,
+            pixels,
+            keywords.get("attributes"),
+            image_options(keywords, None),
+            array_options(keywords),
+            run_options(keywords),
+        )
         plates.add_field(self._plate, node, version, entry, change)
         return self._image(name)
 
+    @spelled_out(FieldKeywords)
     def write_image(
         self,
         name: str,
-        data: Any,
+        data: DataLike,
         *,
         acquisition: int | None = None,
-        axes: AxesLike | None = None,
-        scale: VectorLike | None = None,
-        translation: VectorLike | None = None,
-        units: str | Mapping[str, str] | None = None,
-        levels: int | None = None,
-        factors: int | Sequence[int] | None = None,
-        method: str = "mean",
-        channels: ChannelsLike | None = None,
-        attributes: Mapping[str, Any] | None = None,
-        chunks: Any = "auto",
-        shards: Any = "auto",
-        compressors: Any = "auto",
-        fill_value: Any = None,
-        overwrite: bool = False,
-        memory: int | str = DEFAULT_MEMORY,
-        progress: bool = False,
-        client: Any = None,
+        **keywords: Unpack[FieldKeywords],
     ) -> Image:
-        """Adds a field and returns it. The well lists it once it is whole.
+        """Adds a field such as "0", as `ome.write_image` writes an image, and returns it.
 
-        `acquisition` is the id of one of the plate's, and is required if that has several. The
-        other options are those of `ome.write_image`.
+        The well lists it once it is whole. `acquisition` is the id of one of the plate's, and is
+        required if that has several.
         """
-        return self._add_field(
-            name,
-            acquisition,
-            Pixels.of(data),
-            attributes,
-            ImageOptions(axes, scale, translation, units, levels, factors, method, None, channels),
-            ArrayOptions(chunks, shards, compressors, fill_value),
-            RunOptions(overwrite, memory, progress, client),
-        )
+        return self._add_field(name, acquisition, Pixels.of(data), keywords)
 
+    @spelled_out(FieldKeywords)
     def create_image(
         self,
         name: str,
@@ -133,37 +110,13 @@ class Well(OmeGroup[WellModel]):
         dtype: DTypeLike,
         *,
         acquisition: int | None = None,
-        axes: AxesLike | None = None,
-        scale: VectorLike | None = None,
-        translation: VectorLike | None = None,
-        units: str | Mapping[str, str] | None = None,
-        levels: int | None = None,
-        factors: int | Sequence[int] | None = None,
-        method: str = "mean",
-        channels: ChannelsLike | None = None,
-        attributes: Mapping[str, Any] | None = None,
-        chunks: Any = "auto",
-        shards: Any = "auto",
-        compressors: Any = "auto",
-        fill_value: Any = None,
-        overwrite: bool = False,
-        memory: int | str = DEFAULT_MEMORY,
-        progress: bool = False,
-        client: Any = None,
+        **keywords: Unpack[FieldKeywords],
     ) -> Image:
-        """Adds a field with empty levels and returns it. The options are those of `write_image`.
+        """Adds a field with empty levels and returns it. `acquisition` is as for `write_image`.
 
         Fill it with `stream`, or write to `levels[0]` and then call `build_pyramid`.
         """
-        return self._add_field(
-            name,
-            acquisition,
-            Pixels.empty(shape, dtype),
-            attributes,
-            ImageOptions(axes, scale, translation, units, levels, factors, method, None, channels),
-            ArrayOptions(chunks, shards, compressors, fill_value),
-            RunOptions(overwrite, memory, progress, client),
-        )
+        return self._add_field(name, acquisition, Pixels.empty(shape, dtype), keywords)
 
     def _repr_html_(self) -> str:
         return notebook.images_html(self._node, list(self._node.model))

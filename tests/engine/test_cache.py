@@ -40,7 +40,7 @@ def decoded(array, keys, expected):
 
 
 def cache_of(node):
-    return node.__pyshard__().settings.cache
+    return node._node.settings.cache
 
 
 @pytest.fixture(params=["folder", "memory", "fsspec", "http", "weak http"])

@@ -28,7 +28,7 @@ def like_array(path, value, shards):
 
 def guarded_reader(path):
     """One try of libshard's read, always with the same context."""
-    engine, file = pyshard.open_array(path).__pyshard__().engine, path / "zarr.json"
+    engine, file = pyshard.open_array(path)._node.engine, path / "zarr.json"
     grid = _native.Grid(engine.layout, str(path), "c/", "/")
     context = _native.Context(str(file), file.read_bytes())
     options = _native.Options(_native.Counters(), context=context)

@@ -148,7 +148,7 @@ def test_processes_lose_no_entry(path, root):
 
 
 def copies(group):
-    return consolidated.read(pyshard.open_group(group.store).__pyshard__().node)
+    return consolidated.read(pyshard.open_group(group.store)._node.stored)
 
 
 def test_threads_lose_no_entry_without_locks(zarr_format):
