@@ -12,8 +12,7 @@ from typing import NoReturn
 from pyshard import __version__, _native
 from pyshard.cli import convert, doctor, info, pyramid, upkeep
 from pyshard.cli.options import complain
-from pyshard.display.text import printable
-from pyshard.errors import PyshardError
+from pyshard.errors import PyshardError, printable
 
 
 class _Version(argparse.Action):

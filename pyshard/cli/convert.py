@@ -7,8 +7,14 @@ import warnings
 from typing import Any
 
 import pyshard
-from pyshard.cli.options import add_bulk_options, add_command, bulk_options, storage_option
-from pyshard.display.text import printable
+from pyshard.cli.options import (
+    add_bulk_options,
+    add_command,
+    bulk_options,
+    storage_option,
+    store_options,
+)
+from pyshard.errors import printable
 from pyshard.stores import resolve
 
 
@@ -112,9 +118,12 @@ def _convert(arguments: argparse.Namespace) -> int:
             chunks_per_shard=arguments.chunks_per_shard,
             verify=arguments.verify,
             dry_run=arguments.dry_run,
+            **store_options(arguments),
             **options,
         )
-    if not arguments.dry_run:
-        result = printable(f"converted{' and verified' * arguments.verify}: {result.store}")
-    print(result)
+    if arguments.dry_run:
+        print(result)
+    else:
+        done = "converted and verified" if arguments.verify else "converted"
+        print(printable(f"{done}: {result.store}"))
     return 0

@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from pyshard import __version__, _native, api
-from pyshard.display.text import format_bytes, printable
-from pyshard.errors import BusyError, MissingPackageError, PyshardError
+from pyshard.display.text import format_bytes
+from pyshard.errors import BusyError, MissingPackageError, PyshardError, printable
+from pyshard.format import marks
 from pyshard.stores import MemoryStore
 
 CHUNK_BYTES, CHUNKS, TRIES = 64 << 10, 64, 7
@@ -90,9 +91,12 @@ def _small_writes(scratch: str) -> dict[str, Any]:
         array[row] = 2
         seconds.append(time.perf_counter() - start)
     written = stats.bytes_written - written
-    is_same_file = os.stat(shard).st_ino == inode
+    if written >= data.nbytes:
+        method = "rewrite"
+    else:
+        method = "append" if os.stat(shard).st_ino == inode else "clone"
     return {
-        "method": "rewrite" if written >= data.nbytes else "append" if is_same_file else "clone",
+        "method": method,
         "chunk_bytes": CHUNK_BYTES,
         "shard_bytes": data.nbytes,
         "bytes_written": written,
@@ -103,7 +107,7 @@ def _small_writes(scratch: str) -> dict[str, Any]:
 def _try_writing(folder: Path) -> dict[str, Any]:
     found: dict[str, Any] = {"writable": False, "locks": None, "small_writes": None}
     try:
-        with tempfile.TemporaryDirectory(prefix=".pyshard-doctor-", dir=folder) as scratch:
+        with tempfile.TemporaryDirectory(prefix=marks.DOCTOR_PREFIX, dir=folder) as scratch:
             found["locks"] = _locks(scratch)
             found["small_writes"] = _small_writes(scratch)
         return found | {"writable": True}

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from pyshard.display.text import printable
-from pyshard.errors import StoreError, require
-from pyshard.jobs.tasks import DEFAULT_MEMORY, parse_size
+from pyshard.errors import StoreError, printable, require
+from pyshard.format.sizes import parse_size
+from pyshard.jobs.tasks import DEFAULT_MEMORY
 
 
 def complain(message: object) -> None:
@@ -96,9 +96,9 @@ def _client(address: str | None) -> Iterator[Any]:
 
 @contextlib.contextmanager
 def bulk_options(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
-    """memory, resume, overwrite, progress, client and the store options, as keyword arguments."""
+    """Yields the keywords for `add_bulk_options`'s flags, with a client that is open meanwhile."""
     with _client(arguments.scheduler) as client:
-        yield store_options(arguments) | {
+        yield {
             "memory": arguments.memory,
             "resume": arguments.resume,
             "overwrite": arguments.overwrite,

@@ -5,7 +5,8 @@ from typing import Any
 
 from pyshard import _native, ome
 from pyshard.cli.options import add_bulk_options, add_command, bulk_options, store_options
-from pyshard.display.text import counted, printable, shape_text
+from pyshard.display.text import counted, shape_text
+from pyshard.errors import printable
 from pyshard.ome import many_pyramids
 from pyshard.ome.writing.images import RunOptions
 from pyshard.ome.writing.pyramids import PyramidOptions
@@ -65,8 +66,7 @@ def add_commands(commands: Any) -> None:
 def _run(arguments: argparse.Namespace) -> int:
     recipe = {name: getattr(arguments, name) for name in ("levels", "method", "factors")}
     with bulk_options(arguments) as options:
-        opening = {name: options.pop(name) for name in store_options(arguments)}
-        node = ome.open(arguments.store, "r+", **opening)
+        node = ome.open(arguments.store, "r+", **store_options(arguments))
         if isinstance(node, ome.Image):
             try:
                 node.build_pyramid(**recipe, region=arguments.region, **options)

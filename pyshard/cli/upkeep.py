@@ -5,13 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 from pyshard import api
+from pyshard.argument_types import Mode
 from pyshard.arrays import Array, engine_of
 from pyshard.cli.options import add_command, complain, store_options
 from pyshard.display.progress import Progress
-from pyshard.display.text import format_bytes, printable
+from pyshard.display.text import format_bytes
 from pyshard.engine import upkeep
 from pyshard.engine.base import Engine
-from pyshard.errors import PyshardError
+from pyshard.errors import PyshardError, printable
 from pyshard.format.grid import Position
 from pyshard.node_facts import opened_members
 from pyshard.nodes import document_repair
@@ -28,7 +29,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _sizes(engine: Engine) -> dict[Position, int]:
-    if engine.store.backend.can_list:
+    if engine.store.can_list:
         return engine.stored_objects()
     return dict.fromkeys(upkeep.positions(engine), engine.object_bytes)
 
@@ -36,12 +37,13 @@ def _sizes(engine: Engine) -> dict[Position, int]:
 def _on_every_object(
     arguments: argparse.Namespace,
     label: str,
+    mode: Mode,
     work: Callable[[Engine, Position], Any],
     on_document: Callable[[Engine], list[Any]] = lambda _: [],
 ) -> tuple[list[tuple[Engine, Any]], int]:
-    """Each object's result, and the number of failures, which do not stop the rest. A document
-    has a result only if something is found in it."""
-    root = api.open(arguments.store, "r" if label == "verify" else "r+", **store_options(arguments))
+    """Returns each object's result, and the number of failures, which do not stop the rest. A
+    document has a result only if something is found in it."""
+    root = api.open(arguments.store, mode, **store_options(arguments))
     failures: list[PyshardError] = []
     results: list[tuple[Engine, Any]] = []
     objects: list[tuple[Engine, Position, int]] = []
@@ -76,7 +78,9 @@ def _print_findings(results: list[tuple[Engine, Any]]) -> list[Any]:
 
 
 def _verify(arguments: argparse.Namespace) -> int:
-    results, failures = _on_every_object(arguments, "verify", upkeep.verify, upkeep.verify_document)
+    results, failures = _on_every_object(
+        arguments, "verify", "r", upkeep.verify, upkeep.verify_document
+    )
     faults = len(_print_findings(results)) + failures
     print(f"files checked: {len(results)}; faults: {faults}")
     return int(faults > 0)
@@ -84,7 +88,7 @@ def _verify(arguments: argparse.Namespace) -> int:
 
 def _repair(arguments: argparse.Namespace) -> int:
     results, failures = _on_every_object(
-        arguments, "repair", upkeep.repair, document_repair.repair_document
+        arguments, "repair", "r+", upkeep.repair, document_repair.repair_document
     )
     findings = _print_findings(results)
     repaired = sum(finding.repaired for finding in findings)
@@ -94,7 +98,7 @@ def _repair(arguments: argparse.Namespace) -> int:
 
 
 def _compact(arguments: argparse.Namespace) -> int:
-    results, failures = _on_every_object(arguments, "compact", upkeep.compact)
+    results, failures = _on_every_object(arguments, "compact", "r+", upkeep.compact)
     freed = [size for _, size in results if size]
     print(
         f"files checked: {len(results)}; compacted: {len(freed)}; freed: {format_bytes(sum(freed))}"

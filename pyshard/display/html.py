@@ -14,8 +14,8 @@ from types import ModuleType
 
 import numpy as np
 
-from pyshard.display.text import format_bytes, printable
-from pyshard.errors import require
+from pyshard.display.text import format_bytes
+from pyshard.errors import printable, require
 from pyshard.format.model import ArrayMetadata
 
 MAX_TEXT = 300  # characters of any one value
@@ -32,9 +32,8 @@ def escape(value: object) -> str:
         return value
     text = str(value)
     text = text if len(text) <= MAX_TEXT else f"{text[:MAX_TEXT]}…"
-    return html.escape(printable(text)).replace(
-        "$", "<span>$</span>"
-    )  # MathJax would typeset $...$
+    escaped = html.escape(printable(text))
+    return escaped.replace("$", "<span>$</span>")  # MathJax would typeset $...$
 
 
 def attribute(value: object) -> str:

@@ -37,7 +37,7 @@ def _level(level: Facts) -> list[str]:
 
 
 def image_card(where: str, image: Facts, png: bytes | None) -> str:
-    more = "…" * (len(image["channels"]) > MAX_LISTED)
+    more = "…" if len(image["channels"]) > MAX_LISTED else ""
     channels = Markup("".join(map(_channel, range(MAX_LISTED), image["channels"])) + more)
     of_levels = {level.get("error") for level in image["levels"]}
     return card(

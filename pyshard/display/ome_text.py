@@ -54,8 +54,9 @@ def _grid(found: Facts) -> list[str]:
         if well["images"] is None:
             return "!"
         own = [images[path] for path in well["images"] if path in images]
-        broken, differs = (any(image[key] for image in own) for key in ("error", "differs"))
-        return f"{len(own)}{'!' * broken}{'*' * differs}"
+        broken = "!" if any(image["error"] for image in own) else ""
+        differs = "*" if any(image["differs"] for image in own) else ""
+        return f"{len(own)}{broken}{differs}"
 
     rows, columns = found["rows"], found["columns"]
     cells = {(well["row"], well["column"]): well for well in found["wells"] if well["row"]}
@@ -97,7 +98,7 @@ def lines(found: Facts, where: str) -> list[str]:
         body = _plate_lines(found)
     else:
         body = [
-            f"{image['path']}: {_shapes(image)}{'  (differs)' * image['differs']}"
+            f"{image['path']}: {_shapes(image)}{'  (differs)' if image['differs'] else ''}"
             for image in found["images"]
             if not image["error"]
         ]

@@ -3,17 +3,16 @@
 import json
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any
 
-from pyshard.errors import printable as printable
+from pyshard.errors import printable
 from pyshard.format.model import ArrayMetadata
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
 
 
-def shape_text(shape: Any) -> str:
+def shape_text(shape: Iterable[int]) -> str:
     return "x".join(map(str, shape)) or "scalar"
 
 

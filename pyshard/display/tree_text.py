@@ -3,7 +3,8 @@
 from typing import Any
 
 from pyshard.display import ome_text
-from pyshard.display.text import format_bytes, printable, shape_text
+from pyshard.display.text import counted, format_bytes, shape_text
+from pyshard.errors import printable
 
 
 def _lines(row: dict[str, Any], name: str) -> list[str]:
@@ -17,8 +18,8 @@ def _lines(row: dict[str, Any], name: str) -> list[str]:
         lines.append(f"  {format_bytes(row['nbytes'])} of data")
         if row["objects"] is not None:
             lines[-1] += (
-                f", {format_bytes(row['stored_bytes'])} stored in {row['objects']} "
-                f"file{'s' * (row['objects'] != 1)}, {format_bytes(row['dead_bytes'])} dead"
+                f", {format_bytes(row['stored_bytes'])} stored in "
+                f"{counted(row['objects'], 'file')}, {format_bytes(row['dead_bytes'])} dead"
             )
     return [*lines, f"  error: {row['error']}"] if "error" in row else lines
 

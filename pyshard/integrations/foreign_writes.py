@@ -19,6 +19,7 @@ from pyshard.engine.settings import single_writer_in_environment
 from pyshard.executor import run_to_the_end
 from pyshard.format.codecs.size_limits import size_limit
 from pyshard.stores import Location
+from pyshard.stores.protocol import ANY
 from pyshard.stores.resolve import own_store_for, through_zarr
 
 Write = Callable[[list[Any]], Awaitable[None]]
@@ -33,18 +34,22 @@ def _covers(item: Any) -> bool:
     )
 
 
+def _needs_exclusion(item: Any) -> bool:
+    """Whether the write must be refused on a store that cannot keep other writers out."""
+    *_, is_complete = item
+    return not is_complete and not single_writer_in_environment()
+
+
 def _write_all(store: Location, batch: list[Any], write: Write, loop: Any) -> None:
     import zarr
     from zarr.core.buffer import cpu
 
-    backend = store.backend
-    for setter, *_, is_complete in batch:
-        if not (is_complete or single_writer_in_environment()):
-            backend.check_exclusion(store.prefix + setter.path)
+    for setter, *_ in filter(_needs_exclusion, batch):  # before anything is stored
+        store.check_exclusion(setter.path)
 
     def write_one(item: Any) -> None:
         setter, spec, *rest = item
-        key = store.prefix + setter.path
+        key = setter.path
 
         def encode(old: bytes | None, spec: Any) -> bytes | None:
             copy = {} if old is None else {"object": cpu.Buffer.from_bytes(old)}
@@ -55,16 +60,18 @@ def _write_all(store: Location, batch: list[Any], write: Write, loop: Any) -> No
 
         def change(old: bytes | None) -> bytes | None:
             new = encode(old, spec)
-            if new is None and (backend.may_delete_late() or backend.has_stray_write(key)):
+            if new is None and store.must_stay(key, ANY):
                 config = dataclasses.replace(spec.config, write_empty_chunks=True)
                 return encode(old, dataclasses.replace(spec, config=config))
             return new
 
         if _covers(item):
-            backend.replace(key, change(None))
+            store.replace(key, change(None))
         else:
             size = math.prod(spec.shape) * spec.dtype.to_native_dtype().itemsize
-            backend.update(key, change, MAX_VARIABLE_BYTES + size_limit(size), False, True)
+            limit = MAX_VARIABLE_BYTES + size_limit(size)
+            is_alone = not _needs_exclusion(item)
+            store.update(key, change, limit, durable=False, repeatable=True, single_writer=is_alone)
 
     run_to_the_end(zarr.config.get("async.concurrency") or 10, write_one, batch)
 

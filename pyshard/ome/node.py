@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from pyshard.errors import NotFoundError, PyshardError, UnfinishedError
-from pyshard.format import documents
+from pyshard.format import documents, marks
 from pyshard.format.documents import Document
 from pyshard.ome.cache import DocumentCache
 from pyshard.ome.spec import labels, multiscales, namespace, notes, plates
@@ -38,7 +38,7 @@ class Kind(NamedTuple, Generic[Model]):
 
 
 def _parse_image(ome: Document) -> Multiscale:
-    if "multiscales" not in ome and notes.read(ome) is not None:  # as older versions marked it
+    if "multiscales" not in ome and notes.read(ome, marks.EARLIER_IMAGE_NOTE) is not None:
         raise UnfinishedError(
             "the image is unfinished: it is being written, or its writer was killed"
         )

@@ -52,7 +52,7 @@ def _has_chunk(store: Location, metadata: ArrayMetadata) -> bool:
 
     if any(exists(grid.key((0,) * len(metadata.shape))) for grid in grids):
         return True
-    if store.backend.can_list:
+    if store.can_list:
         with contextlib.suppress(ForbiddenError):
             return any(g.position(key) is not None for key in store.keys() for g in grids)  # noqa: SIM118
     keys = [grid.key(position) for position in _spread(grids[0].counts) for grid in grids]

@@ -8,6 +8,7 @@ from typing import overload
 
 from pyshard._native import METHODS
 from pyshard.arrays import Array
+from pyshard.display.text import counted
 from pyshard.errors import MetadataError, PyshardError
 from pyshard.format.boxes import Shape
 from pyshard.ome.labels import is_labels, seems_labels
@@ -48,7 +49,7 @@ class Pyramid(Sequence[Array]):
         return self._level(chosen)
 
     def __repr__(self) -> str:
-        return f"<{len(self)} level{'s' * (len(self) != 1)}>"
+        return f"<{counted(len(self), 'level')}>"
 
     def _level(self, number: int) -> Array:
         node, model = self.node, self.node.model

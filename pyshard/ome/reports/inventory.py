@@ -7,15 +7,12 @@ from typing import Any
 
 from pyshard.arrays import Array, engine_of
 from pyshard.engine import upkeep
-from pyshard.errors import LimitError
 from pyshard.format.metadata import ngff
 from pyshard.ome.labels import label_list, label_nodes
 from pyshard.ome.node import OmeNode, raised
 from pyshard.ome.reports.descriptions import FoundImages
 from pyshard.ome.spec import multiscales
 from pyshard.stores.location import join, run_reads
-
-MAX_PROBES = 1 << 20  # chunks or shards of one array to look for in a store without a listing
 
 
 def files(
@@ -54,13 +51,8 @@ def files(
 
 def _chunk_keys(array: Array) -> list[str]:
     stored, store = engine_of(array), array.store
-    if not store.backend.can_list and stored.grid.object_count > MAX_PROBES:
-        raise LimitError(
-            f"{store}: it cannot be listed, and its {stored.grid.object_count} possible files "
-            f"exceed the limit of {MAX_PROBES} to look for"
-        )
     keys = [stored.grid.key(position) for position in upkeep.positions(stored)]
-    if store.backend.can_list:
+    if store.can_list:
         return keys
     versions = run_reads(store, store.version, keys)
     return list(itertools.compress(keys, versions))

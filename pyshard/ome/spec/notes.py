@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from pyshard.format import marks
 from pyshard.format.boxes import Shape
 from pyshard.format.documents import Document, field
-from pyshard.format.metadata.v3 import UNFINISHED
 from pyshard.format.model import shape_field
 from pyshard.ome.spec.namespace import member_path, objects
 
-JOB = "pyshard_unfinished_ome"  # a pyramid is being built; in older files also: an image
-UPDATE = "pyshard_unfinished_update"  # the image is updated, and its labels have yet to follow
-GROWTH = "pyshard_unfinished_refresh"  # a refresh grows the lower levels, and has yet to fill them
+JOB = marks.PYRAMID_NOTE  # a pyramid is being built
+UPDATE = marks.UPDATE_NOTE  # the image is updated, and its labels have yet to follow
+GROWTH = marks.GROWTH_NOTE  # a refresh grows the lower levels, and has yet to fill them
 KEYS = (JOB, UPDATE, GROWTH)
 
 
@@ -27,7 +27,7 @@ def with_note(attributes: Document, note: Document | None, key: str = JOB) -> Do
 
 def may_be_unfinished(raw: bytes) -> bool:
     """True for a document with a note, and for a placeholder."""
-    return UNFINISHED.encode() in raw
+    return marks.UNFINISHED.encode() in raw
 
 
 class PyramidPlan(NamedTuple):
