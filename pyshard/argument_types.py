@@ -106,7 +106,7 @@ ShapeLike: TypeAlias = int | Sequence[int]
 Lengths: TypeAlias = int | Sequence[int | Sequence[int] | None] | Mapping[str, int]
 ChunksLike: TypeAlias = Lengths | Literal["auto"] | None
 # Also zarr-python's {"shape": ..., "index_location": ...}.
-ShardsLike: TypeAlias = Lengths | Mapping[str, Sequence[int] | str] | Literal["auto"] | None
+ShardsLike: TypeAlias = Lengths | Mapping[str, Any] | Literal["auto"] | None
 
 
 class ZarrExtension(Protocol):

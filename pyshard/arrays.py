@@ -16,7 +16,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from pyshard._native import ABSENT, View
 from pyshard.argument_types import DataLike, ShapeLike
-from pyshard.display import html, text
+from pyshard.display import text
 from pyshard.engine import batches, dask_tokens, node_documents, upkeep
 from pyshard.engine.base import Engine
 from pyshard.engine.factory import open_engine
@@ -510,6 +510,8 @@ class Array(PublicNode):
         )
 
     def _repr_html_(self) -> str:
+        from pyshard.display import html  # only notebooks need it, and it is slow to import
+
         return html.array_card(str(self.store), self._engine.metadata._replace(shape=self._shape))
 
 
