@@ -61,7 +61,7 @@ def state_of(store):
 
 def stale_copies(store):
     group = pyshard.open_group(store)
-    copies = consolidated.read(group.__pyshard__().node)
+    copies = consolidated.read(group._node.stored)
     found = {name: (each.document["shape"], each.attributes) for name, each in copies.items()}
     true = {name: (list(each.shape), dict(each.attrs)) for name, each in group.members()}
     return None if found == true else (found, true)
