@@ -59,9 +59,9 @@ typedef struct shard_context {
   const int64_t *array_shape;
 
   /* The rest is libshard's own. */
-  const shard_lock *held;  /* a write gives SHARD_STALE once this lock's file has been deleted */
-  struct read_guard *read; /* set in the copy that one read makes for itself */
-  uint64_t confirmed;      /* the version of the file that last held the bytes, or 0 */
+  const struct named_file *held; /* a lock's file; a write gives SHARD_STALE once that is gone */
+  struct read_guard *read;       /* set in the copy that one read makes for itself */
+  uint64_t confirmed;            /* the version of the file that last held the bytes, or 0 */
 } shard_context;
 
 void shard_context_attach(shard_context *context, shard_options *options);

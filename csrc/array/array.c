@@ -1,9 +1,7 @@
 #include "array/array.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <pthread.h>
-#include <unistd.h>
 
 #include "io/lock.h"
 
@@ -75,27 +73,24 @@ shard_status array_begin(const char *path, shard_mode mode, shard_array **array,
     return fail(error, SHARD_INVALID, "a path and a known mode are needed");
   if (strstr(path, "://"))
     return fail(error, SHARD_UNSUPPORTED, "libshard opens only local folders, not URLs");
-  char *current AUTO_FREE = *path == '/' ? NULL : getcwd(NULL, 0);
-  if (*path != '/' && !current) return fail_os(error, errno, "find the current directory");
   if (!(*array = calloc(1, sizeof **array))) return fail_memory(error);
   (*array)->mode = mode;
-  char *folder = (*array)->folder = current ? join_path(current, path) : strdup(path);
-  if (!folder) return fail_memory(error);
+  char *folder = (*array)->folder = os_absolute_path(path);
+  if (!folder && errno == ENOMEM) return fail_memory(error);
+  if (!folder) return fail_os(error, errno, "find the current directory");
   for (size_t end = strlen(folder); end > 1 && folder[end - 1] == '/';) folder[--end] = '\0';
   return SHARD_OK;
 }
 
 /* With the wrong separator, every chunk would read as the fill value. */
 static shard_status find_separator(shard_array *self, shard_error *error) {
-  DIR *listing = opendir(self->folder);
+  os_listing *listing SCOPED(os_end_listing) = os_list(self->folder);
   if (!listing) return fail_os(error, errno, "list it, to see whether its keys are nested");
   bool has_dots = false, has_folders = false;
-  for (struct dirent *entry; (entry = readdir(listing));) {
-    const char *name = entry->d_name;
+  for (const char *name; (name = os_next_name(listing));) {
     if (*name == '.' || name[strspn(name, "0123456789.")]) continue;
     *(strchr(name, '.') ? &has_dots : &has_folders) = true;
   }
-  closedir(listing);
   if (has_folders) self->grid.separator = '/';
   if (!has_folders || !has_dots) return SHARD_OK;
   return fail(error, SHARD_CORRUPT,

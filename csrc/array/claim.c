@@ -1,16 +1,14 @@
 #include "array/claim.h"
 
 #include <errno.h>
-#include <time.h>
 
-#include "io/guard.h"
 #include "io/lock.h"
 
 #define PATIENCE_SECONDS 1 /* others hold JOB_LOCK for an instant too, such as to add a member */
 
 static void release_lock(shard_lock **lock) {
   /* Releasing deletes the lock's file, and after a replacement that name may be another's. */
-  if (*lock && !lock_stands(*lock)) *(*lock)->lock_path = '\0';
+  if (*lock && !keeps_its_name(&(*lock)->file)) (*lock)->owns_file = false;
   shard_lock_release(*lock);
   *lock = NULL;
 }
@@ -58,12 +56,12 @@ static shard_status take(claim *self, shard_array *array, lock_taker take_locks,
       if ((status = check_above(array, &is_busy, &cause)) == SHARD_OK) return SHARD_OK;
       claim_release(self);
     }
-    if (!deadline) deadline = monotonic_ns() + PATIENCE_SECONDS * (uint64_t)1000000000;
-    if (!is_busy || monotonic_ns() > deadline) {
+    if (!deadline) deadline = os_monotonic_ns() + PATIENCE_SECONDS * OS_SECOND;
+    if (!is_busy || os_monotonic_ns() > deadline) {
       if (error) *error = cause;
       return status;
     }
-    nanosleep(&(struct timespec){.tv_nsec = 2000000}, NULL);
+    os_sleep(2000000);
     TRY(call_poll(&waiting, error));
   }
 }

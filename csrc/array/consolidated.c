@@ -1,9 +1,6 @@
 #include "array/consolidated.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "io/lock.h"
 
@@ -35,8 +32,7 @@ static shard_status read_json(const char *path, const char *needed_word, buffer 
   shard_error cause;
   shard_status status = read_metadata_file(path, &found, &cause);
   void *owned AUTO_FREE = (void *)found.data;
-  if (status == SHARD_OK && owned &&
-      memmem(found.data, found.size, needed_word, strlen(needed_word))) {
+  if (status == SHARD_OK && owned && bytes_contain(found, needed_word)) {
     JSON(root);
     status = in_file(json_parse(found, &root, &cause), &cause, path);
     if (status == SHARD_OK && json_kind_of(root) == JSON_OBJECT)
@@ -96,12 +92,10 @@ static shard_status is_concerned(const holder *self, bool *result, shard_error *
   return SHARD_OK;
 }
 
-static bool may(int use, const char *path) { return !faccessat(AT_FDCWD, path, use, AT_EACCESS); }
-
 /* libshard leaves a read-only file alone, even for root. */
 static bool is_writable(const char *path) {
-  struct stat file;
-  if (stat(path, &file) || file.st_mode & 0222) return may(W_OK, path);
+  os_info file;
+  if (!os_examine_target(path, &file) || !file.is_read_only) return os_permits(path, OS_WRITING);
   return errno = EACCES, false;
 }
 
@@ -117,9 +111,9 @@ static shard_status consider(const char *path, size_t length, const char *member
                             : strdup(".zarray");
   if (!made->path || !made->name) return fail_memory(error);
   bool is_holder = false;
-  if (may(R_OK, made->path)) TRY(is_concerned(made, &is_holder, error));
+  if (os_permits(made->path, OS_READING)) TRY(is_concerned(made, &is_holder, error));
   if (!is_holder) return SHARD_OK;
-  if (!is_writable(made->path) || !may(W_OK, length ? made->folder : "/"))
+  if (!is_writable(made->path) || !os_permits(length ? made->folder : "/", OS_WRITING))
     return in_file(fail_os(error, errno, "renew its consolidated metadata, which would go stale"),
                    error, made->path);
   made->next = *list, *list = made, made = NULL;

@@ -1,5 +1,4 @@
 /* Creating an array where there is nothing yet. */
-#include <dirent.h>
 #include <errno.h>
 
 #include "array/claim.h"
@@ -12,21 +11,14 @@ static bool is_in_the_way(const char *name) {
 }
 
 static shard_status check_vacant(const char *folder, shard_error *error) {
-  DIR *listing = opendir(folder);
+  os_listing *listing SCOPED(os_end_listing) = os_list(folder);
   if (!listing) return errno == ENOENT ? SHARD_OK : fail_os(error, errno, "create an array there");
-  struct dirent *entry;
-  do errno = 0;
-  while ((entry = readdir(listing)) && !is_in_the_way(entry->d_name));
-  shard_status status = SHARD_OK;
-  if (entry) {
-    status =
-        fail(error, SHARD_IO, "cannot create an array there, since '%.200s' exists", entry->d_name);
-    if (error) error->os_error = EEXIST;
-  } else if (errno) {
-    status = fail_os(error, errno, "list it");
-  }
-  closedir(listing);
-  return status;
+  const char *name;
+  while ((name = os_next_name(listing)) && !is_in_the_way(name)) continue;
+  if (!name) return errno ? fail_os(error, errno, "list it") : SHARD_OK;
+  fail(error, SHARD_IO, "cannot create an array there, since '%.200s' exists", name);
+  if (error) error->os_error = EEXIST;
+  return SHARD_IO;
 }
 
 static shard_status store_document(const shard_array *self, const shard_options *options,

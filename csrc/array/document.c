@@ -1,19 +1,15 @@
 #include "array/document.h"
 
 #include <errno.h>
-#include <stdio.h>
 
 #include "io/lock.h"
 #include "io/network.h"
 #include "io/source.h"
 
-char *join_path(const char *folder, const char *name) {
-  char *path;
-  return asprintf(&path, "%s/%s", folder, name) < 0 ? NULL : path;
-}
+char *join_path(const char *folder, const char *name) { return format_text("%s/%s", folder, name); }
 
 char *real_path_of(const char *path) {
-  char *found = realpath(path, NULL);
+  char *found = os_real_path(path);
   if (found || errno != ENOENT || !strcmp(path, "/")) return found;
   char *parent AUTO_FREE = parent_of(path);
   char *real_parent AUTO_FREE = parent ? real_path_of(parent) : NULL;

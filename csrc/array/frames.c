@@ -1,12 +1,11 @@
 #include "array/frames.h"
 
-#include "io/guard.h"
 #include "io/lock.h"
 
 #define SEARCH_INTERVAL_NS 1000000000 /* a group may be consolidated during the stream */
 
 static shard_status find_holders(frame_store *self, shard_error *error) {
-  self->next_search = monotonic_ns() + SEARCH_INTERVAL_NS;
+  self->next_search = os_monotonic_ns() + SEARCH_INTERVAL_NS;
   return holders_find(self->array, false, &self->holders, error);
 }
 
@@ -110,7 +109,7 @@ static void add_boxes(const frame_store *self, const uint8_t *data, int64_t firs
 static shard_status check_same_array(const frame_store *self, const document *seen,
                                      shard_error *error) {
   const int64_t *stored = seen->metadata->shape;
-  if (lock_stands(self->claim.rows) && stored[0] == self->shown_rows &&
+  if (keeps_its_name(&self->claim.rows->file) && stored[0] == self->shown_rows &&
       !memcmp(stored + 1, self->shape + 1, (size_t)(self->ndim - 1) * sizeof *stored))
     return SHARD_OK;
   fail(error, SHARD_STALE, "the array was resized or replaced during the stream");
@@ -123,7 +122,7 @@ static shard_status prepare_frames(void *user, document *seen, bool met_claim,
   frame_store *self = user;
   self->context = document_context(seen);
   self->context.prefer_appending = true;
-  self->context.held = self->claim.rows;
+  self->context.held = &self->claim.rows->file;
   options->array_shape = self->shape;
   shard_context_attach(&self->context, options);
   return check_same_array(self, seen, error);
@@ -151,7 +150,7 @@ static shard_status publish_rows(frame_store *self, int64_t rows, bool is_flush,
   bool grows = rows > self->shown_rows;
   if (!grows && !is_flush) return SHARD_OK;
   if (grows) TRY(store_shape(self, rows, error));
-  if (is_flush || monotonic_ns() > self->next_search) TRY(find_holders(self, error));
+  if (is_flush || os_monotonic_ns() > self->next_search) TRY(find_holders(self, error));
   return holders_renew(self->holders, self->array, &self->options, error);
 }
 

@@ -15,7 +15,7 @@ typedef struct {
   claim claim;
   shard_context context;
   holder *holders;
-  uint64_t next_search;           /* for holders, in monotonic_ns */
+  uint64_t next_search;           /* for holders, in os_monotonic_ns */
   int ndim, leading;              /* all axes, and those ahead of a frame's */
   int64_t shape[SHARD_MAX_DIMS];  /* with the rows that are stored but not yet published */
   shard_axis row[SHARD_MAX_DIMS]; /* the counts and strides of one row in C order */

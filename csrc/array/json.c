@@ -1,7 +1,6 @@
 #include "array/json.h"
 
 #include <stdio.h>
-#include <strings.h>
 
 enum { PARSE_STRICTLY = 1, CHECK_UTF8 = 0x10, WANTS_MORE = 1, OBJECT_WEIGHT = 8 };
 
@@ -141,9 +140,15 @@ bool json_is(json *value, const char *string) {
          !strcmp(json_text(value), string);
 }
 
+static int in_lower_case(int letter) {
+  return letter >= 'A' && letter <= 'Z' ? letter + 32 : letter;
+}
+
 bool json_is_in_any_case(json *value, const char *string) {
-  return json_kind_of(value) == JSON_STRING && json_bytes(value).size == strlen(string) &&
-         !strcasecmp(json_text(value), string);
+  if (json_kind_of(value) != JSON_STRING || json_bytes(value).size != strlen(string)) return false;
+  for (const char *text = json_text(value); *string; text++, string++)
+    if (in_lower_case(*text) != in_lower_case(*string)) return false;
+  return true;
 }
 
 shard_status json_require(json *object, const char *name, json_kind kind, json **value,

@@ -255,7 +255,7 @@ static bool is_v3_member(json *name) {
   return false;
 }
 
-static bool has_nul(bytes text) { return memmem(text.data, text.size, "\\u0000", 6); }
+static bool has_nul(bytes text) { return bytes_contain(text, "\\u0000"); }
 
 static shard_status check_members(bytes text, json *root, int version, shard_error *error) {
   for (bytes key; (key = json_next_text(&text)).size;) {

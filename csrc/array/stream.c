@@ -1,6 +1,5 @@
 /* The delivery side of a stream: the caller fills one buffer while a thread stores the other. */
 #include <errno.h>
-#include <unistd.h>
 
 #include "array/frames.h"
 #include "base/pool.h"
@@ -13,7 +12,7 @@ typedef struct {
 
 struct shard_stream {
   frame_store store;
-  pid_t process;
+  uint64_t process;
   layer filling;
 
   pthread_mutex_t mutex; /* guards the rest */
@@ -51,7 +50,7 @@ static void *store_layers(void *argument) {
 /* Reports a failure of the thread, if `wait` is set once it is idle. */
 static shard_status check_thread(shard_stream *self, bool wait, shard_error *error) {
   if (!self) return fail(error, SHARD_INVALID, "a stream is needed");
-  if (self->process != getpid())
+  if (self->process != os_process_id())
     return fail(error, SHARD_INVALID, "a stream belongs to the process that opened it");
   pthread_mutex_lock(&self->mutex);
   while (wait && self->is_busy) pthread_cond_wait(&self->changed, &self->mutex);
@@ -77,7 +76,8 @@ static shard_status hand_over(shard_stream *self, bool is_flush, shard_error *er
 static void free_stream(shard_stream **stream) {
   shard_stream *self = *stream;
   if (!self) return;
-  if (self->process == getpid()) { /* a forked child has no thread, and the mutex may be held */
+  if (self->process ==
+      os_process_id()) { /* a forked child has no thread, and the mutex may be held */
     pthread_mutex_lock(&self->mutex);
     self->must_end = true;
     pthread_cond_broadcast(&self->changed);
@@ -98,7 +98,7 @@ shard_status shard_stream_open(shard_array *array, int64_t start, const shard_op
   if (!array || !stream) return fail(error, SHARD_INVALID, "an array and a result are needed");
   shard_stream *self SCOPED(free_stream) = calloc(1, sizeof *self);
   if (!self) return fail_memory(error);
-  self->process = getpid();
+  self->process = os_process_id();
   pthread_mutex_init(&self->mutex, NULL);
   pthread_cond_init(&self->changed, NULL);
   TRY(frames_claim(&self->store, array, start, options, &self->filling.first, error));
@@ -108,7 +108,7 @@ shard_status shard_stream_open(shard_array *array, int64_t start, const shard_op
     return fail(error, SHARD_NO_MEMORY, "no memory for two layers of %zu bytes: use thinner chunks",
                 size);
   self->has_thread = true;
-  if (!start_thread(store_layers, self)) {
+  if (!os_start_thread(store_layers, self)) {
     self->has_thread = false;
     return fail_os(error, EAGAIN, "start the stream's thread");
   }

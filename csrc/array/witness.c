@@ -1,13 +1,9 @@
 #include "array/witness.h"
 
-#include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
-#include <unistd.h>
 
 #include "io/lock.h"
 #include "io/network.h"
-#include "io/source.h"
 
 enum { MOST_CANDIDATES = 256 };
 
@@ -20,18 +16,14 @@ typedef struct {
 } search;
 
 void witness_release(witness *self) {
-  if (self->fd >= 0) close(self->fd);
+  os_close_if_open(&self->fd);
   free(self->path);
   *self = (witness){.fd = -1};
 }
 
 static void hold(witness *self) {
   network_refresh(self->path);
-#ifdef O_PATH
-  self->fd = open(self->path, O_PATH | O_CLOEXEC); /* which no writer takes for a reader */
-#else
-  self->fd = open(self->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-#endif
+  self->fd = os_open(self->path, OS_TO_PIN);
 }
 
 static bool is_part_of_key(const search *self, const char *name, const char *start) {
@@ -43,28 +35,23 @@ static bool is_part_of_key(const search *self, const char *name, const char *sta
 }
 
 static void consider(search *self, char **path) {
-  struct stat file;
-  int64_t changed = stat(*path, &file) ? INT64_MAX : nanoseconds(file.st_ctim);
+  os_info file;
+  int64_t changed = os_examine_target(*path, &file) ? file.version.changed : INT64_MAX;
   if (self->candidates++ && changed >= self->changed) return;
   free(self->oldest->path);
   self->oldest->path = *path, *path = NULL;
   self->changed = changed;
 }
 
-static void close_listing(DIR **listing) {
-  if (*listing) closedir(*listing);
-}
-
 static shard_status search_folder(search *self, const char *folder, const char *start, int levels,
                                   shard_error *error) {
-  DIR *listing SCOPED(close_listing) = opendir(folder);
+  os_listing *listing SCOPED(os_end_listing) = os_list(folder);
   if (!listing && errno == ENOENT) return SHARD_OK;
   while (listing && self->candidates < MOST_CANDIDATES) {
-    errno = 0;
-    struct dirent *entry = readdir(listing);
-    if (!entry) break;
-    if (!is_part_of_key(self, entry->d_name, start)) continue;
-    char *path AUTO_FREE = join_path(folder, entry->d_name);
+    const char *name = os_next_name(listing);
+    if (!name) break;
+    if (!is_part_of_key(self, name, start)) continue;
+    char *path AUTO_FREE = join_path(folder, name);
     if (!path) return fail_memory(error);
     if (levels > 1)
       TRY(search_folder(self, path, "", levels - 1, error));
@@ -96,9 +83,9 @@ shard_status witness_find_lock(witness *self, const shard_array *array, shard_er
 }
 
 bool witness_stands(const witness *self) {
-  struct stat held, named;
+  os_info held, named;
   if (self->fd < 0) return false;
   network_refresh(self->path);
-  return !fstat(self->fd, &held) && !stat(self->path, &named) && held.st_dev == named.st_dev &&
-         held.st_ino == named.st_ino;
+  return os_examine(self->fd, &held) && os_examine_target(self->path, &named) &&
+         os_is_same_file(held.version.identity, named.version.identity);
 }

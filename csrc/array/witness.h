@@ -10,7 +10,7 @@
 
 typedef struct {
   char *path; /* NULL if the array has no such file */
-  int fd;
+  os_file fd;
 } witness;
 
 void witness_release(witness *self);

@@ -58,3 +58,26 @@ shard_status in_context(shard_status status, shard_error *error, const char *for
   error->message[length] = 0;
   return status;
 }
+
+bool bytes_contain(bytes text, const char *word) {
+  size_t length = strlen(word);
+  for (size_t at = 0; at + length <= text.size; at++) {
+    const uint8_t *start = memchr(text.data + at, *word, text.size - length - at + 1);
+    if (!start) break;
+    if (!memcmp(start, word, length)) return true;
+    at = (size_t)(start - text.data);
+  }
+  return false;
+}
+
+char *format_text(const char *format, ...) {
+  va_list arguments, again;
+  va_start(arguments, format);
+  va_copy(again, arguments);
+  int length = vsnprintf(NULL, 0, format, arguments);
+  char *text = length < 0 ? NULL : malloc((size_t)length + 1);
+  if (text) vsnprintf(text, (size_t)length + 1, format, again);
+  va_end(again);
+  va_end(arguments);
+  return text;
+}

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "os/os.h"
 #include "shard.h"
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
@@ -47,6 +48,11 @@ typedef struct {
   const uint8_t *data;
   size_t size;
 } bytes;
+
+bool bytes_contain(bytes text, const char *word);
+
+/* As printf spells it, to be freed. NULL if there is no memory. */
+char *format_text(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 static inline uint32_t load32(const uint8_t *at) {
   uint32_t value;

@@ -1,13 +1,8 @@
 #include "base/pool.h"
 
-#include <sched.h>
-#include <signal.h>
-#include <time.h>
-
 #include "base/scratch.h"
 
 enum { MAX_THREADS = 256, POLL_NS = 20 * 1000 * 1000, LINGER_NS = 200 * 1000 };
-#define STACK_BYTES (4 * MIB)
 
 typedef struct job {
   call *call;
@@ -49,12 +44,6 @@ __attribute__((constructor)) static void watch_forks(void) {
   pthread_atfork(NULL, NULL, reset_in_child);
 }
 
-uint64_t monotonic_ns(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
-
 static _Thread_local uint64_t calls_of_thread;
 
 /* Unlike a pthread_t, it is never used again. */
@@ -71,7 +60,7 @@ void call_begin(call *self, const shard_options *options) {
   if (options) self->options = *options;
   self->threads =
       MIN(self->options.threads > 0 ? self->options.threads : shard_usable_cpus(), MAX_THREADS);
-  self->began = monotonic_ns();
+  self->began = os_monotonic_ns();
   self->next_poll = self->began + POLL_NS;
 }
 
@@ -95,9 +84,9 @@ void call_end(call *self) {
 
 shard_status call_poll(call *self, shard_error *error) {
   if (self->options.cancelled && !self->cancelled && pthread_equal(self->caller, pthread_self()) &&
-      monotonic_ns() >= self->next_poll) {
+      os_monotonic_ns() >= self->next_poll) {
     self->cancelled = self->options.cancelled(self->options.user);
-    self->next_poll = monotonic_ns() + POLL_NS;
+    self->next_poll = os_monotonic_ns() + POLL_NS;
   }
   return self->cancelled ? fail(error, SHARD_CANCELLED, "cancelled") : SHARD_OK;
 }
@@ -128,8 +117,8 @@ static void run_tasks(job *self) {
 static bool linger(void) {
   unsigned seen = events;
   pthread_mutex_unlock(&pool.mutex);
-  for (uint64_t end = monotonic_ns() + LINGER_NS; events == seen && monotonic_ns() < end;)
-    sched_yield();
+  for (uint64_t end = os_monotonic_ns() + LINGER_NS; events == seen && os_monotonic_ns() < end;)
+    os_yield();
   pthread_mutex_lock(&pool.mutex);
   return events != seen;
 }
@@ -178,24 +167,9 @@ static void *worker_main(void *unused) {
   return unused;
 }
 
-bool start_thread(void *(*run)(void *), void *argument) {
-  sigset_t all, previous;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &previous); /* signals belong to the program's threads */
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-  pthread_attr_setstacksize(&attributes, STACK_BYTES);
-  pthread_t thread;
-  bool started = pthread_create(&thread, &attributes, run, argument) == 0;
-  pthread_attr_destroy(&attributes);
-  pthread_sigmask(SIG_SETMASK, &previous, NULL);
-  return started;
-}
-
 /* If a thread cannot be started, the work is done by fewer. */
 static void start_workers(int wanted) {
-  while (pool.workers < wanted && start_thread(worker_main, NULL)) pool.workers++;
+  while (pool.workers < wanted && os_start_thread(worker_main, NULL)) pool.workers++;
 }
 
 /* A waiting thread may hold a file's lock, so it helps only with work that its own job started. */
@@ -217,11 +191,8 @@ static void wait_for_guests(job *self) {
     call_poll(self->call, NULL);
     pthread_mutex_lock(&pool.mutex);
     if (!self->guests || linger()) continue;
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_nsec += POLL_NS;
-    deadline.tv_sec += deadline.tv_nsec / 1000000000;
-    deadline.tv_nsec %= 1000000000;
+    int64_t end = os_wall_ns() + POLL_NS;
+    struct timespec deadline = {.tv_sec = end / OS_SECOND, .tv_nsec = end % OS_SECOND};
     pthread_cond_timedwait(&pool.progress, &pool.mutex, &deadline);
   }
 }

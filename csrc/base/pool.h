@@ -37,8 +37,6 @@ void call_end(call *self);
 /* NULL if the caller gave none. */
 shard_context *context_of(const call *in);
 
-uint64_t monotonic_ns(void);
-
 /* SHARD_CANCELLED once the caller has asked to stop. Cheap, and safe on any thread. */
 shard_status call_poll(call *self, shard_error *error);
 
@@ -54,9 +52,6 @@ typedef shard_status (*task_function)(void *argument, size_t task, shard_error *
  * a failure no more are started. A task may call parallel_for itself. */
 shard_status parallel_for(call *self, size_t count, task_function run, void *argument,
                           shard_error *error);
-
-/* Starts a detached thread that takes no signals. */
-bool start_thread(void *(*run)(void *), void *argument);
 
 /* A permutation of the tasks that keeps threads far apart. Neighbouring tasks fill the same pages
  * of a new buffer, and threads that fault on one huge page together each clear a copy of it. */

@@ -18,9 +18,6 @@ INLINE void vec_store(uint8_t *at, vec value) { _mm_storeu_si128((vec *)at, valu
 
 #elif defined(__aarch64__)
 #include <arm_neon.h>
-#ifdef __linux__
-#include <sys/auxv.h>
-#endif
 
 typedef uint8x16_t vec;
 INLINE vec vec_load(const uint8_t *at) { return vld1q_u8(at); }
@@ -106,10 +103,8 @@ const kernels *simd_variant(int number) {
   if (number == 1 && __builtin_cpu_supports("sse4.2")) return &kernels_sse42;
   if (number == 2 && __builtin_cpu_supports("avx2")) return &kernels_avx2;
   if (number == 3 && has_fast_avx512()) return &kernels_avx512;
-#elif defined(__aarch64__) && defined(__linux__)
-  if (number == 1 && (getauxval(AT_HWCAP) & HWCAP_CRC32)) return &kernels_neon;
-#elif defined(__aarch64__) && defined(__APPLE__)
-  if (number == 1) return &kernels_neon;
+#elif defined(__aarch64__)
+  if (number == 1 && os_has_arm_crc32()) return &kernels_neon;
 #endif
   return NULL;
 }

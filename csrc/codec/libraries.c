@@ -1,6 +1,5 @@
 #include "codec/libraries.h"
 
-#include <dlfcn.h>
 #include <limits.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -73,14 +72,8 @@ enum {
   LZ4_MAX_INPUT = 0x7E000000
 };
 
-#ifdef __APPLE__
-#define SONAME(name, version) name "." version ".dylib"
-#else
-#define SONAME(name, version) name ".so." version
-#endif
-
 typedef struct {
-  const char *name, *soname;
+  const char *name, *stem, *version; /* the last two make the name of its file */
   const char *symbols[MAX_SYMBOLS];
   void *table;
   size_t table_size;
@@ -88,15 +81,16 @@ typedef struct {
 } library_info;
 
 static const library_info libraries[] = {
-    {"zstd", SONAME("libzstd", "1"), {ZSTD_FUNCTIONS(SYMBOL)}, &zstd, sizeof zstd, FORMAT_ZSTD},
-    {"LZ4", SONAME("liblz4", "1"), {LZ4_FUNCTIONS(SYMBOL)}, &lz4, sizeof lz4, FORMAT_LZ4},
+    {"zstd", "libzstd", "1", {ZSTD_FUNCTIONS(SYMBOL)}, &zstd, sizeof zstd, FORMAT_ZSTD},
+    {"LZ4", "liblz4", "1", {LZ4_FUNCTIONS(SYMBOL)}, &lz4, sizeof lz4, FORMAT_LZ4},
     {"libdeflate",
-     SONAME("libdeflate", "0"),
+     "libdeflate",
+     "0",
      {DEFLATE_FUNCTIONS(SYMBOL)},
      &deflate,
      sizeof deflate,
      FORMAT_GZIP},
-    {"json-c", SONAME("libjson-c", "5"), {JSON_FUNCTIONS(SYMBOL)}, &json_c, sizeof json_c, 0},
+    {"json-c", "libjson-c", "5", {JSON_FUNCTIONS(SYMBOL)}, &json_c, sizeof json_c, 0},
 };
 enum { LIBRARY_COUNT = sizeof libraries / sizeof *libraries };
 
@@ -185,23 +179,25 @@ shard_status shard_library_bind(shard_library library, const shard_function *fun
 shard_status shard_library_load(shard_library library, const char *file, shard_error *error) {
   if (!is_library(library)) return fail(error, SHARD_INVALID, "unknown library");
   if (bound[library]) return SHARD_OK;
-  void *handle = dlopen(file, RTLD_NOW | RTLD_LOCAL);
-  if (!handle) return fail(error, SHARD_NO_LIBRARY, "%s", dlerror());
+  const char *why;
+  void *handle = os_load_library(file, &why);
+  if (!handle) return fail(error, SHARD_NO_LIBRARY, "%s", why);
   shard_function functions[MAX_SYMBOLS];
   for (int i = 0; libraries[library].symbols[i]; i++) {
-    void *address = dlsym(handle, libraries[library].symbols[i]);
+    void *address = os_find_symbol(handle, libraries[library].symbols[i]);
     memcpy(&functions[i], &address, sizeof address);
   }
   shard_status status = shard_library_bind(library, functions, file ? file : "global scope", error);
-  if (status != SHARD_OK) dlclose(handle);
+  if (status != SHARD_OK) os_unload_library(handle);
   return status;
 }
 
 shard_status library_require(shard_library library, shard_error *error) {
   if (shard_library_load(library, NULL, NULL) == SHARD_OK) return SHARD_OK;
   const library_info *info = &libraries[library];
-  return in_context(shard_library_load(library, info->soname, error), error, "%s is needed",
-                    info->name);
+  char file[64];
+  os_name_library(info->stem, info->version, file, sizeof file);
+  return in_context(shard_library_load(library, file, error), error, "%s is needed", info->name);
 }
 
 static void free_zstd_encoder(void *context) { zstd.ZSTD_freeCCtx(context); }

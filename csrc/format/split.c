@@ -262,7 +262,8 @@ static size_t path_size(const shard_split *self) {
 }
 
 static const char *spell_path(shard_split *self, const int64_t *position) {
-  char *path = take(self, path_size(self)), *end = stpcpy(path, self->grid->prefix);
+  char *path = strcpy(take(self, path_size(self)), self->grid->prefix);
+  char *end = path + strlen(path);
   for (size_t d = 0; d < dims_of(self); d++) {
     if (d) *end++ = self->grid->separator;
     end = put_number(end, position[d]);

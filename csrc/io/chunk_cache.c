@@ -4,8 +4,6 @@
  * All chunks of one read count as used at the same time, whichever thread gets to them first. */
 #include "io/chunk_cache.h"
 
-#include <sys/mman.h>
-
 #include "base/scratch.h"
 
 #define BYTES_PER_SLOT (8 * KIB)
@@ -161,10 +159,7 @@ static bool make_room(shard_cache *cache, const chunk_key *key, size_t cost, ent
 /* An entry that is filled at once gets its pages in one system call, and not a fault for each. */
 static entry *allocate_entry(size_t size) {
   uint8_t *memory = malloc(allocation(size));
-#ifdef MADV_POPULATE_WRITE
-  if (memory && size >= 64 * KIB && size <= LARGEST_CACHED_WHOLE)
-    madvise(align_pointer(memory, 4 * KIB), size - 4 * KIB, MADV_POPULATE_WRITE);
-#endif
+  if (memory && size >= 64 * KIB && size <= LARGEST_CACHED_WHOLE) os_populate(memory, size);
   return (entry *)memory;
 }
 

@@ -1,8 +1,5 @@
 #include "io/erase.h"
 
-#include <errno.h>
-#include <fcntl.h>
-
 #include "base/simd.h"
 #include "io/sink.h"
 
@@ -119,22 +116,14 @@ shard_status erasure_add_indexes(erasure *self, const source *file, const shard_
   return SHARD_OK;
 }
 
-static bool punch_hole(int fd, shard_range range) {
-#ifdef FALLOC_FL_PUNCH_HOLE
-  return fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)range.offset,
-                   (off_t)range.size) == 0;
-#else
-  (void)fd, (void)range;
-  return false;
-#endif
-}
-
 /* A small hole costs far more than its zeros, above all where the disk is told of freed blocks. A
  * clone, though, would need new blocks for them. */
 static shard_status apply_step(step self, sink *out, bool is_clone, shard_error *error) {
   shard_range range = self.range;
   if (self.data) return sink_patch(out, (bytes){self.data, range.size}, range.offset, error);
-  if (!self.byte && (is_clone || range.size > MIB) && punch_hole(out->fd, range)) return SHARD_OK;
+  if (!self.byte && (is_clone || range.size > MIB) &&
+      os_punch_hole(out->fd, range.offset, range.size))
+    return SHARD_OK;
   SCRATCH(filler);
   size_t size = MIN(range.size, MIB);
   TRY(buffer_reserve(&filler, size, error));
@@ -145,7 +134,7 @@ static shard_status apply_step(step self, sink *out, bool is_clone, shard_error 
   return SHARD_OK;
 }
 
-shard_status erasure_apply(const erasure *self, const call *in, int fd, bool is_clone,
+shard_status erasure_apply(const erasure *self, const call *in, os_file fd, bool is_clone,
                            shard_error *error) {
   /* It is not cancelled: the write is stored, and the callback might read the leased file. */
   call uninterrupted = {.options.stats = in->options.stats};

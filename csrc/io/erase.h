@@ -40,7 +40,7 @@ shard_status erasure_add(erasure *self, shard_range range, const uint8_t *data, 
 shard_status erasure_add_indexes(erasure *self, const source *file, const shard_layout *shard,
                                  uint64_t erased_to, uint64_t end, shard_error *error);
 
-shard_status erasure_apply(const erasure *self, const call *in, int fd, bool is_clone,
+shard_status erasure_apply(const erasure *self, const call *in, os_file fd, bool is_clone,
                            shard_error *error);
 
 #endif

@@ -1,22 +1,19 @@
 #include "io/guard.h"
 
-#include <unistd.h>
-
-#include "io/lock.h"
 #include "io/network.h"
 
-static uint64_t fingerprint(const struct stat *file) {
-  uint64_t parts[] = {(uint64_t)file->st_dev, file->st_ino, (uint64_t)file->st_size,
-                      (uint64_t)nanoseconds(file->st_mtim), (uint64_t)nanoseconds(file->st_ctim)};
+static uint64_t fingerprint(const object_version *file) {
   uint64_t hash = 0;
-  for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) hash = mix(hash, parts[i]);
+  for (size_t i = 0; i < sizeof file->parts / sizeof *file->parts; i++)
+    hash = mix(hash, file->parts[i]);
   return hash | 1;
 }
 
 /* Whether every later state of this file, and every later file with its inode, has other times.
  * Times in whole seconds are trusted only once they are old. */
 static bool is_settled(const source *file) {
-  return file->version.is_known || (file->stat.st_ctim.tv_nsec && !may_change_unseen(&file->stat));
+  const os_version *times = &file->info.version;
+  return file->version.is_known || (times->changed % OS_SECOND && !may_change_unseen(times));
 }
 
 static shard_status changed(shard_error *error) {
@@ -27,12 +24,10 @@ static shard_status changed(shard_error *error) {
 typedef struct {
   uint64_t version;
   bool is_settled;
-  int fd;
+  os_file fd;
 } sighting;
 
-static void sighting_end(sighting *self) {
-  if (self->fd >= 0) close(self->fd);
-}
+static void sighting_end(sighting *self) { os_close_if_open(&self->fd); }
 #define SIGHTING(name) sighting name SCOPED(sighting_end) = {.fd = -1}
 
 /* The file is opened, since a network file system may answer stat() from its cache. It is read
@@ -43,7 +38,7 @@ static shard_status compare_once(const char *path, bytes expected, uint64_t know
   SOURCE(file, &uncounted);
   TRY(in_context(source_open_file(&file, path, error), error, "metadata"));
   if (!file.present || file.size != expected.size) return changed(error);
-  seen->version = fingerprint(&file.stat);
+  seen->version = fingerprint(&file.version);
   seen->is_settled = seen->version == known || is_settled(&file); /* judged before the read */
   if (seen->version != known && file.size) {
     SCRATCH(spare);
@@ -78,13 +73,6 @@ static shard_status check_document(shard_context *context, sighting *seen, shard
   return status;
 }
 
-bool lock_stands(const shard_lock *lock) {
-  struct stat named;
-  network_refresh(lock->lock_path);
-  return !lstat(lock->lock_path, &named) && named.st_dev == lock->device &&
-         named.st_ino == lock->inode;
-}
-
 shard_status guard_write(const call *in, shard_error *error) {
   const shard_options *options = &in->options;
   shard_context *context = context_of(in);
@@ -93,7 +81,7 @@ shard_status guard_write(const call *in, shard_error *error) {
     bytes expected = {options->guard, options->guard_size};
     return options->guard_path ? compare(options->guard_path, expected, 0, &seen, error) : SHARD_OK;
   }
-  if (context->held && !lock_stands(context->held))
+  if (context->held && !keeps_its_name(context->held))
     return fail(error, SHARD_STALE, "the array was deleted, moved or replaced");
   /* An append publishes its shape before it gives up its claim, so in this order one is seen. */
   if (options->array_shape && context->claim_path && !path_is_missing(context->claim_path))
@@ -103,9 +91,7 @@ shard_status guard_write(const call *in, shard_error *error) {
   return check_document(context, &seen, error);
 }
 
-void guard_release(read_guard *self) {
-  if (self->fd >= 0) close(self->fd);
-}
+void guard_release(read_guard *self) { os_close_if_open(&self->fd); }
 
 shard_status guard_begin(read_guard *self, call *in, shard_error *error) {
   shard_context *shared = context_of(in);

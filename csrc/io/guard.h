@@ -10,9 +10,6 @@
 /* For a writer that holds an object's lock: SHARD_STALE unless the call's guard holds. */
 shard_status guard_write(const call *in, shard_error *error);
 
-/* Whether the name of a held lock still leads to it. Others may delete or move its folder. */
-bool lock_stands(const shard_lock *lock);
-
 /* Ties one read, with every call that it makes, to the version of the metadata that it began with.
  */
 typedef struct read_guard {
@@ -21,7 +18,7 @@ typedef struct read_guard {
   uint64_t version;
   /* The metadata, held open while its times are too recent to tell it from a file that reuses its
    * inode. Otherwise -1. */
-  int fd;
+  os_file fd;
 } read_guard;
 
 void guard_release(read_guard *self);

@@ -15,15 +15,7 @@
 #include "io/lock.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
 #include <stdio.h>
-#include <sys/file.h>
-#ifdef __linux__
-#include <sys/syscall.h>
-#endif
-#include <time.h>
-#include <unistd.h>
 
 #include "io/guard.h"
 
@@ -38,7 +30,7 @@ static void after_fork(void) { pthread_mutex_unlock(&held_mutex); }
 
 static void drop_locks_in_child(void) {
   for (shard_lock *each = held; each; each = each->next) {
-    close(each->fd);
+    os_close(each->fd);
     each->fd = -1;
   }
   held = NULL;
@@ -56,59 +48,39 @@ bool shard_refresh_name(const char *path, bool has_failed) {
   return network_refresh_name(path, has_failed, is_under_lock);
 }
 
-/* Returns 0 or an errno. */
-static int set_lock(int fd, bool locked) {
-#ifdef F_OFD_SETLK
-  struct flock whole = {.l_type = locked ? F_WRLCK : F_UNLCK, .l_whence = SEEK_SET};
-  if (fcntl(fd, F_OFD_SETLK, &whole) == 0) return 0;
-  if (errno != EINVAL && errno != ENOTSUP) return errno;
-#endif
-  return flock(fd, locked ? LOCK_EX | LOCK_NB : LOCK_UN) ? errno : 0;
-}
-
 static void close_lock_file(shard_lock *self) {
   if (self->fd < 0) return;
-  if (!self->refusal) set_lock(self->fd, false);
+  if (!self->refusal) os_unlock(self->fd);
   pthread_mutex_lock(&held_mutex);
   *(self->previous ? &self->previous->next : &held) = self->next;
   if (self->next) self->next->previous = self->previous;
   pthread_mutex_unlock(&held_mutex);
-  close(self->fd);
+  os_close(self->fd);
   self->fd = -1;
 }
 
 static void give_up(shard_lock *self) {
-  if (self->fd >= 0 && self->owns_file) unlink(self->lock_path);
+  if (self->fd >= 0 && self->owns_file) os_delete(self->file.path);
   close_lock_file(self);
 }
 
 static shard_status make_parent(const char *path, int *made, shard_error *error) {
   char *parent AUTO_FREE = parent_of(path);
   if (!parent) return fail_memory(error);
-  int failed = mkdir(parent, 0777);
-  if (failed && errno == ENOENT && strcmp(parent, path)) {
+  bool is_made = os_make_folder(parent);
+  if (!is_made && errno == ENOENT && strcmp(parent, path)) {
     TRY(make_parent(parent, made, error));
-    failed = mkdir(parent, 0777);
+    is_made = os_make_folder(parent);
   }
-  if (failed && errno != EEXIST) return fail_os(error, errno, "make its directory");
+  if (!is_made && errno != EEXIST) return fail_os(error, errno, "make its directory");
   ++*made;
   return SHARD_OK;
 }
 
-static int open_or_create(shard_lock *self) {
-  int flags = O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
-  int fd = open(self->lock_path, flags | O_EXCL, 0666);
-  self->owns_file = fd >= 0;
-  if (fd >= 0 || errno != EEXIST) return fd;
-  if ((fd = open(self->lock_path, flags & ~O_CREAT)) >= 0 || errno != ENOENT) return fd;
-  self->owns_file = true; /* its holder has just unlinked it */
-  return open(self->lock_path, flags, 0666);
-}
-
 static shard_status open_lock_file(shard_lock *self, const call *in, shard_error *error) {
-  int tries = 0;
-  for (bool made_parent = false; (self->fd = open_or_create(self)) < 0;) {
-    if (errno == EINTR || (errno == ESTALE && ++tries < MAX_STALE_TRIES)) continue;
+  bool made_parent = false;
+  for (int tries = 0; (self->fd = os_open_lock(self->file.path, &self->owns_file)) < 0;) {
+    if (errno == ESTALE && ++tries < MAX_STALE_TRIES) continue;
     if (errno != ENOENT || made_parent) return fail_os(error, errno, "create its lock file");
     TRY(guard_write(in, error)); /* so as not to bring back the folders of a deleted array */
     TRY(make_parent(self->path, &self->made_folders, error));
@@ -127,38 +99,39 @@ static atomic_bool refuses_deadlocks;
 
 void shard_refuse_deadlocks(void) { refuses_deadlocks = true; }
 
-/* It needs the mutex. */
-static bool has_holder(const struct stat *file) {
+/* The call in this process that holds a lock file, or zero. It needs the mutex. */
+static call_id holder_of(os_identity file) {
   for (const shard_lock *each = held; each; each = each->next)
-    if (each->holder.thread && each->device == file->st_dev && each->inode == file->st_ino)
-      return true;
-  return false;
+    if (each->holder.thread && os_is_same_file(each->file.identity, file)) return each->holder;
+  return (call_id){0};
+}
+
+static call_id find_holder(os_file fd) {
+  os_info file;
+  if (!os_examine(fd, &file)) return (call_id){0};
+  pthread_mutex_lock(&held_mutex);
+  call_id holder = holder_of(file.version.identity);
+  pthread_mutex_unlock(&held_mutex);
+  return holder;
 }
 
 /* Without locks, this is what keeps the process's threads apart. */
-static void become_holder(shard_lock *self, const call *in, const struct stat *file) {
+static void become_holder(shard_lock *self, const call *in, os_identity file) {
   pthread_mutex_lock(&held_mutex);
-  if (!self->refusal || !has_holder(file))
-    self->holder = in->id, self->device = file->st_dev, self->inode = file->st_ino;
+  if (!self->refusal || !holder_of(file).thread) self->holder = in->id, self->file.identity = file;
   pthread_mutex_unlock(&held_mutex);
 }
 
 /* The other call cannot go on before this one returns. */
 static bool is_held_by_own_thread(const shard_lock *self, const call *in) {
-  struct stat file;
-  if (!refuses_deadlocks || fstat(self->fd, &file)) return false;
-  bool found = false;
-  pthread_mutex_lock(&held_mutex);
-  for (const shard_lock *each = held; each; each = each->next)
-    found |= each->holder.thread == in->id.thread && each->holder.number != in->id.number &&
-             each->device == file.st_dev && each->inode == file.st_ino;
-  pthread_mutex_unlock(&held_mutex);
-  return found;
+  if (!refuses_deadlocks) return false;
+  call_id holder = find_holder(self->fd);
+  return holder.thread == in->id.thread && holder.number != in->id.number;
 }
 
 static shard_status check_worth_waiting(const shard_lock *self, const call *in,
                                         shard_error *error) {
-  if (self->deadline && monotonic_ns() > self->deadline)
+  if (self->deadline && os_monotonic_ns() > self->deadline)
     return fail_os(error, EBUSY, "lock it in time");
   if (is_held_by_own_thread(self, in))
     return fail_os(error, EDEADLK,
@@ -170,50 +143,50 @@ static shard_status check_worth_waiting(const shard_lock *self, const call *in,
 /* NFS cannot lock a file that another client has unlinked, and version 3 says only ENOLCK. */
 static bool was_unlinked(const shard_lock *self, int refusal) {
   if (refusal != ENOLCK) return refusal == ESTALE;
-  network_notice(self->lock_path);
-  network_look_up(self->lock_path);
-  struct stat locked, named;
-  return fstat(self->fd, &locked) || lstat(self->lock_path, &named) ||
-         locked.st_ino != named.st_ino;
+  network_notice(self->file.path);
+  network_look_up(self->file.path);
+  os_info locked, named;
+  return !os_examine(self->fd, &locked) || !os_examine_name(self->file.path, &named) ||
+         locked.version.identity.number != named.version.identity.number;
 }
 
 /* Keeps the lock that was just taken if its name still leads to it, and otherwise closes it. */
 static shard_status confirm_lock(shard_lock *self, const call *in, shard_error *error) {
-  network_notice(self->lock_path);
-  network_look_up(self->lock_path);
-  struct stat locked, named;
-  bool is_gone = fstat(self->fd, &locked);
+  network_notice(self->file.path);
+  network_look_up(self->file.path);
+  os_info locked, named;
+  bool is_gone = !os_examine(self->fd, &locked);
   /* Without locks this is the taking, so it must come before the look at the name. */
-  if (!is_gone) become_holder(self, in, &locked);
-  is_gone = is_gone || lstat(self->lock_path, &named);
+  if (!is_gone) become_holder(self, in, locked.version.identity);
+  is_gone = is_gone || !os_examine_name(self->file.path, &named);
   if (is_gone && errno != ENOENT && errno != ESTALE)
     return fail_os(error, errno, "examine its lock file");
-  if (is_gone || locked.st_dev != named.st_dev || locked.st_ino != named.st_ino)
+  if (is_gone || !os_is_same_file(locked.version.identity, named.version.identity))
     close_lock_file(self);
   return SHARD_OK;
 }
 
 static bool means_no_locks(int refusal) {
-  return refusal == ENOSYS || refusal == ENOLCK || refusal == EOPNOTSUPP || refusal == ENOTSUP;
+  return refusal == ENOSYS || refusal == ENOLCK || refusal == ENOTSUP;
 }
 
 static shard_status wait_for_lock(shard_lock *self, call *in, shard_error *error) {
-  for (long pause = FIRST_PAUSE_NS;; pause = MIN(pause + pause / 4, LONGEST_PAUSE_NS)) {
+  for (int64_t pause = FIRST_PAUSE_NS;; pause = MIN(pause + pause / 4, LONGEST_PAUSE_NS)) {
     if (self->fd < 0) TRY(open_lock_file(self, in, error));
-    int refusal = set_lock(self->fd, true);
+    int refusal = os_try_lock(self->fd);
     self->refusal = means_no_locks(refusal) ? refusal : 0;
     if (was_unlinked(self, refusal)) {
       close_lock_file(self);
     } else if (refusal == 0 || self->refusal) {
       TRY(confirm_lock(self, in, error));
       if (self->fd >= 0 && self->holder.thread) return SHARD_OK;
-    } else if (refusal != EAGAIN && refusal != EACCES && refusal != EINTR) {
+    } else if (refusal != EAGAIN) {
       return fail_os(error, refusal, "lock it, and writing unlocked could lose data");
     }
     if (self->fd >= 0) {
       if (in->before_waiting) in->before_waiting(in->waiter);
       TRY(check_worth_waiting(self, in, error));
-      nanosleep(&(struct timespec){.tv_nsec = pause}, NULL);
+      os_sleep(pause);
     }
     TRY(call_poll(in, error));
   }
@@ -239,48 +212,44 @@ shard_status lock_check_exclusive(const shard_lock *self, const call *in, shard_
 static shard_status set_paths(shard_lock *self, const char *path, shard_error *error) {
   size_t room = strlen(path) + sizeof FIRST_SUFFIX;
   if (!(self->path = allocate(4, room))) return fail_memory(error);
-  self->lock_path = self->path + room;
-  self->temporary_path = self->lock_path + room;
+  self->file.path = self->path + room;
+  self->temporary_path = self->file.path + room;
   self->first_path = self->temporary_path + room;
   strcpy(self->path, path);
-  snprintf(self->lock_path, room, "%s" LOCK_SUFFIX, path);
+  snprintf(self->file.path, room, "%s" LOCK_SUFFIX, path);
   snprintf(self->temporary_path, room, "%s" TEMPORARY_SUFFIX, path);
   snprintf(self->first_path, room, "%s" FIRST_SUFFIX, path);
   return SHARD_OK;
 }
 
+shard_status lock_sync_folders(const shard_lock *self, shard_error *error) {
+  FOLDER_SET(folders);
+  TRY(folder_set_add(&folders, self->path, self->made_folders + 1, error));
+  return folder_set_sync(&folders, error);
+}
+
 shard_status lock_resolve_orphan(const shard_lock *self, bool is_whole, shard_error *error) {
-  if (is_whole ? rename(self->temporary_path, self->path) : unlink(self->temporary_path))
+  if (!(is_whole ? os_rename(self->temporary_path, self->path) : os_delete(self->temporary_path)))
     return fail_os(error, errno, "take over what a dead writer left");
   return SHARD_OK;
 }
 
 void lock_remove_leftovers(const shard_lock *self) {
-  if (network_was_met()) unlink(self->first_path);
+  if (network_was_met()) os_delete(self->first_path);
   if (companion_exists(self->path, TEMPORARY_SUFFIX) && !shard_has_orphan(self->path))
-    unlink(self->temporary_path);
+    os_delete(self->temporary_path);
 }
 
 /* Renaming a held lock file to a free name gives up one lock and takes another, at a fraction of
  * the cost of a new inode. Those who wait for the old name find it gone, as after an unlink. */
-static bool rename_if_free(const char *from, const char *to) {
-#ifdef SYS_renameat2
-  enum { NO_REPLACE = 1 };
-  return syscall(SYS_renameat2, AT_FDCWD, from, AT_FDCWD, to, NO_REPLACE) == 0;
-#else
-  (void)from, (void)to;
-  return false;
-#endif
-}
-
 static shard_status take_lock(shard_lock *self, call *in, const char *path, shard_error *error) {
   shard_lock named = {0};
   TRY(set_paths(&named, path, error));
-  if (self->fd >= 0 && (self->refusal || !rename_if_free(self->lock_path, named.lock_path)))
+  if (self->fd >= 0 && (self->refusal || !os_rename_if_free(self->file.path, named.file.path)))
     give_up(self);
   free(self->path);
   self->path = named.path;
-  self->lock_path = named.lock_path;
+  self->file.path = named.file.path;
   self->temporary_path = named.temporary_path;
   self->first_path = named.first_path;
   self->made_folders = 0;
@@ -341,10 +310,7 @@ static shard_status adopt_document(const shard_lock *self, shard_error *error) {
 static shard_status prepare_for_caller(const shard_lock *self, const call *in, shard_error *error) {
   TRY(lock_check_exclusive(self, in, error));
   TRY(adopt_document(self, error));
-  if (!in->options.durable || !self->made_folders) return SHARD_OK;
-  FOLDER_SET(folders);
-  TRY(folder_set_add(&folders, self->path, self->made_folders + 1, error));
-  return folder_set_sync(&folders, error);
+  return in->options.durable && self->made_folders ? lock_sync_folders(self, error) : SHARD_OK;
 }
 
 static shard_status acquire_for_caller(const char *path, const shard_options *options,
@@ -366,7 +332,7 @@ shard_status shard_lock_acquire(const char *path, const shard_options *options, 
 shard_status shard_lock_try(const char *path, double seconds, const shard_options *options,
                             shard_lock **lock, shard_error *error) {
   if (!(*lock = malloc(sizeof **lock))) return fail_memory(error);
-  **lock = (shard_lock){.fd = -1, .deadline = monotonic_ns() + (uint64_t)(seconds * 1e9)};
+  **lock = (shard_lock){.fd = -1, .deadline = os_monotonic_ns() + (uint64_t)(seconds * 1e9)};
   shard_error cause;
   shard_status status = acquire_for_caller(path, options, lock, &cause);
   if (status == SHARD_IO && (cause.os_error == EBUSY || cause.os_error == EDEADLK)) return SHARD_OK;
@@ -374,32 +340,12 @@ shard_status shard_lock_try(const char *path, double seconds, const shard_option
   return status;
 }
 
-static bool is_held_here(int fd) {
-  struct stat file;
-  if (fstat(fd, &file)) return false;
-  pthread_mutex_lock(&held_mutex);
-  bool found = has_holder(&file);
-  pthread_mutex_unlock(&held_mutex);
-  return found;
-}
-
 bool shard_lock_is_held(const char *path) {
-  char lock_path[PATH_MAX];
-  snprintf(lock_path, sizeof lock_path, "%s" LOCK_SUFFIX, path);
+  char lock_path[OS_PATH_BYTES];
+  if (!name_companion(lock_path, path, LOCK_SUFFIX)) return false;
   network_refresh(lock_path);
-  int fd = open(lock_path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
-  if (fd < 0) return false;
-  bool is_held;
-#ifdef F_OFD_GETLK
-  struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
-  if (fcntl(fd, F_OFD_GETLK, &whole) == 0)
-    is_held = whole.l_type != F_UNLCK;
-  else
-#endif
-    is_held = flock(fd, LOCK_SH | LOCK_NB) && errno == EWOULDBLOCK;
-  is_held = is_held || is_held_here(fd);
-  close(fd);
-  return is_held;
+  os_file fd SCOPED(os_close_if_open) = os_open(lock_path, OS_TO_PROBE);
+  return fd >= 0 && (os_is_locked(fd) || find_holder(fd).thread);
 }
 
 void shard_lock_release(shard_lock *lock) {

@@ -1,24 +1,21 @@
 #ifndef SHARD_LOCK_H
 #define SHARD_LOCK_H
 
-#include <sys/types.h>
-
 #include "base/pool.h"
 #include "io/network.h"
 #include "io/path.h"
 #include "io/sync.h"
 
 struct shard_lock {
-  int fd;
-  call_id holder; /* zero while the lock is only waited for */
-  dev_t device;
-  ino_t inode;       /* of the lock file */
-  uint64_t deadline; /* of the wait, in monotonic_ns, or 0 */
+  os_file fd;
+  call_id holder;    /* zero while the lock is only waited for */
+  named_file file;   /* the lock file */
+  uint64_t deadline; /* of the wait, in os_monotonic_ns, or 0 */
   /* The errno of a file system without locks, or 0. Only this process's threads then take turns. */
   int refusal;
-  bool owns_file;   /* so it unlinks the lock file */
-  int made_folders; /* how many of those above the file had to be made */
-  char *path, *lock_path, *temporary_path, *first_path; /* one allocation */
+  bool owns_file;                           /* so it unlinks the lock file */
+  int made_folders;                         /* how many of those above the file had to be made */
+  char *path, *temporary_path, *first_path; /* one allocation, with file.path */
   struct shard_lock *previous, *next;
 };
 
@@ -35,6 +32,9 @@ shard_status lock_check_exclusive(const shard_lock *self, const call *in, shard_
 /* Deletes a dead writer's temporary file, unless it is an orphan. Real locks do so by themselves.
  */
 void lock_remove_leftovers(const shard_lock *self);
+
+/* Syncs the folder of the file, and those that hold the folders which were made for it. */
+shard_status lock_sync_folders(const shard_lock *self, shard_error *error);
 
 /* Gives the file's orphan its name if it is whole, and otherwise deletes it. */
 shard_status lock_resolve_orphan(const shard_lock *self, bool is_whole, shard_error *error);

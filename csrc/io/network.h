@@ -4,8 +4,6 @@
 #ifndef SHARD_NETWORK_H
 #define SHARD_NETWORK_H
 
-#include <sys/stat.h>
-
 #include "base/base.h"
 
 /* Looks at the file system that a path is on, or would be on. Once the process has met one that is
@@ -18,16 +16,23 @@ bool network_was_met(void);
  * file: an orphan. Elsewhere, a temporary file beside a missing one is only a first write. */
 bool shard_has_orphan(const char *path);
 
-/* open() for reading, once the name is refreshed. In place of a missing file, it opens its orphan.
- */
-int network_open(const char *path, bool *is_orphan);
+/* Opens a file for reading, once its name is refreshed, or its orphan if it is missing. */
+os_file network_open(const char *path, bool *is_orphan);
 
 bool path_is_missing(const char *path);
 /* Whether there is a file named `path` and then `suffix`. Its folder is not refreshed. */
 bool companion_exists(const char *path, const char *suffix);
 
-/* fstat for a file that was just opened by `path`, which also notices its file system. */
-int network_examine(int fd, const char *path, struct stat *file);
+/* os_examine for a file that was just opened by `path`, which also notices its file system. */
+bool network_examine(os_file fd, const char *path, os_info *file);
+
+/* A file that is held open, and the name that it had. Others may delete or move its folder. */
+typedef struct named_file {
+  char *path;
+  os_identity identity;
+} named_file;
+
+bool keeps_its_name(const named_file *file);
 
 /* Makes the next use of a name ask the server, if its folder has changed. */
 void network_refresh(const char *path);

@@ -1,25 +1,19 @@
-/* Replacement by rename, which is atomic on every POSIX file system. */
+/* Replacement by rename, which is atomic on every file system. */
 #include "io/publish.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
-#include <time.h>
-#include <unistd.h>
-
-#include "io/permissions.h"
 
 static void discard_temporary(target *self) {
   if (self->out.fd < 0) return;
-  close(self->out.fd);
+  os_close(self->out.fd);
   self->out.fd = -1;
-  unlink(self->temporary_path);
+  os_delete(self->temporary_path);
 }
 
 static atomic_int closers;
 
 static void *close_and_exit(void *fd) {
-  close((int)(intptr_t)fd);
+  os_close((os_file)(intptr_t)fd);
   closers--;
   return NULL;
 }
@@ -29,10 +23,15 @@ static void *close_and_exit(void *fd) {
 static void close_in_background(source *old) {
   enum { MAX_CLOSERS = 2 };
   if (old->fd < 0 || old->size < 256 * KIB) return;
-  if (closers++ < MAX_CLOSERS && start_thread(close_and_exit, (void *)(intptr_t)old->fd))
+  if (closers++ < MAX_CLOSERS && os_start_thread(close_and_exit, (void *)(intptr_t)old->fd))
     old->fd = -1;
   else
     closers--;
+}
+
+void target_drop_lease(target *self) {
+  if (self->has_lease) os_drop_lease(self->old.fd);
+  self->has_lease = false;
 }
 
 void target_close(target *self) {
@@ -60,27 +59,10 @@ shard_status target_open(target *self, const shard_object *object, shard_error *
 }
 
 /* A rename would replace a read-only file without complaint, as would anything that root does. */
-shard_status check_writable(const target *self, shard_error *error) {
+shard_status target_check_writable(const target *self, shard_error *error) {
   if (!self->lock || !self->old.present) return SHARD_OK;
-  mode_t mode = self->old.stat.st_mode;
-  if (self->old.stat.st_uid == geteuid() && mode & S_IWUSR) return SHARD_OK;
-  if (mode & 0222 && faccessat(AT_FDCWD, self->lock->path, W_OK, AT_EACCESS) == 0) return SHARD_OK;
+  if (os_may_replace(self->lock->path, &self->old.info)) return SHARD_OK;
   return fail_os(error, EACCES, "write to a read-only file");
-}
-
-/* tensorstore knows a version of a file by its device, inode and mtime. Inodes are reused, and an
- * append keeps its own, so the mtime has to rise, however coarsely it is stored. */
-bool advance_mtime(int fd, int64_t shown, struct stat *stored) {
-  for (int64_t step = 1; step < 10000000000 && shown < INT64_MAX - step; step *= 2) {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    int64_t wanted = MAX(nanoseconds(now), shown + step);
-    struct timespec times[2] = {{.tv_nsec = UTIME_OMIT},
-                                {wanted / 1000000000, wanted % 1000000000}};
-    if (futimens(fd, times) || fstat(fd, stored)) return false;
-    if (nanoseconds(stored->st_mtim) > shown) return true;
-  }
-  return false;
 }
 
 /* After a power cut, a name can lead to a file whose bytes never reached the disk. That may lose a
@@ -91,15 +73,14 @@ static bool needs_sync(const target *self) {
          (self->old.present && !(context && context->is_unpublished));
 }
 
-shard_status sync_if_needed(const target *self, int fd, shard_error *error) {
+shard_status target_sync_if_needed(const target *self, os_file fd, shard_error *error) {
   return needs_sync(self) ? sync_file(fd, error) : SHARD_OK;
 }
 
 /* Without locks, the usual name may be that of another writer's file. */
 static char *unique_temporary_path(const char *path) {
-  uint64_t number = mix(mix(monotonic_ns(), (uint64_t)getpid()), (uintptr_t)&path);
-  char *name;
-  return asprintf(&name, "%s.__%016" PRIx64 TEMPORARY_SUFFIX, path, number) < 0 ? NULL : name;
+  uint64_t number = mix(mix(os_monotonic_ns(), os_process_id()), (uintptr_t)&path);
+  return format_text("%s.__%016" PRIx64 TEMPORARY_SUFFIX, path, number);
 }
 
 static shard_status create_temporary(target *self, shard_error *error) {
@@ -107,14 +88,13 @@ static shard_status create_temporary(target *self, shard_error *error) {
   bool may_pass_for_orphan = network_was_met() && !self->old.present;
   free(self->temporary_path);
   self->temporary_path = strdup(may_pass_for_orphan ? lock->first_path : lock->temporary_path);
-  mode_t mode = self->old.present ? self->old.stat.st_mode & 0777 : 0666;
   while (self->temporary_path) {
-    self->out.fd = open(self->temporary_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    self->out.fd = os_create(self->temporary_path, self->old.present ? &self->old.info : NULL);
     if (self->out.fd >= 0) return SHARD_OK;
     if (errno == EEXIST && !self->is_alone) {
       free(self->temporary_path);
       self->temporary_path = unique_temporary_path(lock->path);
-    } else if (errno != EINTR && (errno != EEXIST || unlink(self->temporary_path))) {
+    } else if (errno != EEXIST || !os_delete(self->temporary_path)) {
       return fail_os(error, errno, "create its temporary file");
     }
   }
@@ -126,48 +106,53 @@ shard_status target_begin(target *self, shard_error *error) {
   target_drop_lease(self);
   self->out = (sink){.call = self->old.call, .fd = -1, .memory = self->lock ? NULL : &self->memory};
   if (!self->lock) return SHARD_OK;
-  TRY(check_writable(self, error));
+  TRY(target_check_writable(self, error));
   self->out.write_back = needs_sync(self);
   TRY(create_temporary(self, error));
-  return self->old.present ? keep_permissions(self->out.fd, &self->old, error) : SHARD_OK;
+  if (!self->old.present) return SHARD_OK;
+  const char *failure = os_copy_permissions(self->out.fd, self->old.fd, &self->old.info);
+  return failure ? fail_os(error, errno, failure) : SHARD_OK;
 }
 
-/* A network file system may have said from its cache that there is no old file. Unlike a rename,
- * a link then fails, and corrects the cache. */
+/* A network file system may have said from its cache that there is no old file. If there is one
+ * after all, the write starts again. */
+static bool may_start_again(const target *self) {
+  return network_was_met() && !self->old.present && !self->is_covered;
+}
+
+/* Unlike a rename, a link fails if there is an old file, and corrects the cache. */
 static bool give_name(const target *self) {
   const char *from = self->temporary_path, *to = self->lock->path;
-  if (network_was_met() && !self->old.present && !self->is_covered) {
-    if (link(from, to) == 0) return unlink(from), true;
+  if (may_start_again(self)) {
+    if (os_link(from, to)) return os_delete(from), true;
     if (errno == EEXIST) return errno = ESTALE, false;
   }
-  return rename(from, to) == 0;
+  return os_rename(from, to);
 }
 
 static shard_status rename_temporary(target *self, shard_error *error) {
-  int fd = self->out.fd;
+  os_file fd = self->out.fd;
   self->out.fd = -1;
   /* NFS moves a file that is open here out of the way first, and its name would lead nowhere until
    * the rename is done. */
-  if (network_was_met() && self->old.fd >= 0) close(self->old.fd), self->old.fd = -1;
+  if (network_was_met() && self->old.fd >= 0) os_close(self->old.fd), self->old.fd = -1;
   /* NFS reports a full disk only on closing. */
-  if (close(fd) == 0 && give_name(self)) return SHARD_OK;
+  if (os_close(fd) && give_name(self)) return SHARD_OK;
   int cause = errno;
   /* NFS may have moved the old file aside already. */
-  if (!self->old.present || !shard_has_orphan(self->lock->path)) unlink(self->temporary_path);
+  if (!self->old.present || !shard_has_orphan(self->lock->path)) os_delete(self->temporary_path);
   return fail_os(error, cause, "replace it");
 }
 
 static shard_status finish(target *self, shard_outcome outcome, shard_error *error) {
   self->result->outcome = outcome;
   if (!self->lock || self->defers || !self->old.call->options.durable) return SHARD_OK;
-  FOLDER_SET(folders);
-  TRY(folder_set_add(&folders, self->lock->path, self->lock->made_folders + 1, error));
-  return folder_set_sync(&folders, error);
+  return lock_sync_folders(self->lock, error);
 }
 
 shard_status target_sync(target *self, shard_error *error) {
   if (self->is_synced) return SHARD_OK;
-  shard_status status = sync_if_needed(self, target_pending_fd(self), error);
+  shard_status status = target_sync_if_needed(self, target_pending_fd(self), error);
   if (!(self->is_synced = status == SHARD_OK)) self->pending = SHARD_NOT_DONE;
   return status;
 }
@@ -176,11 +161,11 @@ shard_status target_finish(target *self, shard_error *error) {
   TRY(target_sync(self, error));
   shard_outcome outcome = self->pending;
   self->pending = SHARD_NOT_DONE, self->is_synced = false;
-  TRY(outcome == SHARD_APPENDED ? finish_append(self, error) : rename_temporary(self, error));
+  TRY(rename_temporary(self, error));
   return finish(self, outcome, error);
 }
 
-shard_status commit_as(target *self, shard_outcome outcome, shard_error *error) {
+shard_status target_commit_as(target *self, shard_outcome outcome, shard_error *error) {
   TRY(sink_flush(&self->out, error));
   self->result->size = self->out.size;
   if (!self->lock) {
@@ -189,25 +174,23 @@ shard_status commit_as(target *self, shard_outcome outcome, shard_error *error) 
     return finish(self, outcome, error);
   }
   /* Some file systems refuse to set times. The new inode is then enough. */
-  struct stat unused;
-  advance_mtime(self->out.fd, self->old.present ? nanoseconds(self->old.stat.st_mtim) : 0, &unused);
+  os_info unused;
+  advance_mtime(self->out.fd, self->old.present ? self->old.info.version.modified : 0, &unused);
   self->pending = outcome;
-  /* On a network, a file that seemed new may turn out to exist, and the write starts again. */
-  bool may_start_again = network_was_met() && !self->old.present && !self->is_covered;
-  return self->defers && needs_sync(self) && !may_start_again ? SHARD_OK
-                                                              : target_finish(self, error);
+  bool waits = self->defers && needs_sync(self) && !may_start_again(self);
+  return waits ? SHARD_OK : target_finish(self, error);
 }
 
 shard_status target_commit(target *self, shard_error *error) {
-  return commit_as(self, SHARD_REWRITTEN, error);
+  return target_commit_as(self, SHARD_REWRITTEN, error);
 }
 
 shard_status target_delete(target *self, shard_error *error) {
   /* A caller that knew the write covers an object in memory may have left its bytes out. */
   if (!self->lock) return finish(self, SHARD_DELETED, error);
   if (!self->old.present) return finish(self, SHARD_UNCHANGED, error);
-  TRY(check_writable(self, error));
-  if (unlink(self->lock->path) && errno != ENOENT) return fail_os(error, errno, "delete it");
+  TRY(target_check_writable(self, error));
+  if (!os_delete(self->lock->path) && errno != ENOENT) return fail_os(error, errno, "delete it");
   return finish(self, SHARD_DELETED, error);
 }
 

@@ -1,21 +1,14 @@
 #include "io/sink.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <unistd.h>
 
 #define STEP (16 * MIB) /* between polls for cancellation */
 
 static void start_write_back(sink *self, uint64_t end) {
-#ifdef SYNC_FILE_RANGE_WRITE
   end -= end % (4 * MIB);
   if (!self->write_back || end <= self->written_back) return;
-  sync_file_range(self->fd, (off_t)self->written_back, (off_t)(end - self->written_back),
-                  SYNC_FILE_RANGE_WRITE);
+  os_start_write_back(self->fd, self->written_back, end - self->written_back);
   self->written_back = end;
-#else
-  (void)self, (void)end;
-#endif
 }
 
 static shard_status write_at(sink *self, bytes data, uint64_t offset, shard_error *error) {
@@ -23,8 +16,8 @@ static shard_status write_at(sink *self, bytes data, uint64_t offset, shard_erro
   COUNT(self->call, bytes_written, data.size);
   for (size_t done = 0; done < data.size;) {
     TRY(call_poll(self->call, error));
-    ssize_t put =
-        pwrite(self->fd, data.data + done, MIN(data.size - done, STEP), (off_t)(offset + done));
+    int64_t put =
+        os_write_at(self->fd, data.data + done, MIN(data.size - done, STEP), offset + done);
     if (put < 0 && errno == EINTR) continue;
     if (put <= 0) return fail_os(error, put ? errno : EIO, "write it");
     done += (size_t)put;
@@ -36,18 +29,12 @@ static shard_status write_at(sink *self, bytes data, uint64_t offset, shard_erro
 /* Copies what the kernel will, and returns how much that was. The caller reports any failure when
  * it meets it again. */
 static uint64_t copy_in_kernel(sink *self, const source *from, shard_range range, uint64_t offset) {
-#ifdef __linux__
-  off_t in = (off_t)range.offset, out = (off_t)offset;
-  ssize_t copied = copy_file_range(from->fd, &in, self->fd, &out, MIN(range.size, STEP), 0);
-  if (copied <= 0) return 0;
+  size_t copied = os_copy_range(self->fd, offset, from->fd, range.offset, MIN(range.size, STEP));
+  if (!copied) return 0;
   COUNT(self->call, write_requests, 1);
-  COUNT(self->call, bytes_written, (uint64_t)copied);
-  start_write_back(self, (uint64_t)out);
-  return (uint64_t)copied;
-#else
-  (void)self, (void)from, (void)range, (void)offset;
-  return 0;
-#endif
+  COUNT(self->call, bytes_written, copied);
+  start_write_back(self, offset + copied);
+  return copied;
 }
 
 static shard_status copy_file(sink *self, const source *from, shard_range range, uint64_t offset,

@@ -7,7 +7,7 @@
 
 typedef struct {
   call *call;
-  int fd;
+  os_file fd;
   buffer *memory;  /* used instead of `fd` if set; it must start empty */
   uint64_t size;   /* with what is held back */
   bool write_back; /* start writing to the disk as the file grows */

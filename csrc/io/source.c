@@ -1,30 +1,14 @@
 #include "io/source.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <sys/uio.h>
-#include <unistd.h>
 
 #include "io/network.h"
 
 #define MAX_TRANSFER (256 * MIB)   /* macOS refuses 2 GiB, and a call can be cancelled in between */
 #define SMALLEST_PIECE (512 * KIB) /* of a read that threads share */
 
-shared_index *index_allocate(const shard_layout *shard) {
-  shared_index *index = malloc(sizeof *index + shard->index_size);
-  if (!index) return NULL;
-  atomic_init(&index->references, 1);
-  atomic_init(&index->checked_under, 0);
-  atomic_init(&index->erased_to, ERASURE_UNKNOWN);
-  return index;
-}
-
-void index_release(shared_index *index) {
-  if (index && --index->references == 0) free(index);
-}
-
 void source_close(source *self) {
-  if (self->fd >= 0) close(self->fd);
+  os_close_if_open(&self->fd);
   index_release(self->index);
   *self = (source){.call = self->call, .fd = -1};
 }
@@ -33,15 +17,15 @@ shard_status source_open_file(source *self, const char *path, shard_error *error
   if ((self->fd = network_open(path, &self->is_orphan)) < 0) {
     if (errno != ENOENT) return fail_os(error, errno, "open it");
     /* A link to nowhere is data that has not been fetched, not an empty chunk. */
-    if (lstat(path, &self->stat) == 0 && S_ISLNK(self->stat.st_mode))
+    if (os_examine_name(path, &self->info) && self->info.is_link)
       return fail_os(error, ENOENT, "follow its symbolic link");
     return SHARD_OK;
   }
-  if (network_examine(self->fd, path, &self->stat)) return fail_os(error, errno, "examine it");
-  if (!S_ISREG(self->stat.st_mode)) return fail(error, SHARD_CORRUPT, "not a regular file");
+  if (!network_examine(self->fd, path, &self->info)) return fail_os(error, errno, "examine it");
+  if (!self->info.is_regular) return fail(error, SHARD_CORRUPT, "not a regular file");
   self->present = true;
-  self->size = (uint64_t)self->stat.st_size;
-  self->version = version_of_file(&self->stat);
+  self->size = self->info.version.size;
+  self->version = version_of_file(&self->info.version);
   return SHARD_OK;
 }
 
@@ -76,8 +60,8 @@ static shard_status read_fully(const source *self, shard_range range, uint8_t *d
                                shard_error *error) {
   for (uint64_t done = 0; done < range.size;) {
     if (done) TRY(call_poll(self->call, error));
-    ssize_t got = pread(self->fd, dst + done, MIN(range.size - done, MAX_TRANSFER),
-                        (off_t)(range.offset + done));
+    int64_t got =
+        os_read_at(self->fd, dst + done, MIN(range.size - done, MAX_TRANSFER), range.offset + done);
     if (got < 0 && errno != EINTR) return fail_os(error, errno, "read it");
     if (got == 0) return fail(error, SHARD_CORRUPT, "truncated while it was being read");
     if (got > 0) done += (uint64_t)got;
@@ -133,40 +117,28 @@ shard_status source_read(const source *self, shard_range range, buffer *spare, b
 }
 
 void source_prefetch(const source *self, shard_range range) {
-#ifdef POSIX_FADV_WILLNEED
-  posix_fadvise(self->fd, (off_t)range.offset, (off_t)range.size, POSIX_FADV_WILLNEED);
-#else
-  (void)self, (void)range;
-#endif
+  os_prefetch(self->fd, range.offset, range.size);
 }
 
 bool source_would_wait(const source *self, shard_range range) {
-#ifdef RWF_NOWAIT
-  uint8_t byte;
-  if (self->fd >= 0 && range.size &&
-      preadv2(self->fd, &(struct iovec){&byte, 1}, 1, (off_t)range.offset, RWF_NOWAIT) < 0 &&
-      errno == EAGAIN) {
-    self->call->met_cold = true;
-    return true;
-  }
-#endif
-  (void)self, (void)range;
-  return false;
+  if (self->fd < 0 || !range.size || !os_read_would_wait(self->fd, range.offset)) return false;
+  self->call->met_cold = true;
+  return true;
 }
 
 shard_status source_load_index(source *self, const shard_layout *shard, shard_error *error) {
   if (!self->present || self->entries) return SHARD_OK;
-  if (self->fd < 0 || !(self->index = cache_find(&self->stat, shard))) {
+  if (self->fd < 0 || !(self->index = index_cache_find(&self->info.version, shard))) {
     shard_range where = {.size = shard->index_size};
     TRY(index_locate(shard, self->size, &where.offset, error));
     if (!(self->index = index_allocate(shard))) return fail_memory(error);
     uint8_t *encoded = (uint8_t *)self->index->entries;
     /* Judged before the read, since the file may change unseen right after it. */
-    bool is_settled = self->fd >= 0 && !may_change_unseen(&self->stat);
+    bool is_settled = self->fd >= 0 && !may_change_unseen(&self->info.version);
     source_would_wait(self, where);
     TRY(source_read_into(self, where, encoded, error));
     TRY(index_decode(shard, encoded, self->size, self->index->entries, error));
-    if (is_settled) cache_insert(&self->stat, shard, self->index);
+    if (is_settled) index_cache_insert(&self->info.version, shard, self->index);
   }
   self->entries = self->index->entries;
   return SHARD_OK;

@@ -2,48 +2,18 @@
 #ifndef SHARD_SOURCE_H
 #define SHARD_SOURCE_H
 
-#include <sys/stat.h>
-
 #include "base/pool.h"
-#include "format/index.h"
-
-#ifdef __APPLE__
-#define st_mtim st_mtimespec
-#define st_ctim st_ctimespec
-#endif
-
-static inline int64_t nanoseconds(struct timespec time) {
-  return (int64_t)((uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec);
-}
-
-#define ERASURE_UNKNOWN UINT64_MAX
-
-/* Shared. Its entries never change. */
-typedef struct {
-  atomic_int references;
-  atomic_uint_fast64_t checked_under; /* the version of the metadata that its file belongs to */
-  atomic_uint_fast64_t erased_to;     /* see erase.h */
-  shard_range entries[];
-} shared_index;
-
-/* Its entries are not set. NULL if there is no memory. */
-shared_index *index_allocate(const shard_layout *shard);
-void index_release(shared_index *index);
+#include "io/index_cache.h"
+#include "io/version.h"
 
 #define LOCAL_GAP (4 * KIB) /* reading this much is about as dear as another system call */
-
-/* One state of an object. Two that are known and equal have the same bytes. */
-typedef struct {
-  bool is_known;
-  uint64_t parts[5];
-} object_version;
 
 typedef struct {
   call *call;
   bool present;
   bool is_orphan; /* see network.h */
-  int fd;         /* -1 if in memory */
-  struct stat stat;
+  os_file fd;     /* -1 if in memory */
+  os_info info;
   object_version version;
   const uint8_t *data;
   uint64_t offset, size; /* of `data` within the object; all of a file */
@@ -82,15 +52,5 @@ bool source_would_wait(const source *self, shard_range range);
 
 /* Sets `entries`, if the source is present. */
 shard_status source_load_index(source *self, const shard_layout *shard, shard_error *error);
-
-/* Whether the file changed so recently that its times may not show another change. */
-bool may_change_unseen(const struct stat *file);
-
-/* Known only if the file is old enough for any further change to show in its times. */
-object_version version_of_file(const struct stat *file);
-
-/* The process's cache of indexes, by the identity and times of their files. */
-shared_index *cache_find(const struct stat *file, const shard_layout *shard);
-void cache_insert(const struct stat *file, const shard_layout *shard, shared_index *index);
 
 #endif

@@ -1,57 +1,18 @@
 #include "io/sync.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <unistd.h>
 
 #include "io/path.h"
 
-#ifdef SYNC_FILE_RANGE_WRITE
-void write_back_start(int fd) { sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE); }
-
-/* A failed write is reported only once, so the sync would not repeat what this finds. */
-shard_status write_back_wait(int fd, shard_error *error) {
-  if (sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE) == 0) return SHARD_OK;
-  bool is_unsupported = errno == ENOSYS || errno == EINVAL || errno == EPERM || errno == ENOTSUP;
-  return is_unsupported || errno == EINTR ? SHARD_OK : fail_os(error, errno, "sync it");
-}
-#else
-void write_back_start(int fd) { (void)fd; }
-
-shard_status write_back_wait(int fd, shard_error *error) {
-  (void)fd, (void)error;
-  return SHARD_OK;
-}
-#endif
-
-/* Returns 0 or an errno. */
-static int sync_descriptor(int fd) {
-#ifdef F_FULLFSYNC
-  if (fcntl(fd, F_FULLFSYNC) == 0) return 0;
-#endif
-  while (fsync(fd))
-    if (errno != EINTR) return errno;
-  return 0;
-}
-
-shard_status sync_file(int fd, shard_error *error) {
-  int cause = sync_descriptor(fd);
-  return cause ? fail_os(error, cause, "sync it") : SHARD_OK;
+shard_status sync_file(os_file fd, shard_error *error) {
+  return os_sync(fd) ? SHARD_OK : fail_os(error, errno, "sync it");
 }
 
 static shard_status sync_folder(const char *path, shard_error *error) {
-  int fd;
-  while ((fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
-    if (errno != EINTR) return fail_os(error, errno, "open its directory");
-  int cause = sync_descriptor(fd);
-  close(fd);
-  /* EINVAL comes from file systems that have no way to sync a folder, such as SMB. */
-  return cause && cause != EINVAL ? fail_os(error, cause, "sync its directory") : SHARD_OK;
-}
-
-shard_status sync_parent(const char *path, shard_error *error) {
-  char *parent AUTO_FREE = parent_of(path);
-  return parent ? sync_folder(parent, error) : fail_memory(error);
+  os_file fd SCOPED(os_close_if_open) = os_open(path, OS_AS_FOLDER);
+  if (fd < 0) return fail_os(error, errno, "open its directory");
+  /* Some file systems, such as SMB, have no way to sync a folder. */
+  return os_sync(fd) || errno == EINVAL ? SHARD_OK : fail_os(error, errno, "sync its directory");
 }
 
 static char **paths_of(const folder_set *self) { return (char **)self->paths.data; }

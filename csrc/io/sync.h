@@ -4,14 +4,7 @@
 
 #include "base/scratch.h"
 
-/* These two make nothing durable. But once they are done for many files, the syncs of those share
- * one commit of the journal. */
-void write_back_start(int fd);
-shard_status write_back_wait(int fd, shard_error *error);
-
-shard_status sync_file(int fd, shard_error *error);
-/* Syncs the folder that holds `path`. */
-shard_status sync_parent(const char *path, shard_error *error);
+shard_status sync_file(os_file fd, shard_error *error);
 
 /* Folders that are to be synced, each once. */
 typedef struct {

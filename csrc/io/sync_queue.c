@@ -1,7 +1,5 @@
 #include "io/sync_queue.h"
 
-#include <sys/resource.h>
-
 #define MAX_BYTES (128 * MIB) /* the disk holds both the old and the new files meanwhile */
 enum { MAX_FILES = 256, LONGEST_WAIT_NS = 100 * 1000 * 1000 }; /* others may want their locks */
 
@@ -15,9 +13,8 @@ static atomic_size_t files_in_process;
 
 /* A file has up to three descriptors, and most of the process's must stay free. */
 static bool has_too_many_files(void) {
-  struct rlimit limit;
-  return getrlimit(RLIMIT_NOFILE, &limit) ||
-         files_in_process >= MIN(limit.rlim_cur / 16, MAX_FILES);
+  uint64_t limit = os_open_file_limit();
+  return files_in_process >= MIN(limit / 16, MAX_FILES);
 }
 
 static void note_failure(sync_queue *self, shard_status status, size_t object, shard_error *cause) {
@@ -36,9 +33,9 @@ static void finish_all(void *queue) {
 
   shard_error cause;
   for (queued_file *each = first; each && first->next; each = each->next) {
-    shard_status status = write_back_wait(target_pending_fd(&each->file), &cause);
-    if (status != SHARD_OK) each->file.pending = SHARD_NOT_DONE;
-    note_failure(self, status, each->object, &cause);
+    if (os_await_write_back(target_pending_fd(&each->file))) continue;
+    each->file.pending = SHARD_NOT_DONE;
+    note_failure(self, fail_os(&cause, errno, "sync it"), each->object, &cause);
   }
   /* All syncs come first. A rename in between would give the next one more to commit. */
   for (queued_file *each = first; each; each = each->next)
@@ -89,18 +86,18 @@ shard_status sync_queue_add(sync_queue *self, target *file, size_t object, shard
   queued_file *taken = NULL;
   uint64_t size = file->pending == SHARD_APPENDED ? 0 : file->result->size;
   if (file->pending) {
-    write_back_start(target_pending_fd(file));
+    os_start_write_back(target_pending_fd(file), 0, 0);
     if (!(taken = take_over(file, object))) return in_object(fail_memory(error), error, object);
   }
   pthread_mutex_lock(&self->mutex);
   if (taken) {
-    if (!self->first) self->since = monotonic_ns();
+    if (!self->first) self->since = os_monotonic_ns();
     *(self->last ? &self->last->next : &self->first) = taken;
     self->last = taken;
     self->bytes += size;
   }
-  bool is_due =
-      self->first && (self->bytes >= MAX_BYTES || monotonic_ns() - self->since > LONGEST_WAIT_NS);
+  bool is_due = self->first &&
+                (self->bytes >= MAX_BYTES || os_monotonic_ns() - self->since > LONGEST_WAIT_NS);
   if ((status = self->failure.status) != SHARD_OK && error) *error = self->failure;
   pthread_mutex_unlock(&self->mutex);
   if (is_due || (taken && has_too_many_files())) finish_all(self);

@@ -7,7 +7,7 @@
 typedef struct queued_file queued_file;
 
 typedef struct {
-  shard_status (*finish)(target *, shard_error *); /* calls target_finish */
+  shard_status (*finish)(target *, shard_error *); /* completes what is pending */
   pthread_mutex_t mutex;
   /* Guarded by the mutex. */
   queued_file *first, *last;

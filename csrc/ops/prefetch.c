@@ -52,7 +52,8 @@ void prefetch_chunks(call *in, const shard_layout *layout, const shard_object *o
   SOURCE(from, in);
   CELL_PLAN(plan);
   /* The index of a file that has only just changed is not kept, and would be read twice. */
-  if (layout_is_indexed(layout) && open_object(&from, object) && !may_change_unseen(&from.stat) &&
+  if (layout_is_indexed(layout) && open_object(&from, object) &&
+      !may_change_unseen(&from.info.version) &&
       !box_of_object(&whole, layout, object, &parts, NULL) &&
       !source_load_index(&from, layout, NULL) && !plan_cells(&plan, &whole, NULL))
     ask_for_cells(&plan, &from, MAX_BYTES_AHEAD);

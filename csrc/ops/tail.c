@@ -116,10 +116,11 @@ static shard_status end_lasting_tail(const shard_tail *self, target *file, uint8
 
 static shard_status append(shard_tail *self, target *file, shard_error *error) {
   size_t size = self->chunks->size;
-  TRY(buffer_reserve(self->chunks, tail_size(file, file->layout, size) - size + DIRECT_ALIGNMENT,
+  TRY(buffer_reserve(self->chunks,
+                     tail_size(file, file->layout, size) - size + OS_APPEND_MEMORY_ALIGNMENT,
                      error));
-  self->staged =
-      memmove(align_pointer(self->chunks->data, DIRECT_ALIGNMENT), self->chunks->data, size);
+  self->staged = memmove(align_pointer(self->chunks->data, OS_APPEND_MEMORY_ALIGNMENT),
+                         self->chunks->data, size);
   TRY(erase_old_chunks(self, file, error));
   TRY(end_lasting_tail(self, file, self->staged, &size, error));
   bytes tail = {self->staged, size};
@@ -154,8 +155,8 @@ static shard_status overwrite(const shard_tail *self, target *file, shard_error 
                 target_tail_alignment(file);
   SCRATCH(memory);
   SCRATCH(interim);
-  TRY(buffer_reserve(&memory, room + DIRECT_ALIGNMENT, error));
-  uint8_t *tail = align_pointer(memory.data, DIRECT_ALIGNMENT);
+  TRY(buffer_reserve(&memory, room + OS_APPEND_MEMORY_ALIGNMENT, error));
+  uint8_t *tail = align_pointer(memory.data, OS_APPEND_MEMORY_ALIGNMENT);
   uint64_t offset = target_tail_offset(file);
   shard_range *lasting = file->new_index->entries;
   size_t size = gather(self, file, false, tail, offset, lasting);
@@ -178,7 +179,7 @@ shard_status tail_append(shard_tail *self, target *file, shard_error *error) {
   const shard_layout *layout = file->layout = self->plan->shard->layout;
   method chosen = choose_method(self, file);
   if (chosen == BY_REWRITING) return SHARD_OK;
-  TRY(check_writable(file, error));
+  TRY(target_check_writable(file, error));
   if (!(file->new_index = index_allocate(layout))) return fail_memory(error);
   memcpy(file->new_index->entries, self->entries, layout->cell_count * sizeof *self->entries);
   file->new_index->erased_to = self->erased_to;

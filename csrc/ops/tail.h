@@ -3,7 +3,7 @@
 #define SHARD_TAIL_H
 
 #include "format/cells.h"
-#include "io/publish.h"
+#include "io/append.h"
 
 typedef struct {
   const cell_plan *plan;

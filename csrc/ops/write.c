@@ -70,7 +70,8 @@ static shard_status rewrite_if_unerased(target *file, shard_error *error) {
 }
 
 static shard_status finish_pending(target *file, shard_error *error) {
-  TRY(target_finish(file, error));
+  if (file->pending != SHARD_APPENDED) return target_finish(file, error);
+  TRY(target_finish_append(file, error));
   return rewrite_if_unerased(file, error);
 }
 
@@ -199,7 +200,7 @@ static shard_status try_creating(const update_job *job, size_t i, shard_error *e
   if (!whole.part_count || box_writes_only_fill(&whole)) return SHARD_OK;
   if (!box_is_covered(&whole, job->call->options.array_shape) && shard_has_orphan(object->path))
     return SHARD_OK;
-  int fd SCOPED(close_descriptor) = create_begin(object->path);
+  os_file fd SCOPED(os_close_if_open) = create_begin(object->path);
   if (fd < 0) return SHARD_OK;
   SOURCE(absent, job->call);
   SCRATCH(encoded);

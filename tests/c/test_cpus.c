@@ -4,8 +4,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/cpus.h"
 #include "check.h"
+#include "os/cgroups.h"
 
 static void put(const char *path, const char *text) {
   FILE *file = fopen(path, "w");
