@@ -58,10 +58,14 @@ shard_status target_open(target *self, const shard_object *object, shard_error *
   return source_open(&self->old, object, error);
 }
 
+static const char *old_path(const target *self) {
+  return self->old.is_orphan ? self->lock->temporary_path : self->lock->path;
+}
+
 /* A rename would replace a read-only file without complaint, as would anything that root does. */
 shard_status target_check_writable(const target *self, shard_error *error) {
   if (!self->lock || !self->old.present) return SHARD_OK;
-  if (os_may_replace(self->lock->path, &self->old.info)) return SHARD_OK;
+  if (os_may_replace(old_path(self), &self->old.info)) return SHARD_OK;
   return fail_os(error, EACCES, "write to a read-only file");
 }
 
@@ -85,9 +89,10 @@ static char *unique_temporary_path(const char *path) {
 
 static shard_status create_temporary(target *self, shard_error *error) {
   const shard_lock *lock = self->lock;
-  bool may_pass_for_orphan = network_was_met() && !self->old.present;
+  /* Under the usual name, a first write would pass for an orphan, or take the place of one. */
+  bool is_first = self->old.is_orphan || (network_was_met() && !self->old.present);
   free(self->temporary_path);
-  self->temporary_path = strdup(may_pass_for_orphan ? lock->first_path : lock->temporary_path);
+  self->temporary_path = strdup(is_first ? lock->first_path : lock->temporary_path);
   while (self->temporary_path) {
     self->out.fd = os_create(self->temporary_path, self->old.present ? &self->old.info : NULL);
     if (self->out.fd >= 0) return SHARD_OK;
@@ -137,10 +142,14 @@ static shard_status rename_temporary(target *self, shard_error *error) {
    * the rename is done. */
   if (network_was_met() && self->old.fd >= 0) os_close(self->old.fd), self->old.fd = -1;
   /* NFS reports a full disk only on closing. */
-  if (os_close(fd) && give_name(self)) return SHARD_OK;
+  if (os_close(fd) && give_name(self)) {
+    if (self->old.is_orphan) os_delete(old_path(self));
+    return SHARD_OK;
+  }
   int cause = errno;
-  /* NFS may have moved the old file aside already. */
-  if (!self->old.present || !shard_has_orphan(self->lock->path)) os_delete(self->temporary_path);
+  /* NFS may have moved the old file aside already, which makes this one an orphan. */
+  if (!self->old.present || self->old.is_orphan || !shard_has_orphan(self->lock->path))
+    os_delete(self->temporary_path);
   return fail_os(error, cause, "replace it");
 }
 
@@ -190,7 +199,7 @@ shard_status target_delete(target *self, shard_error *error) {
   if (!self->lock) return finish(self, SHARD_DELETED, error);
   if (!self->old.present) return finish(self, SHARD_UNCHANGED, error);
   TRY(target_check_writable(self, error));
-  if (!os_delete(self->lock->path) && errno != ENOENT) return fail_os(error, errno, "delete it");
+  if (!os_delete(old_path(self)) && errno != ENOENT) return fail_os(error, errno, "delete it");
   return finish(self, SHARD_DELETED, error);
 }
 
@@ -211,7 +220,5 @@ shard_status shard_lock_replace(shard_lock *lock, const void *data, size_t size,
   /* Where there are no locks, even writers who are not alone may replace whole files. */
   file.is_alone = !lock->refusal;
   TRY(source_open_file(&file.old, lock->path, error));
-  /* An orphan that is left by now may be half written, so it must not get the name. */
-  if (file.old.is_orphan) TRY(lock_resolve_orphan(lock, false, error));
   return target_replace(&file, (bytes){data, size}, error);
 }
