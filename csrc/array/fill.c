@@ -98,8 +98,26 @@ static bool parse_complex(bytes text, json *value, size_t half, uint8_t *item) {
          parse_float(json_next_text(&text), half, item + half);
 }
 
+/* As Python prints it: with the fewest digits that tell it from every other double. */
+static bytes spell_real(double real, char text[LONGEST_NUMBER]) {
+  int decimals = 0;
+  for (;; decimals++) {
+    snprintf(text, LONGEST_NUMBER, "%.*e", decimals, real);
+    if (strtod(text, NULL) == real) break;
+    /* Above a power of two, doubles lie twice as far apart, so rounding up may do. */
+    char *last = strchr(text, 'e') - 1;
+    if (++*last <= '9' && strtod(text, NULL) == real) break;
+  }
+  int exponent = atoi(strchr(text, 'e') + 1);
+  if (exponent >= -4 && exponent < 16)
+    snprintf(text, LONGEST_NUMBER, "%.*f", MAX(decimals - exponent, 1), real);
+  char *point = text + strspn(text, "-0123456789"), *rest = strpbrk(point, "0123456789");
+  if (*point != 'e') *point = '.', memmove(point + 1, rest, strlen(rest) + 1); /* the locale's */
+  return text_of(text);
+}
+
 /* Tools that know only numbers give one for a string too. It counts as Python would print it. */
-static bytes as_string(bytes text, json *value) {
+static bytes as_string(bytes text, json *value, char room[LONGEST_NUMBER]) {
   json_kind kind = json_kind_of(value);
   if (kind == JSON_STRING) return json_bytes(value);
   if (kind == JSON_BOOLEAN) return text_of(json_integer(value) ? "True" : "False");
@@ -107,8 +125,7 @@ static bytes as_string(bytes text, json *value) {
   if (kind != JSON_REAL) return (bytes){0};
   double real = json_real(value);
   if (!isfinite(real)) return text_of(isnan(real) ? "nan" : real < 0 ? "-inf" : "inf");
-  bool is_whole = text.size > 2 && text.size < 18 && !memcmp(text.data + text.size - 2, ".0", 2);
-  return is_whole ? text : (bytes){0};
+  return spell_real(real, room);
 }
 
 /* As in NumPy, what is too long is cut. */
@@ -166,7 +183,8 @@ static bool parse_item(bytes text, json *value, const data_type *type, uint8_t *
     case 'b':
       if (json_is_in_any_case(value, "true")) return *item = 1, true;
       return json_is_in_any_case(value, "false") || parse_integer(text, 'b', 1, item);
-    case 'U': return parse_utf32(as_string(text, value), type->size, item);
+    case 'U':
+      return parse_utf32(as_string(text, value, (char[LONGEST_NUMBER]){0}), type->size, item);
     case 'S':
     case 'V': return parse_bytes(value, type->size, item);
     case 'M':

@@ -1,8 +1,14 @@
-"""The C library is built in layers, and only the lowest knows the operating system."""
+"""The C library is built in layers, and only the lowest knows the operating system.
+
+Its top layer reads metadata as Python does.
+"""
 
 import graphlib
 import re
 from pathlib import Path
+
+import numpy as np
+from c_arrays import CArray
 
 ROOT = Path(__file__).parents[2]
 LAYERS = ["os", "base", "codec", "format", "io", "ops", "reduce", "array"]
@@ -69,3 +75,13 @@ def test_the_files_of_io_form_no_circle():
         used |= {homes[word] for word in find(r"\w+", code) & homes.keys()}
         uses.setdefault(name[:-2], set()).update(used - {name[:-2]})
     graphlib.TopologicalSorter(uses).prepare()
+
+
+def test_a_real_number_fills_a_string_as_python_prints_it(tmp_path):
+    scattered = np.random.default_rng(0).normal(size=100) * 10.0 ** np.arange(-50, 50)
+    powers = 2.0 ** np.arange(-100, 100)
+    edges = "0.0 -0.0 1.50 1E2 1e15 1e16 1e23 0.0001 0.00001 5e-324 1.7976931348623157e308"
+    for fill in [*edges.split(), *(f"{real:.20e}" for real in [*scattered, *powers])]:
+        fields = '"zarr_format": 2, "shape": [1], "chunks": [1], "dtype": "<U30"'
+        (tmp_path / ".zarray").write_text(f'{{{fields}, "fill_value": {fill}}}')
+        assert CArray.open(tmp_path).read()[0] == str(float(fill))
