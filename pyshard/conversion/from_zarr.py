@@ -2,70 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 import warnings
-from typing import Any, NamedTuple
 
 from pyshard import endpoints
-from pyshard.conversion import other_files
+from pyshard.arrays import Array
+from pyshard.conversion.other_files import SourceFiles
 from pyshard.conversion.plan import ConversionPlan
 from pyshard.conversion.storage_choice import LayoutOptions
 from pyshard.endpoints import Endpoint
 from pyshard.engine import node_documents
 from pyshard.engine.node_documents import Node
 from pyshard.errors import CorruptDataError, ExistsError, printable
-from pyshard.groups import open_node
-from pyshard.jobs.job import Copy, Job, JobOptions
-from pyshard.jobs.resume_record import delete_if_there
-from pyshard.jobs.runner import Runner
-from pyshard.jobs.snapshots import PART_BYTES
-from pyshard.jobs.tasks import Task, TaskBudget, Tick, Work
+from pyshard.groups import Group, open_node
+from pyshard.jobs.job import Job, JobOptions
 from pyshard.nodes.drafts import Change, Draft, Site
 from pyshard.nodes.transaction import Place
-from pyshard.stores import Location
 from pyshard.stores.location import run_reads
-
-
-class _OtherFiles(NamedTuple):
-    source: Location
-    target: Location
-    durable: bool = False
-
-    def copy(self, file: tuple[str, int], share: TaskBudget, tick: Tick) -> None:
-        other_files.copy(self.source, self.target, *file, self.durable)
-
-    def check(self, file: tuple[str, int], share: TaskBudget, tick: Tick) -> None:
-        if not other_files.is_copy(self.source, self.target, *file):
-            raise CorruptDataError(f"{self.target}/{file[0]}: it differs from the source")
-
-
-def _file_work(plan: ConversionPlan, run: Any) -> Work:
-    tasks = [Task(run, file, file[1]) for file in plan.files.items()]
-    largest = min(max(plan.files.values(), default=0), PART_BYTES)
-    return Work(tasks, len(tasks), sum(plan.files.values()), largest)
-
-
-def _job(plan: ConversionPlan, runner: Runner, verifies: bool) -> Job:
-    def copy_files(site: Site) -> Work:
-        other_files.record(site.store, plan.files, site.is_resumed)
-        work = _file_work(plan, _OtherFiles(plan.source, site.store, site.settings.durable).copy)
-        forget = functools.partial(delete_if_there, site.store, other_files.RECORD)
-        return work._replace(cleanups=(forget,) if plan.files else ())
-
-    def compare_files(site: Site) -> Work:
-        return _file_work(plan, _OtherFiles(plan.source, site.store).check)
-
-    return Job(
-        "convert",
-        runner,
-        plan.drafts,
-        {path: Copy(each.transfer, each.snapshot) for path, each in plan.arrays.items()},
-        plan.job_id,
-        verifies,
-        copy_files,
-        compare_files,
-        plan.tree.check_unchanged,
-    )
 
 
 def _confirm_finished(job: Job, target: Endpoint) -> None:
@@ -82,25 +34,37 @@ def _confirm_finished(job: Job, target: Endpoint) -> None:
         raise ExistsError(f"{target.store}: it is not this conversion's result: {error}") from None
 
 
-def convert(old: Endpoint, new: Endpoint, layout: LayoutOptions, job_options: JobOptions) -> Any:
-    verify, dry_run, memory, resume, overwrite, progress, client = job_options
+def convert(
+    old: Endpoint, new: Endpoint, layout: LayoutOptions, options: JobOptions
+) -> Array | Group | str:
+    """Returns the new node, or for a dry run the plan."""
+    overwrite, resume = options.overwrite, options.resume
     endpoints.check_apart(old.store, new.store)
-    threads = new.settings.threads or old.settings.threads
-    runner = Runner(old.store, new.store, memory, threads, progress, client)
+    runner = options.runner(old.store, new.store, new.settings.threads or old.settings.threads)
     root, place = old.node(), Place(new.store, new.settings)
     if not resume:  # before a listing that may take long
         place.check(Change({"": Draft(root)}, overwrite=overwrite, needs_empty_folder=True))
-    plan = ConversionPlan(root, old.settings, new.store, new.settings, layout, runner.task_memory)
-    job = _job(plan, runner, verify)
-    is_copy = functools.partial(other_files.is_copy, old.store, new.store)
-    files = {key: functools.partial(is_copy, key, size) for key, size in plan.files.items()}
-    change = job.change(overwrite, resume, other_files=files, needs_empty_folder=True)
+    plan = ConversionPlan(root, old.settings, new.store, new.settings, layout)
+    files = SourceFiles(old.store, plan.files)
+    job = Job(
+        "convert",
+        runner,
+        plan.drafts,
+        {path: each.copy for path, each in plan.arrays.items()},
+        plan.job_id,
+        other_files=files,
+        verifies=options.verify,
+        last_check=plan.tree.check_unchanged,
+    )
+    change = job.change(
+        overwrite, resume, other_files=files.comparers(new.store), needs_empty_folder=True
+    )
     is_begun = place.mark is not None or place.has_staged(change.job)
     is_finished = resume and not overwrite and place.is_node and not is_begun
     if not is_finished:
         place.check(change)
-    if dry_run:
-        return str(plan)
+    if options.dry_run:
+        return plan.describe(runner)
     for note in plan.notes:
         warnings.warn(printable(note), stacklevel=4)
     if is_finished:

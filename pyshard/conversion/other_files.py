@@ -1,32 +1,22 @@
 """Copies the files that are neither chunks nor documents. They may not fit in memory."""
 
 import contextlib
+import functools
 import itertools
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
 
-from pyshard.engine import marks
-from pyshard.jobs.resume_record import delete_if_there
+from pyshard.errors import CorruptDataError
+from pyshard.format.marks import FILES_RECORD
 from pyshard.jobs.snapshots import PART_BYTES, parts_of, source_changed
+from pyshard.jobs.tasks import Task, TaskBudget, Tick, Work
+from pyshard.nodes.drafts import Site
 from pyshard.stores import Location
-
-RECORD = f"{marks.PREFIX}files"  # names those that a running job copies
-
-
-def record(target: Location, keys: Collection[str], is_resumed: bool) -> None:
-    """Also deletes what an earlier run has copied, and the source no longer has."""
-    if is_resumed and (blob := target.get(RECORD)):
-        with contextlib.suppress(ValueError, TypeError):  # a power cut has torn it
-            for key in map(str, json.loads(bytes(blob.data))):
-                if key not in keys and {"", ".", ".."}.isdisjoint(key.split("/")):
-                    delete_if_there(target, key)
-        delete_if_there(target, RECORD)
-    if keys:
-        target.replace(RECORD, json.dumps(list(keys)).encode())
 
 
 def parts(store: Location, key: str, size: int) -> Iterator[bytes]:
-    """All but the last have PART_BYTES."""
+    """Yields a file of a known size. All parts but the last have PART_BYTES."""
     for part in parts_of(store, key, size):
         size -= len(part)
         if size < 0:
@@ -36,14 +26,69 @@ def parts(store: Location, key: str, size: int) -> Iterator[bytes]:
         raise source_changed(f"{store}/{key}")
 
 
-def copy(source: Location, target: Location, key: str, size: int, durable: bool) -> None:
-    pieces = parts(source, key, size)
-    if size <= PART_BYTES:
-        target.replace(key, b"".join(pieces), durable)
-    else:
-        target.backend.replace_by_parts(target.prefix + key, pieces, durable)
+class _File(NamedTuple):
+    source: Location
+    target: Location
+    key: str
+    size: int
+    durable: bool = False
+
+    def copy(self, share: TaskBudget, tick: Tick) -> None:
+        pieces = parts(self.source, self.key, self.size)
+        if self.size <= PART_BYTES:
+            self.target.replace(self.key, b"".join(pieces), self.durable)
+        else:
+            self.target.publish(
+                self.key, lambda file: file.writelines(pieces), durable=self.durable
+            )
+
+    def is_copied(self) -> bool:
+        if self.target.size_of(self.key) != self.size:
+            return False
+        sides = (parts(store, self.key, self.size) for store in (self.source, self.target))
+        return all(a == b for a, b in itertools.zip_longest(*sides))
+
+    def compare(self, share: TaskBudget, tick: Tick) -> None:
+        if not self.is_copied():
+            raise CorruptDataError(f"{self.target}/{self.key}: it differs from the source")
 
 
-def is_copy(source: Location, target: Location, key: str, size: int) -> bool:
-    pairs = itertools.zip_longest(parts(source, key, size), parts(target, key, size))
-    return target.size_of(key) == size and all(a == b for a, b in pairs)
+class SourceFiles(NamedTuple):
+    """The other files of a conversion, as a part of its job."""
+
+    source: Location
+    sizes: Mapping[str, int]  # by key
+
+    def copying(self, site: Site) -> Work:
+        if site.is_resumed:
+            self._drop_outdated(site.store)
+        work = self._work(_File.copy, site)
+        if not self.sizes:
+            return work
+        site.store.replace(FILES_RECORD, json.dumps(list(self.sizes)).encode())
+        return work._replace(cleanups=(functools.partial(site.store.discard, FILES_RECORD),))
+
+    def comparing(self, site: Site) -> Work:
+        return self._work(_File.compare, site)
+
+    def comparers(self, target: Location) -> dict[str, Callable[[], bool]]:
+        """Returns a function for each key, which tells whether the target has the same file."""
+        return {key: _File(self.source, target, key, n).is_copied for key, n in self.sizes.items()}
+
+    def _work(self, run: Callable[[_File, TaskBudget, Tick], None], site: Site) -> Work:
+        tasks = [
+            Task(run, _File(self.source, site.store, key, size, site.settings.durable), size)
+            for key, size in self.sizes.items()
+        ]
+        largest = min(max(self.sizes.values(), default=0), PART_BYTES)
+        return Work(tasks, len(tasks), sum(self.sizes.values()), largest)
+
+    def _drop_outdated(self, target: Location) -> None:
+        """Deletes what an earlier run has copied, and the source no longer has."""
+        if (blob := target.get(FILES_RECORD)) is None:
+            return
+        with contextlib.suppress(ValueError, TypeError):  # a power cut has torn it
+            for key in map(str, json.loads(bytes(blob.data))):
+                if key not in self.sizes and {"", ".", ".."}.isdisjoint(key.split("/")):
+                    target.discard(key)
+        target.discard(FILES_RECORD)

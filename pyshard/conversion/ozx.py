@@ -6,15 +6,12 @@ the archive's comment names the version.
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
-import shutil
 import struct
-import tempfile
 import time
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 from pyshard import api, endpoints
@@ -24,81 +21,42 @@ from pyshard.conversion.storage_choice import LayoutOptions
 from pyshard.display.progress import Progress
 from pyshard.display.text import format_bytes, printable
 from pyshard.endpoints import Endpoint, StoreOptions
-from pyshard.engine import marks, node_documents
+from pyshard.engine import node_documents
 from pyshard.engine.base import Engine
 from pyshard.engine.factory import open_engine
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
 from pyshard.errors import CorruptDataError, ExistsError, UnsupportedError
+from pyshard.format import marks
 from pyshard.format.metadata import ngff
 from pyshard.groups import Group
-from pyshard.jobs.job import JobOptions
+from pyshard.jobs.job import Copy, JobOptions
 from pyshard.jobs.packed_copy import Packing
-from pyshard.jobs.runner import run_here
-from pyshard.jobs.snapshots import PART_BYTES, Snapshot, source_changed
-from pyshard.jobs.sources import StoredSource
-from pyshard.jobs.tasks import Task, Work, joined, parse_size
+from pyshard.jobs.runner import Runner
+from pyshard.jobs.snapshots import Snapshot, source_changed
+from pyshard.jobs.stored_source import StoredSource
+from pyshard.jobs.tasks import Task, Work, joined
 from pyshard.jobs.transfer import Transfer
 from pyshard.nodes import lookup
-from pyshard.stores import Location, local, resolve
-from pyshard.stores.local import named_errors
+from pyshard.stores import Location, resolve
 from pyshard.stores.location import join, run_reads
-from pyshard.stores.permissions import Permissions
 
 BATCH_BYTES = 256 << 20  # decoded; but always at least one shard
 BATCH_TASKS = 1024
-
-
-def _batches(tasks: Iterable[Task]) -> Iterator[list[Task]]:
-    batch, size = list[Task](), 0
-    for task in tasks:
-        if batch and (size + task.size > BATCH_BYTES or len(batch) == BATCH_TASKS):
-            yield batch
-            batch, size = [], 0
-        batch.append(task)
-        size += task.size
-    yield batch
-
-
-class ExportedShards:
-    """An export's shards, each packed anew in a scratch folder, a few at a time. So they hold no
-    dead bytes, no values beyond an array's shape, and no chunk that only we read.
-
-    `arrays` are the source's, by their paths. All of `scratch` is this object's.
-    """
-
-    def __init__(
-        self, arrays: Mapping[str, tuple[Engine, Snapshot]], scratch: Location, memory: int
-    ) -> None:
-        self._scratch, self._memory = scratch, memory
-        self.work = joined([self._work(path, *each) for path, each in arrays.items()])
-        engines = [engine for engine, _ in arrays.values()]
-        self._threads = engines[0].settings.threads if engines else None
-        self._is_remote = any(each.store.backend.link.concurrency > 1 for each in engines)
-
-    def _work(self, path: str, source: Engine, snapshot: Snapshot) -> Work:
-        settings = Settings(writable=True, single_writer=True)
-        target = open_engine(source.node, settings, chunks_at=self._scratch.child(path))
-        kind = Packing if storage_choice.can_repack(source) else Transfer
-        return kind(StoredSource(source), target, self._memory).needed_work(snapshot)
-
-    def files(self, advance: Callable[[int], None]) -> Iterator[tuple[str, int]]:
-        """The key and size of each, which is in the scratch folder until the next is asked for."""
-        for batch in _batches(self.work.tasks):
-            work = self.work._replace(tasks=batch, task_count=len(batch))
-            run_here(work, self._memory, self._threads, self._is_remote, advance)
-            if found := sorted(self._scratch.walk()):
-                yield from found
-                with named_errors(folder := str(self._scratch)):
-                    shutil.rmtree(folder)
-
-
 SMALL_BYTES = 256 << 10  # such files are fetched several at a time
 SMALL_AT_ONCE = 128
 
 _END = struct.Struct("<4s4H2LH")
 _END_64 = struct.Struct("<4sQ2H2L4Q")
 _LOCATOR_64 = struct.Struct("<4sLQL")
+
+
+class _Entry(NamedTuple):
+    """One file of an archive."""
+
+    key: str
+    size: int
+    parts: Iterable[bytes]
 
 
 class _Contents(NamedTuple):
@@ -125,34 +83,89 @@ class _Contents(NamedTuple):
         order = {"centralDirectory": {"jsonFirst": True}}
         return json.dumps({"ome": {"version": ome["version"][:100], "zipFile": order}}).encode()
 
-    def entries(
-        self, label: str, scratch: Location, options: JobOptions
-    ) -> Iterator[tuple[str, int, Iterator[bytes]]]:
-        """Each file's key, size and bytes, in the archive's order. After the last, it raises if
-        the source has changed."""
-        documents = {
-            join(path, node.key): node.raw for path, (node, _) in self.tree.members.items()
-        }
+
+def _batches(tasks: Iterable[Task]) -> Iterator[list[Task]]:
+    batch, size = list[Task](), 0
+    for task in tasks:
+        if batch and (size + task.size > BATCH_BYTES or len(batch) == BATCH_TASKS):
+            yield batch
+            batch, size = [], 0
+        batch.append(task)
+        size += task.size
+    yield batch
+
+
+class _Export(NamedTuple):
+    """Writes an archive. Its shards are packed anew in `scratch`, a few at a time. So they hold no
+    dead bytes, no values beyond an array's shape, and no chunk that only we read."""
+
+    contents: _Contents
+    scratch: Location
+    runner: Runner
+    options: JobOptions
+
+    def write(self, file: BinaryIO) -> None:
+        comment, now = self.contents.comment, max(time.localtime()[:6], (1980, 1, 1, 0, 0, 0))
+        with zipfile.ZipFile(file, "w") as archive:
+            archive.comment = comment
+            for key, size, parts in self._entries("zip"):
+                info = zipfile.ZipInfo(key, now)
+                info.file_size, info.external_attr = size, 0o100644 << 16
+                with archive.open(info, "w", force_zip64=True) as entry:
+                    entry.writelines(parts)
+        _end_as_zip64(file, len(archive.filelist), comment)
+        if self.options.verify:
+            self._verify(file)
+
+    def _verify(self, file: BinaryIO) -> None:
+        with zipfile.ZipFile(file) as archive:
+            keys = set(archive.namelist())
+            for key, _, parts in self._entries("verify"):
+                if key not in keys:
+                    raise source_changed(f"{self.contents.root.store}/{key}")
+                with archive.open(key) as entry:
+                    if any(entry.read(len(part)) != part for part in parts) or entry.read(1):
+                        raise CorruptDataError(f"{key}: in the archive, it differs from the source")
+
+    def _entries(self, label: str) -> Iterator[_Entry]:
+        """Yields the files in the archive's order, and then raises if the source has changed."""
+        tree = self.contents.tree
+        documents = {join(path, node.key): node.raw for path, (node, _) in tree.members.items()}
         for key in sorted(documents, key=lambda key: (key.count("/"), key)):
-            yield key, len(documents[key]), iter([documents[key]])
-        store, sizes = self.root.store, self.tree.files
-        shards = ExportedShards(self.arrays, scratch, parse_size(options.memory, "memory"))
+            yield _Entry(key, len(documents[key]), [documents[key]])
+        work = joined([self._packing(path) for path in self.contents.arrays])
+        with Progress(label, work.size + sum(tree.files.values()), self.options.progress) as bar:
+            yield from self._shards(work, bar)
+            yield from self._other_files(bar)
+        self.runner.call_all(work.checks)
+        tree.check_unchanged()
 
-        def fetch(key: str) -> Iterator[bytes]:
+    def _packing(self, path: str) -> Work:
+        array, snapshot = self.contents.arrays[path]
+        settings = Settings(writable=True, single_writer=True)
+        target = open_engine(array.node, settings, chunks_at=self.scratch.child(path))
+        sink = Packing if storage_choice.can_repack(array) else Transfer
+        return Copy(StoredSource(array), snapshot, sink).work(target, self.runner)
+
+    def _shards(self, work: Work, bar: Progress) -> Iterator[_Entry]:
+        for batch in _batches(work.tasks):
+            self.runner.run_here(work._replace(tasks=batch, task_count=len(batch)), bar.advance)
+            for key, size in sorted(self.scratch.walk()):
+                yield _Entry(key, size, other_files.parts(self.scratch, key, size))
+            self.scratch.delete_all()
+
+    def _other_files(self, bar: Progress) -> Iterator[_Entry]:
+        store, sizes = self.contents.root.store, self.contents.tree.files
+
+        def fetch(key: str) -> _Entry:
             parts = other_files.parts(store, key, sizes[key])
-            return iter(list(parts)) if sizes[key] <= SMALL_BYTES else parts
+            return _Entry(key, sizes[key], list(parts) if sizes[key] <= SMALL_BYTES else parts)
 
-        with Progress(label, shards.work.size + sum(sizes.values()), options.progress) as bar:
-            for key, size in shards.files(bar.advance):
-                yield key, size, other_files.parts(scratch, key, size)
-            keys = sorted(sizes)
-            for start in range(0, len(keys), SMALL_AT_ONCE):
-                batch = keys[start : start + SMALL_AT_ONCE]
-                for key, parts in zip(batch, run_reads(store, fetch, batch), strict=True):
-                    yield key, sizes[key], parts
-                    bar.advance(sizes[key])
-        shards.work.finish(store.backend.link.concurrency)
-        self.tree.check_unchanged()
+        keys = sorted(sizes)
+        for start in range(0, len(keys), SMALL_AT_ONCE):
+            for entry in run_reads(store, fetch, keys[start : start + SMALL_AT_ONCE]):
+                yield entry
+                bar.advance(entry.size)
 
 
 def is_archive(target: Any) -> bool:
@@ -197,77 +210,6 @@ def _end_as_zip64(file: BinaryIO, count: int, comment: bytes) -> None:
         file.write(_LOCATOR_64.pack(b"PK\6\7", 0, at, 1) + end)
 
 
-def _check(path: str, contents: _Contents, scratch: Location, options: JobOptions) -> None:
-    with zipfile.ZipFile(path) as archive:
-        left = set(archive.namelist())
-        for key, _, parts in contents.entries("verify", scratch, options):
-            if key not in left:
-                raise source_changed(f"{contents.root.store}/{key}")
-            with archive.open(key) as entry:
-                if any(entry.read(len(part)) != part for part in parts) or entry.read(1):
-                    raise CorruptDataError(f"{key}: in the archive, it differs from the source")
-
-
-def _write(file: BinaryIO, contents: _Contents, scratch: Location, options: JobOptions) -> None:
-    comment, now = contents.comment, max(time.localtime()[:6], (1980, 1, 1, 0, 0, 0))
-    with zipfile.ZipFile(file, "w") as archive:
-        archive.comment = comment
-        for key, size, parts in contents.entries("zip", scratch, options):
-            info = zipfile.ZipInfo(key, now)
-            info.file_size, info.external_attr = size, 0o100644 << 16
-            with archive.open(info, "w", force_zip64=True) as entry:
-                entry.writelines(parts)
-    _end_as_zip64(file, len(archive.filelist), comment)
-    file.flush()
-    os.fsync(file.fileno())
-
-
-def _check_vacant(holder: Location, name: str, overwrite: bool) -> None:
-    if holder.version(name) is not None and not overwrite:
-        raise ExistsError(f"{holder}/{name}: it exists; pass overwrite=True to replace it")
-
-
-def _publish(
-    holder: Location, name: str, contents: _Contents, scratch: Location, options: JobOptions
-) -> None:
-    """The file gets its name only when it is whole, and on disk."""
-
-    def make(path: str, model: Permissions | None = None) -> None:
-        def opener(path: str, flags: int) -> int:
-            return os.open(path, flags | os.O_NOFOLLOW, 0o600 if model else 0o666)
-
-        with local.named_errors(path), open(path, "w+b", opener=opener) as file:
-            if model:
-                model.give_to(path)
-            _write(file, contents, scratch, options)
-        if options.verify:
-            _check(path, contents, scratch, options)
-
-    if holder.folder is None or (lock := holder.lock(name, single_writer=True)) is None:
-        with local.staging_path() as path:
-            make(path)
-            _check_vacant(holder, name, options.overwrite)
-            with open(path, "rb") as file:
-                parts = iter(lambda: file.read(PART_BYTES), b"")
-                holder.backend.replace_by_parts(holder.prefix + name, parts, False)
-        return
-    final = f"{holder.folder}/{name}"
-    temporary = final + local.TEMPORARY_SUFFIX  # after a kill, the lock's next holder removes it
-
-    def locked() -> None:
-        _check_vacant(holder, name, options.overwrite)
-        try:
-            make(temporary, Permissions.of(final))
-            with local.named_errors(final):
-                os.replace(temporary, final)
-        finally:
-            with contextlib.suppress(OSError):
-                os.unlink(temporary)
-        local.sync_folder(holder.folder or "/")
-
-    lock.run(locked)
-
-
 def _contents_as_they_are(source: Endpoint, keeps_layout: bool) -> _Contents | None:
     """None unless they are sharded Zarr v3, as an archive's should be."""
     root = source.node()
@@ -308,7 +250,8 @@ def convert(
     holder, contents = Endpoint(folder or slash or ".", "r+", options).store, None
     if source:
         endpoints.check_apart(source.store, holder.child(name))
-    _check_vacant(holder, name, job_options.overwrite)
+    if holder.version(name) is not None and not job_options.overwrite:
+        raise ExistsError(f"{holder}/{name}: it exists; pass overwrite=True to replace it")
     if source:
         contents = _contents_as_they_are(
             source, layout == LayoutOptions.checked(None, "auto", None, ...)
@@ -318,15 +261,15 @@ def convert(
         count += sum(len(snapshot.objects) for _, snapshot in contents.arrays.values())
         route = printable(f"{contents.root.store} -> {holder}/{name}")
         return f"{route}\ncopy {count} files, up to {format_bytes(contents.size)} decoded"
-    # Beside the target, since the temporary folder is often small, or is memory itself.
-    beside = holder.folder if holder.folder and os.path.isdir(holder.folder) else None
-    with local.named_errors(beside or "the temporary folder"):
-        staging = tempfile.TemporaryDirectory(prefix=marks.STAGING_PREFIX, dir=beside)
-    with staging as folder:
+    with holder.scratch_folder(marks.STAGING_PREFIX) as scratch:
         if contents is None:
-            plan = convert_into(staged := f"{folder}/{name[:-4]}.zarr")
+            staged = f"{scratch.name}/{name[:-4]}.zarr"  # an imported image is named after it
+            plan = convert_into(staged)
             if job_options.dry_run:
                 return f"{plan}\nand then into {printable(f'{holder}/{name}')}"
             contents = _staged_contents(lookup.load(resolve(staged)))
-        _publish(holder, name, contents, resolve(f"{folder}/shards"), job_options)
+        threads = source.settings.threads if source else None
+        runner = job_options._replace(client=None).runner(contents.root.store, scratch, threads)
+        export = _Export(contents, scratch.child("shards"), runner, job_options)
+        holder.publish(name, export.write, durable=True, overwrite=job_options.overwrite)
     return api.open_group(target, storage_options=options.storage_options, cache=options.cache)

@@ -21,9 +21,11 @@ from pyshard.errors import UnsupportedError
 from pyshard.format import shapes
 from pyshard.format.documents import Document
 from pyshard.format.metadata import ngff, v3
+from pyshard.jobs.job import Copy
 from pyshard.jobs.packed_copy import Packing
+from pyshard.jobs.runner import Runner
 from pyshard.jobs.snapshots import Snapshot
-from pyshard.jobs.sources import StoredSource
+from pyshard.jobs.stored_source import StoredSource
 from pyshard.jobs.transfer import Transfer
 from pyshard.nodes import consolidated, drafts
 from pyshard.nodes.drafts import Draft
@@ -35,9 +37,9 @@ _KNOWN_FIELDS = _V2_FIELDS | {"order", "dimension_separator"} | v3.ARRAY_FIELDS
 
 
 class ArrayPlan(NamedTuple):
-    transfer: Transfer
+    copy: Copy
+    target: Engine  # as it will be once it is published
     why_decoded: str | None
-    snapshot: Snapshot
 
 
 class ConversionPlan:
@@ -50,9 +52,7 @@ class ConversionPlan:
         target: Location,
         settings: Settings,
         layout: LayoutOptions,
-        memory: int,
     ) -> None:
-        self._memory = memory
         self.source, self.target, self._settings = root.store, target, settings
         self.tree = tree = SourceTree(root)
         self.files, self.notes = tree.files, tree.notes
@@ -143,8 +143,6 @@ class ConversionPlan:
         self.notes += [f"{source.store}: {note}" for note in notes + more]
         node = self._add(path, document | fields)
         target = open_engine(node, self._settings)
-        chunks = StoredSource(source)
-        transfer = (Transfer if why_decoded else Packing)(chunks, target, self._memory)
         snapshot = Snapshot(source)
         if count := snapshot.count_beyond_shape:
             self.notes.append(f"{source.store}: {count} chunks beyond its shape are left out")
@@ -152,7 +150,8 @@ class ConversionPlan:
             if key == "c" or target.grid.position(key) is not None:
                 raise UnsupportedError(f"{source.store}/{key}: a shard needs this file's name")
         self.tree.take_array_files(path, snapshot.other_keys)
-        self.arrays[path] = ArrayPlan(transfer, why_decoded, snapshot)
+        copy = Copy(StoredSource(source), snapshot, Transfer if why_decoded else Packing)
+        self.arrays[path] = ArrayPlan(copy, target, why_decoded)
 
     def _raise_problems(self) -> None:
         problems = sorted(self.tree.problems, key=str)
@@ -172,9 +171,12 @@ class ConversionPlan:
         )
         return endpoints.job_id(self.source, map(b"\0".join, parts))
 
-    def __str__(self) -> str:
+    def describe(self, runner: Runner) -> str:
+        """Returns the text of a dry run."""
         lines = [f"{self.source} -> {self.target}"]
-        lines += (f"  {path or '/'}: {_describe(each)}" for path, each in self.arrays.items())
+        lines += (
+            f"  {path or '/'}: {_describe(each, runner)}" for path, each in self.arrays.items()
+        )
         lines += (f"  {key}: copy {format_bytes(n)}" for key, n in sorted(self.files.items()))
         lines += (f"note: {note}" for note in self.notes)
         packed = sum(each.why_decoded is None for each in self.arrays.values())
@@ -195,16 +197,17 @@ def _check_some_fit(layout: LayoutOptions, sources: dict[str, Engine], levels: s
             raise ValueError(f"{name} {shape} has {len(shape)} dimensions, and no array has")
 
 
-def _describe(plan: ArrayPlan) -> str:
-    target = plan.transfer.target
+def _describe(plan: ArrayPlan, runner: Runner) -> str:
+    (source, snapshot, sink), target = plan.copy, plan.target
     metadata = target.metadata
     chunk = metadata.encoding.inner or metadata.encoding
     names = "+".join(codec.name for codec in chunk.codecs) or "uncompressed"
     how = f"recompress ({plan.why_decoded})" if plan.why_decoded else "pack"
     text = f"{how}, {metadata.shape} {metadata.dtype}, {names}, chunks {metadata.chunks}"
-    if metadata.shards:
-        per_unit = math.prod(map(operator.floordiv, plan.transfer.unit, target.object_shape))
-        units = plan.transfer.source.by_cell(plan.snapshot, plan.transfer.unit)
+    if metadata.shards and snapshot:
+        unit = sink(source, target, runner.task_memory(source)).unit
+        per_unit = math.prod(map(operator.floordiv, unit, target.object_shape))
+        units = source.by_cell(snapshot, unit)
         count = min(target.grid.object_count, len(units) * per_unit)
         text += (
             f", shards {metadata.shards}: {count} of {format_bytes(target.object_bytes)} decoded"

@@ -7,16 +7,16 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pyshard.engine import marks, node_documents
+from pyshard.engine import node_documents
 from pyshard.engine.node_documents import Node
 from pyshard.errors import PyshardError, UnsupportedError
+from pyshard.format import marks
 from pyshard.format.documents import Document
 from pyshard.format.metadata import ngff
 from pyshard.jobs.links import Links
 from pyshard.jobs.snapshots import Stamps, source_changed
 from pyshard.nodes import consolidated, drafts, lookup, walks
 from pyshard.stores import Location
-from pyshard.stores.local import LEFTOVERS
 from pyshard.stores.location import join
 
 OME_XML = "METADATA.ome.xml"
@@ -42,7 +42,7 @@ class SourceTree:
         self.problems: list[PyshardError] = []
         self.is_consolidated = False
         self._listed: dict[str, set[str]] = {}  # from consolidated metadata
-        self._can_list = self.store.backend.can_list
+        self._can_list = self.store.can_list
         if root.kind == "group":
             self._read_consolidated()
         self.problems += walks.walk(self.store, self._visit).values()
@@ -134,7 +134,9 @@ class SourceTree:
         if member and member.node.zarr_format == 2:
             own |= {".zattrs", ".zmetadata"}
         for key in sorted(keys - own):
-            if f"/{marks.PREFIX}" in f"/{key}" or key.endswith(LEFTOVERS):  # claims and leftovers
+            if f"/{marks.PREFIX}" in f"/{key}" or key.endswith(
+                marks.LEFTOVERS
+            ):  # claims and leftovers
                 continue
             if member and key in node_documents.METADATA_KEYS:
                 self.notes.append(f"{store}/{key}: left out, since {member.node.key} is used")

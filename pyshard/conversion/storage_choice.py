@@ -19,8 +19,8 @@ from pyshard.format.grid import KeyEncoding
 from pyshard.format.metadata import portability, v3
 from pyshard.format.model import Codec, Encoding
 from pyshard.format.shapes import WHOLE, Names
+from pyshard.format.sizes import parse_size
 from pyshard.format.types import dtypes, small_types
-from pyshard.jobs.tasks import parse_size
 
 KEEP = "keep"
 MOST_CHUNKS = 1 << 18  # in a shard that is given by its size: an index of 4 MiB

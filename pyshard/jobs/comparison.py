@@ -9,13 +9,16 @@ from pyshard.format.selections import view_of
 from pyshard.jobs.occupancy import Occupancy
 from pyshard.jobs.schedule import Schedule
 from pyshard.jobs.snapshots import Snapshot
-from pyshard.jobs.sources import Buffer, Source, cells_holding, same_items
+from pyshard.jobs.sources import Buffer, Source, same_items
+from pyshard.jobs.stored_source import cells_holding
 from pyshard.jobs.tasks import Tick, Work
 
 _COPIES = 3  # of a tile: the source's, the target's, and where they are the same
 
 
 class Comparison(Schedule):
+    """The sink that stores nothing, and raises at the first difference."""
+
     def __init__(self, source: Source, target: Engine, memory: int) -> None:
         super().__init__(source, target, memory // _COPIES)
 
@@ -23,8 +26,10 @@ class Comparison(Schedule):
     def tile_bytes(self) -> int:
         return _COPIES * super().tile_bytes
 
-    def needed_work(self, snapshot: Snapshot) -> Work:
+    def needed_work(self, snapshot: Snapshot | None) -> Work:
         """Wherever either side has anything stored. An object that was listed must be there."""
+        if snapshot is None:
+            return self.work()
         listed = self.source.by_cell(snapshot, self.unit)
         stored = cells_holding(self.target, self.target.stored_positions(), self.unit)
         return self.work(units=listed.keys() | stored, listed=listed)

@@ -10,23 +10,22 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import os
 import pickle
 import sys
-import tempfile
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from pyshard._native import usable_cpus
-from pyshard.engine.base import Engine
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
-from pyshard.format.types.values import exact_piece, numpy_dtype
-from pyshard.jobs.schedule import scratch_folder
-from pyshard.jobs.sources import Source, item_bytes
-from pyshard.stores.local import named_errors
+from pyshard.format.types.values import exact_piece
+from pyshard.jobs.sources import SlicedSource, item_bytes
+from pyshard.stores import Location
+from pyshard.stores.scratch import ScratchFile
 from pyshard.threads import GuardedLock
 
 _BLOCKS_PER_THREAD = 4  # a step's inputs, its result, and our copy of that
@@ -44,45 +43,43 @@ def dask_array_in(data: Any) -> Any:
 class _Shelf:
     """Blocks that wait: in memory as far as there is room, and then in a file that has no name."""
 
-    def __init__(self, room: int, item_size: int, folder: str | None) -> None:
-        self._room, self._item_size, self._folder = room, item_size, folder
-        self._where = f"a temporary file in {folder or tempfile.gettempdir()}"
+    def __init__(self, room: int, place: Location) -> None:
+        self._room, self._place = room, place
         self._blocks: dict[Shape, np.ndarray | int] = {}  # or its offset in the file
-        self._file: IO[bytes] | None = None
+        self._scratch: ScratchFile | None = None
         self._lock = GuardedLock()
 
     def __contains__(self, position: Shape) -> bool:
         return position in self._blocks
 
     def put(self, position: Shape, block: np.ndarray) -> None:
-        with self._lock, named_errors(self._where):
-            if (size := block.size * self._item_size) <= self._room:
+        with self._lock:
+            if (size := block.size * item_bytes(block.dtype)) <= self._room:
                 self._room -= size
                 # A view would keep alive all that it is a part of.
                 self._blocks[position] = block if block.base is None else block.copy()
                 return
-            if self._file is None:
-                self._file = tempfile.TemporaryFile(dir=self._folder, suffix=".__tmp")  # noqa: SIM115
-            self._blocks[position] = self._file.seek(0, 2)
-            pickle.dump(block, self._file, pickle.HIGHEST_PROTOCOL)
+            scratch = self._scratch = self._scratch or self._place.scratch_file()
+            with scratch.named_errors():
+                self._blocks[position] = scratch.file.seek(0, os.SEEK_END)
+                pickle.dump(block, scratch.file, pickle.HIGHEST_PROTOCOL)
 
     def get(self, position: Shape) -> np.ndarray:
         if isinstance(block := self._blocks[position], np.ndarray):
             return block
-        assert self._file
-        with named_errors(self._where):
-            self._file.seek(block)
-            return np.asarray(pickle.load(self._file))
+        assert self._scratch
+        with self._scratch.named_errors():
+            self._scratch.file.seek(block)
+            return np.asarray(pickle.load(self._scratch.file))
 
     def discard(self, position: Shape) -> None:
         if isinstance(block := self._blocks.pop(position, None), np.ndarray):
-            self._room += block.size * self._item_size
+            self._room += block.size * item_bytes(block.dtype)
 
     def close(self) -> None:
         self._blocks.clear()
-        if self._file:
-            with named_errors(self._where):
-                self._file.close()
+        if self._scratch:
+            self._scratch.close()
 
 
 def _steps_for(graph: dict[Any, Any], keys: Iterable[Any]) -> dict[Any, Any]:
@@ -110,28 +107,23 @@ def _shares_steps(graph: dict[Any, Any], keys: Iterable[Any]) -> bool:
     return False
 
 
-class DaskSource(Source):
-    is_concurrent = False
-    copies = 3  # its blocks, what Dask needs to make them, and our buffer
-
-    def __init__(self, data: Any, target: Engine, memory: int) -> None:
+class DaskSource(SlicedSource):
+    def open(self, memory: int, scratch: Location) -> None:
         import dask
 
-        self.shape, self.dtype = tuple(map(int, data.shape)), numpy_dtype(data)
-        self.chunks = tuple(max(*lengths, 1) for lengths in data.chunks)
+        data = self._data
         self._edges = [[0, *itertools.accumulate(lengths)] for lengths in data.chunks]
         self._scheduler = dask.base.get_scheduler(collections=[data])
         self._graph = dict(data.__dask_optimize__(data.__dask_graph__(), data.__dask_keys__()))
-        self._name, self._target = data.name, target.metadata
         self._unread: dict[Shape, int] = {}  # items, of each block that has been read in part
-        self._shelf = _Shelf(memory // 4, item_bytes(target), scratch_folder(target))
-        block_bytes = _BLOCKS_PER_THREAD * math.prod(self.chunks) * item_bytes(self)
+        self._shelf = _Shelf(memory // 4, scratch)
+        block_bytes = _BLOCKS_PER_THREAD * math.prod(self.chunks) * item_bytes(self.dtype)
         affordable = max(memory // 3 // max(block_bytes, 1), 1)
         self._threads = min(dask.config.get("num_workers", None) or usable_cpus(), affordable)
         self._has_begun = False
 
     def _key(self, position: Shape) -> Any:
-        return self._name, *position
+        return self._data.name, *position
 
     def _box(self, position: Shape) -> Box:
         return tuple(range(e[at], e[at + 1]) for e, at in zip(self._edges, position, strict=True))
@@ -143,27 +135,30 @@ class DaskSource(Source):
         )
         return [each for each in boxes.positions(cells) if boxes.size_of(self._box(each))]
 
-    def _compute(self, positions: list[Shape], use: Callable[[Shape, np.ndarray], None]) -> None:
+    def _compute(
+        self, positions: list[Shape], dtype: np.dtype, use: Callable[[Shape, np.ndarray], None]
+    ) -> None:
         """Runs what these blocks need, and hands each over as soon as it is made."""
         import dask.threaded
 
         def take(position: Shape, block: Any) -> None:
-            shape, target = boxes.shape_of(self._box(position)), self._target
-            use(position, exact_piece(block, shape, self.dtype, target.dtype, target.fill))
+            shape = boxes.shape_of(self._box(position))
+            use(position, exact_piece(block, shape, self.dtype, dtype, self._fill))
 
         keys = {self._key(position): position for position in positions}
         graph = _steps_for(self._graph, keys)
-        if hasattr(client := getattr(self._scheduler, "__self__", None), "gather"):
+        client: Any = getattr(self._scheduler, "__self__", None)
+        if hasattr(client, "gather"):
             from distributed import as_completed
 
-            futures = client.get(graph, list(keys), sync=False)  # type: ignore[union-attr]
-            finished = as_completed(futures, loop=client.loop)  # type: ignore[union-attr]
+            futures = client.get(graph, list(keys), sync=False)
+            finished = as_completed(futures, loop=client.loop)
             del futures  # the cluster frees each block once it has been fetched
             for future in finished:
                 take(keys[future.key], future.result())
             return
         takers: dict[Any, Any] = {
-            (f"pyshard-take-{self._name}", *position): (functools.partial(take, position), key)
+            (f"pyshard-take-{self._data.name}", *position): (functools.partial(take, position), key)
             for key, position in keys.items()
         }
         if self._scheduler is dask.get:
@@ -171,10 +166,10 @@ class DaskSource(Source):
         else:  # other processes could not hand a block over
             dask.threaded.get(graph | takers, list(takers), num_workers=self._threads)
 
-    def _begin(self) -> None:
+    def _begin(self, dtype: np.dtype) -> None:
         positions = self._touched(boxes.whole(self.shape))
         if _shares_steps(self._graph, map(self._key, positions)):
-            self._compute(positions, self._shelf.put)
+            self._compute(positions, dtype, self._shelf.put)
         self._has_begun = True
 
     def _read_box(self, box: Box, out: np.ndarray) -> None:
@@ -194,12 +189,12 @@ class DaskSource(Source):
         for position in filter(self._shelf.__contains__, touched):
             use(position, self._shelf.get(position))
         if missing:
-            self._compute(missing, use)
+            self._compute(missing, out.dtype, use)
 
     def read(self, parts: list[tuple[Box, np.ndarray]]) -> None:
-        if not self._has_begun:
-            self._begin()
         for box, out in parts:
+            if not self._has_begun:
+                self._begin(out.dtype)
             self._read_box(box, out)
 
     def close(self) -> None:

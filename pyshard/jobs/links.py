@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Iterable
 
 from pyshard.engine.node_documents import METADATA_KEYS
 from pyshard.errors import UnsupportedError
 from pyshard.stores import Location
+from pyshard.stores.resolve import from_path
 
 _ANNEX = "/.git/annex/objects/"  # where DataLad keeps the contents of a dataset's files
 
@@ -20,13 +20,12 @@ class Links:
         self._root, self._document = root, document
 
     def _outside(self, store: Location, key: str) -> str | None:
-        """Download caches keep every file of a dataset in one folder, its document included."""
-        if store.folder is None:
+        """Returns where a key really is, if that is outside the source. Download caches keep all
+        files of a dataset in one folder, so the folder of its document counts as inside."""
+        real = store.real_path(key)
+        if real is None or real.startswith(self._root.place) or _ANNEX in real:
             return None
-        real = os.path.realpath(f"{store.folder}/{key}")
-        if real.startswith(self._root.place) or _ANNEX in real:
-            return None
-        document = os.path.realpath(f"{self._root.folder}/{self._document}")
+        document = self._root.real_path(self._document) or ""
         return None if os.path.dirname(real) == os.path.dirname(document) else real
 
     def leads_out(self, folder: Location) -> bool:
@@ -50,7 +49,7 @@ class Links:
         folder = real
         for _ in range(key.count("/") + key.count(".") + 2):  # as deep as any spelling of it
             folder = os.path.dirname(folder)
-            if any(os.path.isfile(f"{folder}/{name}") for name in ("zarr.json", ".zarray")):
+            if not all(map(from_path(folder).is_known_absent, ("zarr.json", ".zarray"))):
                 return
         raise _refusal(self._root, key, real)
 
@@ -64,15 +63,6 @@ def _refusal(store: Location, key: str, real: str) -> UnsupportedError:
 
 def check_raw_chunks(store: Location, document: str, keys: Iterable[str]) -> None:
     """For an array with no codec, where any file of the right size passes for a chunk."""
-    if store.folder is None:
-        return
-    links, root = Links(store, document), store.place
-
-    @functools.lru_cache(64)
-    def is_inside(folder: str) -> bool:
-        return f"{os.path.realpath(folder)}/".startswith(root)
-
-    for key in keys:
-        path = f"{store.folder}/{key}"
-        if os.path.islink(path) or not is_inside(os.path.dirname(path)):
-            links.check_chunk(key)
+    links = Links(store, document)
+    for key, _ in store.links_out(keys):
+        links.check_chunk(key)

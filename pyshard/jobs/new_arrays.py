@@ -1,9 +1,9 @@
-"""New arrays, with every argument checked before anything is stored or deleted."""
+"""New arrays and the user's data for them, all checked before anything is stored or deleted."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,32 +16,48 @@ from pyshard.format.metadata import new_documents, xarray_conventions
 from pyshard.format.types import dtypes
 from pyshard.format.types import fill as fill_values
 from pyshard.format.types.values import exact_values, numpy_dtype
-from pyshard.jobs import sources
-from pyshard.jobs.runner import copy_into
+from pyshard.jobs.dask_source import DaskSource, dask_array_in
+from pyshard.jobs.job import Copy, Job, JobOptions
+from pyshard.jobs.sources import NumpySource, SlicedSource, Source
+from pyshard.jobs.stored_source import StoredSource
 from pyshard.nodes import drafts, transaction
 from pyshard.nodes.creation import ensure_groups
-from pyshard.nodes.drafts import Change, Draft, Site
+from pyshard.nodes.drafts import Draft
 from pyshard.stores import Location
 
 _DEFAULTS = {"shape": None, "dtype": None} | dict(new_documents.array_document.__kwdefaults__ or {})
 
 
-def _lazy_or_loaded(data: Any, layout: Mapping[str, Any]) -> tuple[Any, tuple[int, ...], np.dtype]:
-    """With its shape and type. What has none of its own is converted to the new array's at once."""
-    if isinstance(data, Engine):
-        return data, data.metadata.shape, data.dtype
+def _can_be_sliced(data: Any) -> bool:
+    """Whether it can be read a piece at a time. pandas objects look so, but index by label."""
+    has_all = all(hasattr(data, name) for name in ("shape", "dtype", "__getitem__"))
+    if not has_all or hasattr(data, "iloc") or not len(data.shape):
+        return False
+    with contextlib.suppress(TypeError, ValueError):  # only converting it will tell its type
+        dtype = numpy_dtype(data)
+        return dtype.kind == "T" or not dtype.hasobject
+    return False
+
+
+def _as_array(data: Any) -> np.ndarray:
+    return exact_values(data, None, None)
+
+
+def source_of(data: Any, convert: Callable[[Any], np.ndarray] = _as_array) -> Source:
+    """The one place that asks what kind of data a user has given. One of our arrays comes as its
+    Engine. `convert` is for what has no shape and type of its own, such as a list."""
     if isinstance(data, np.ndarray):
-        return data if hasattr(data, "mask") else np.asarray(data), data.shape, data.dtype
-    if sources.is_array_like(data) and len(data.shape):
-        with contextlib.suppress(TypeError, ValueError):  # only converting it will tell
-            if (dtype := numpy_dtype(data)).kind == "T" or not dtype.hasobject:
-                return data, tuple(map(int, data.shape)), dtype
-    if layout["dtype"] is None:
-        data = exact_values(data, None, None)
-    else:
-        dtype = dtypes.from_user(layout["dtype"])
-        data = exact_values(data, dtype, fill_values.from_user(layout["fill_value"], dtype))
-    return data, data.shape, data.dtype
+        return NumpySource(data)
+    if isinstance(data, Source):
+        return data
+    if isinstance(data, Engine):
+        source = StoredSource(data)
+        source.is_portable = False  # nothing says that a cluster can reach it
+        return source
+    if not _can_be_sliced(data):
+        return NumpySource(convert(data))
+    lazy = dask_array_in(data)
+    return SlicedSource(data) if lazy is None else DaskSource(lazy)
 
 
 def _with_plain_shapes(
@@ -80,25 +96,29 @@ def _layout(keywords: Mapping[str, Any]) -> dict[str, Any]:
     return layout
 
 
-def _is_bytes(data: Any) -> bool:
+def _holds_bytes(source: Source) -> bool:
     """Whether it holds Python's bytes, whose type in NumPy is that of any object."""
-    is_objects = type(data) is np.ndarray and data.dtype.kind == "O" and data.size > 0
-    return is_objects and all(isinstance(item, bytes) for item in data.flat)
+    values = source.values
+    if values is None or values.dtype.kind != "O" or not values.size:
+        return False
+    return all(isinstance(item, bytes) for item in values.flat)
 
 
-def _needs_checks(data: Any, dtype: np.dtype) -> bool:
-    """A cast between numbers cannot fail, so it is left to the copy, which needs less memory."""
-    is_numbers = type(data) is np.ndarray and data.dtype.kind in "biufc" and dtype.kind in "biufc"
-    return isinstance(data, np.ndarray) and not is_numbers
-
-
-def _prepared(store: Location, keywords: Mapping[str, Any]) -> tuple[Draft, Any]:
-    """A new array, and what to copy into it, if anything."""
+def _prepared(store: Location, keywords: Mapping[str, Any]) -> tuple[Draft, Source | None]:
+    """Returns a new array, and what to copy into it, if anything."""
     layout, data, attributes = _layout(keywords), keywords.get("data"), keywords.get("attributes")
+
+    def in_given_type(data: Any) -> np.ndarray:
+        dtype = dtypes.from_user(layout["dtype"])
+        return exact_values(data, dtype, fill_values.from_user(layout["fill_value"], dtype))
+
+    source = None
     if data is not None:
-        data, shape, dtype = _lazy_or_loaded(data, layout)
-        given = {"shape": shape, "dtype": bytes if _is_bytes(data) else dtype}
-        layout |= {name: value for name, value in given.items() if layout[name] is None}
+        source = source_of(data, _as_array if layout["dtype"] is None else in_given_type)
+        if layout["shape"] is None:
+            layout["shape"] = source.shape
+        if layout["dtype"] is None:
+            layout["dtype"] = bytes if _holds_bytes(source) else source.dtype
     if layout["shape"] is None or layout["dtype"] is None:
         raise TypeError("a new array needs shape and dtype, or data")
     layout = _with_plain_shapes(layout, attributes)
@@ -106,25 +126,35 @@ def _prepared(store: Location, keywords: Mapping[str, Any]) -> tuple[Draft, Any]
     if layout["zarr_format"] == 2 and keywords.get("fill_value", fill_values.DEFAULT) is None:
         document["fill_value"] = None  # or xarray would take the zeros for missing values
     draft = drafts.array(store, document, attributes)
+    if source is None:
+        return draft, None
     metadata = parse_metadata(draft.node)
-    if data is not None and (shape != metadata.shape or _needs_checks(data, metadata.dtype)):
-        exact = exact_values(_loaded(data), metadata.dtype, metadata.fill)
-        data = selections.fit_value(exact, metadata.dtype, metadata.shape)
-    return draft, data
+    if source.shape == metadata.shape:
+        return draft, source.for_target(metadata)
+    broadcast = selections.fit_value(source.load(metadata), metadata.dtype, metadata.shape)
+    return draft, NumpySource(broadcast)
+
+
+def _put(
+    tree: Mapping[str, Draft],
+    sources: Mapping[str, Source | None],
+    settings: Settings,
+    parents: Sequence[Location],
+    overwrite: bool,
+) -> Node:
+    root = tree[""].node
+    copies = {path: Copy(source) for path, source in sources.items() if source}
+    job = Job("write", JobOptions().runner(root.store, root.store, settings.threads), tree, copies)
+    ensure_groups(parents, settings, root.zarr_format)
+    return transaction.put(settings, job.change(overwrite))
 
 
 def create_array(
     store: Location, settings: Settings, parents: Sequence[Location], keywords: Mapping[str, Any]
 ) -> Node:
     """`keywords` has those of `pyshard.create_array`. Its `data` may be an Engine."""
-    draft, data = _prepared(store, keywords)
-
-    def fill(site: Site) -> None:
-        copy_into(site.engine("", draft.node), data)
-
-    ensure_groups(parents, settings, draft.node.zarr_format)
-    change = Change({"": draft}, None if data is None else fill, keywords.get("overwrite", False))
-    return transaction.put(settings, change)
+    draft, source = _prepared(store, keywords)
+    return _put({"": draft}, {"": source}, settings, parents, keywords.get("overwrite", False))
 
 
 def create_filled_group(
@@ -144,19 +174,4 @@ def create_filled_group(
     for path, data in values.items():
         keywords = {"data": data, "zarr_format": zarr_format}
         tree[path], sources[path] = _prepared(store.child(path), keywords)
-
-    def fill(site: Site) -> None:
-        for path, data in sources.items():
-            copy_into(site.engine(path, tree[path].node), data)
-
-    ensure_groups(parents, settings, zarr_format)
-    return transaction.put(settings, Change(tree, fill, overwrite=True))
-
-
-def _loaded(data: Engine | Any) -> Any:
-    if not isinstance(data, Engine):
-        return data
-    values = np.empty(data.metadata.shape, data.dtype)
-    if values.size:
-        data.read([selections.select(..., values.shape).view(values)])
-    return values
+    return _put(tree, sources, settings, parents, overwrite=True)

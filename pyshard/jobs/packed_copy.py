@@ -21,7 +21,8 @@ from pyshard.format.codecs.size_limits import MAX_VARIABLE_CHUNK_BYTES, size_lim
 from pyshard.format.selections import view_of
 from pyshard.jobs.occupancy import chunks_per_shard, shard_parts
 from pyshard.jobs.snapshots import StoredObjects
-from pyshard.jobs.sources import StoredSource, item_bytes, same_items
+from pyshard.jobs.sources import item_bytes, same_items
+from pyshard.jobs.stored_source import StoredSource
 from pyshard.jobs.tasks import TaskBudget, Tick
 from pyshard.jobs.tiles import TILE_BYTES, Tiling
 from pyshard.jobs.transfer import Transfer
@@ -33,12 +34,14 @@ FILE_BYTES_PER_STEP = 512 << 20  # libshard streams them, so this only paces the
 
 
 class Packing(Transfer):
-    """Both arrays encode a chunk alike, and the target's index is in C order."""
+    """The sink for when both arrays encode a chunk alike, and the target's index is in C order."""
 
     source: StoredSource
 
-    def __init__(self, source: StoredSource, target: Engine, memory: int) -> None:
-        super().__init__(source, target, memory)
+    def __init__(
+        self, source: StoredSource, target: Engine, memory: int, is_resumed: bool = False
+    ) -> None:
+        super().__init__(source, target, memory, is_resumed)
         self.unit = target.object_shape
 
     @property
@@ -48,10 +51,10 @@ class Packing(Transfer):
     def prepare(self, share: TaskBudget, objects: StoredObjects | None = None) -> None:
         super().prepare(share, objects)
         self._old, self.source.occupancy.keeps_indexes = self.source.engine, True
-        self._raw_bytes = math.prod(self._old.metadata.chunks) * item_bytes(self._old)
+        self._raw_bytes = math.prod(self._old.metadata.chunks) * item_bytes(self._old.dtype)
         variable = self._old.is_variable
         self._limit = MAX_VARIABLE_CHUNK_BYTES if variable else size_limit(self._raw_bytes)
-        items = min(share.buffer_bytes // 4, TILE_BYTES) // item_bytes(self._old)
+        items = min(share.buffer_bytes // 4, TILE_BYTES) // item_bytes(self._old.dtype)
         chunks, order = self.target.metadata.chunks, range(len(self.unit))
         self.tiling = Tiling(self.unit, boxes.slab(chunks, self.unit, items, order))
 
@@ -70,9 +73,11 @@ class Packing(Transfer):
         assert listed
         engine = listed.engine(old, old.settings, tuple(axis.stop for axis in padded))
         for dim, (axis, whole) in enumerate(zip(box, padded, strict=True)):
+            if axis == whole:
+                continue
             last = (*padded[:dim], whole[-chunks[dim] :], *padded[dim + 1 :])
             step = boxes.slab(chunks, boxes.shape_of(last), self.tiling.items, range(len(chunks)))
-            for tile in boxes.cut(last, step) if axis != whole else ():
+            for tile in boxes.cut(last, step):
                 if listed.positions_in(tile):
                     beyond = (*tile[:dim], range(axis.stop, whole.stop), *tile[dim + 1 :])
                     values = np.empty(boxes.shape_of(beyond), old.dtype)
@@ -137,7 +142,7 @@ class Packing(Transfer):
 
     def _copy_from_shards(self, packer: Packer, tile: Box) -> None:
         store = self._old.store
-        gap = min(store.backend.link.max_gap, self._raw_bytes)
+        gap = min(store.costs.max_gap, self._raw_bytes)
         requests: list[tuple[str, range, Version]] = []
         rows = []
         for position, held, cells in shard_parts(self._old, tile):

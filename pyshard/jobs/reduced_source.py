@@ -16,11 +16,10 @@ from pyshard.errors import LimitError, StaleMetadataError
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.model import ArrayMetadata
-from pyshard.jobs.runner import Runner
 from pyshard.jobs.snapshots import StoredObjects
-from pyshard.jobs.sources import Buffer, StoredSource, item_bytes, same_items
+from pyshard.jobs.sources import Buffer, item_bytes, same_items
+from pyshard.jobs.stored_source import StoredSource
 from pyshard.jobs.tasks import TaskBudget
-from pyshard.jobs.transfer import Transfer
 
 BLOCK_BYTES = 2 << 20  # of the source, for each thread: it is reduced while it is still cached
 PIECE_BYTES = 1 << 20  # what one thread reads and reduces by itself, within its own cache
@@ -29,16 +28,31 @@ REMOTE_BLOCK_BYTES = 64 << 20  # enough for many requests at once
 
 
 class ReducedSource(StoredSource):
-    """Boxes are those of the result, which is to be stored as `target`."""
+    """Boxes are those of the result, which is to be stored as `target`. If the array is padded,
+    `extent` is the part that holds data, and blocks at its edge leave the padding out."""
 
     share: TaskBudget
     block: Buffer
     copies = 2  # the tile, and blocks of the stored array
     decodes_in_place = False
 
-    def __init__(self, engine: Engine, factors: Shape, method: str, target: ArrayMetadata) -> None:
-        super().__init__(engine, factors)
+    def __init__(
+        self,
+        engine: Engine,
+        factors: Shape,
+        method: str,
+        target: ArrayMetadata,
+        memory: int,
+        extent: Shape | None = None,
+    ) -> None:
+        lengths = (max(length, 1) for length in engine.metadata.shape)
+        super().__init__(engine, tuple(map(min, factors, lengths)), extent)
         self.method, self.target, self.dtype = method, target, target.dtype
+        if self.block_bytes > max(memory // 2, BLOCK_BYTES):
+            raise LimitError(
+                f"{engine.store}: a block of {self.factors} items does not fit in {memory} bytes "
+                "of memory; allow more, or downsample in two steps"
+            )
         self.skips_empty = self._keeps_fill()
         self.piece = self._piece()
 
@@ -77,9 +91,9 @@ class ReducedSource(StoredSource):
     def block_bytes(self) -> int:
         """What making one item of the target takes."""
         if self.method == "stride":
-            return item_bytes(self.engine)
+            return item_bytes(self.engine.dtype)
         copies = kernels.working_copies(self.method, self.engine.metadata.dtype)
-        return math.prod(self.factors) * item_bytes(self.engine) * copies
+        return math.prod(self.factors) * item_bytes(self.engine.dtype) * copies
 
     @property
     def chunk_bytes(self) -> int:
@@ -92,10 +106,9 @@ class ReducedSource(StoredSource):
 
     def blocks(self, tile: Box) -> Iterator[Box]:
         """Parts of a tile that, if memory allows, have no chunk of the source in common."""
-        is_remote = self.engine.store.backend.link.concurrency > 1
         threads = self.share.threads or usable_cpus()
-        room = self.share.buffer_bytes // (4 if is_remote else 2) // self.block_bytes
-        size = REMOTE_BLOCK_BYTES if is_remote else BLOCK_BYTES * threads
+        room = self.share.buffer_bytes // (4 if self.is_remote else 2) // self.block_bytes
+        size = REMOTE_BLOCK_BYTES if self.is_remote else BLOCK_BYTES * threads
         wanted = min(room, size // self.block_bytes)
         if self.piece:  # no buffer is needed; small objects still cost memory, each a job
             size = min(PIECES_PER_THREAD * PIECE_BYTES * threads, 1024 * self.engine.object_bytes)
@@ -144,49 +157,12 @@ class ReducedSource(StoredSource):
     def _read_reduced(self, box: Box, result: np.ndarray, piece: Shape) -> None:
         engine, grid = self.engine, self.engine.grid
         objects = [ObjectViews.of(grid.key(each), grid.origin(each)) for each in grid.touched(box)]
-        place = (engine.layout, objects, str(engine.store), box, piece)
+        place = (engine.layout, objects, engine.store.name, box, piece)
         options = engine.options(engine.state)
         try:
             _native.read_downsampled(*place, result, self.factors, self.method, options)
             self.check_read(box)
         except StaleMetadataError:  # the plain read follows a change of the document
-            for part in boxes.cut(
-                boxes.cells_of(box, self.factors), boxes.divided_up(piece, self.factors)
-            ):
-                within = boxes.key_of(part, boxes.cells_of(box, self.factors))
-                self._read_then_reduce(self.fine_box(part), result[within])
-
-
-class _ReducedPart(ReducedSource):
-    """Of an array that is padded beyond its `extent`. Blocks at that edge leave the padding out."""
-
-    def __init__(
-        self, engine: Engine, factors: Shape, method: str, target: ArrayMetadata, extent: Shape
-    ) -> None:
-        super().__init__(engine, factors, method, target)
-        self.shape, self._extent = boxes.divided_up(extent, factors), extent
-
-    def fine_box(self, box: Box) -> Box:
-        return boxes.overlap(super().fine_box(box), boxes.whole(self._extent))
-
-
-def reduction(
-    fine: Engine,
-    coarse: Engine,
-    factors: Shape,
-    method: str,
-    runner: Runner,
-    extent: Shape | None = None,
-) -> Transfer:
-    """The copy that fills `coarse`. `extent` is the part of `fine` that holds data, if not all."""
-    factors = tuple(min(by, max(n, 1)) for by, n in zip(factors, fine.metadata.shape, strict=True))
-    if extent is None or extent == fine.metadata.shape:
-        source = ReducedSource(fine, factors, method, coarse.metadata)
-    else:
-        source = _ReducedPart(fine, factors, method, coarse.metadata, extent)
-    if source.block_bytes > max(runner.memory // 2, BLOCK_BYTES):
-        raise LimitError(
-            f"{fine.store}: a block of {factors} items does not fit in {runner.memory} bytes "
-            "of memory; allow more, or downsample in two steps"
-        )
-    return Transfer(source, coarse, runner.task_memory)
+            cells = boxes.cells_of(box, self.factors)
+            for part in boxes.cut(cells, boxes.divided_up(piece, self.factors)):
+                self._read_then_reduce(self.fine_box(part), result[boxes.key_of(part, cells)])

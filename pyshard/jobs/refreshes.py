@@ -14,12 +14,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pyshard.engine.base import Engine
 from pyshard.errors import StoreError
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.selections import view_of
 from pyshard.jobs.runner import Runner
-from pyshard.jobs.sources import WORTH_LISTING, item_bytes, listed_cells, same_items
+from pyshard.jobs.sources import Source, item_bytes, same_items
+from pyshard.jobs.stored_source import WORTH_LISTING, listed_cells
 from pyshard.jobs.tasks import Task, TaskBudget, Tick, Work
 from pyshard.jobs.transfer import Transfer
 from pyshard.nodes import job_claims
@@ -48,8 +50,8 @@ class _Patching(NamedTuple):
     def run(self, parts: list[Box], share: TaskBudget, tick: Tick) -> None:
         own = copy.copy(self.transfer)
         own.prepare(share)
-        copies = own.source.copies + (not self.is_locked)
-        room = max(share.buffer_bytes // copies // item_bytes(own.target), own.tiling.items)
+        copies = own.source.copies + (0 if self.is_locked else 1)  # for the values that it compares
+        room = max(share.buffer_bytes // copies // item_bytes(own.target.dtype), own.tiling.items)
         for batch in _batches(parts, own.tiling.tile, room):
             needed = [b for b in batch if not (own.is_known_empty(b) and own.stays_empty(b))]
             self._store(own, needed)
@@ -110,11 +112,12 @@ def _occupied_units(transfer: Transfer, changed: Sequence[Box]) -> set[Shape] | 
     return None if written is None else read | written
 
 
-def refresh(transfer: Transfer, changed: Iterable[Box], runner: Runner) -> None:
+def refresh(source: Source, target: Engine, changed: Iterable[Box], runner: Runner) -> None:
     """`changed` are boxes of the target. What lies beyond it or beyond the source is left out."""
+    transfer = Transfer(source, target, runner.task_memory(source))
     transfer.is_fresh = False
-    both = boxes.overlap(boxes.whole(transfer.shape), boxes.whole(transfer.source.shape))
-    wanted = [box for each in changed if boxes.size_of(box := boxes.overlap(each, both))]
+    clipped = (boxes.overlap(box, transfer.shared_box) for box in changed)
+    wanted = list(filter(boxes.size_of, clipped))
 
     def run(is_locked: bool) -> None:
         occupied = _occupied_units(transfer, wanted)
@@ -124,4 +127,4 @@ def refresh(transfer: Transfer, changed: Iterable[Box], runner: Runner) -> None:
             runner.run("downsample", _Patching(transfer, is_locked).work(wanted, occupied))
 
     if wanted:
-        job_claims.for_refresh(transfer.target, run)
+        job_claims.for_refresh(target, run)

@@ -14,11 +14,12 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from pyshard.engine import marks, upkeep
+from pyshard.engine import upkeep
 from pyshard.engine.base import Engine
 from pyshard.errors import CorruptDataError
 from pyshard.format.boxes import Shape
 from pyshard.format.grid import Position
+from pyshard.format.marks import SOURCE_RECORD
 from pyshard.jobs.occupancy import read_index
 from pyshard.jobs.snapshots import Snapshot, StoredObjects, parts_of
 from pyshard.jobs.sources import Source
@@ -26,23 +27,14 @@ from pyshard.stores import Location
 from pyshard.stores.backend import ForbiddenError
 from pyshard.stores.location import run_writes
 
-RECORD = f"{marks.PREFIX}source"
 SECTOR_BYTES = 512
-
-
-def delete_if_there(store: Location, key: str) -> None:
-    """Outside a folder, on condition of its version, so that a late request does no harm."""
-    if (version := store.version(key)) and store.folder is None:
-        store.put(key, None, version)
-    elif version:
-        store.replace(key, None)
 
 
 def clear(target: Engine, keeps: Callable[[Position], bool] = lambda _: False) -> None:
     """Deletes the objects that an earlier run has made."""
     doomed = [target.grid.key(each) for each in target.stored_positions() if not keeps(each)]
     target.refresh()  # they must not be the work of a job that has taken this one's place
-    run_writes(target.store, lambda key: delete_if_there(target.store, key), doomed)
+    run_writes(target.store, target.store.discard, doomed)
 
 
 def _name(unit: Shape) -> str:
@@ -66,7 +58,7 @@ class Record:
 
     def _load(self) -> tuple[Shape, dict[str, int]] | None:
         """None also if a power cut has torn it."""
-        blob = self._target.store.get(RECORD)
+        blob = self._target.store.get(SOURCE_RECORD)
         with contextlib.suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError):
             record = json.loads(bytes(blob.data) if blob else b"")
             unit = tuple(map(int, record["unit"]))
@@ -92,7 +84,9 @@ class Record:
             target = self._target
             record = {"job": self._job, "unit": self._unit, "sources": _digests(listed)}
             target.refresh()
-            target.store.replace(RECORD, json.dumps(record).encode(), target.settings.durable)
+            target.store.replace(
+                SOURCE_RECORD, json.dumps(record).encode(), target.settings.durable
+            )
 
     def follow(self, snapshot: Snapshot) -> None:
         """Brings the target and the record in line with a source that has changed."""
@@ -104,7 +98,7 @@ class Record:
         if self._is_kept:
             self._target.refresh()
             with contextlib.suppress(ForbiddenError):  # some users may store, but not delete
-                delete_if_there(self._target.store, RECORD)
+                self._target.store.discard(SOURCE_RECORD)
 
 
 def _has_blank_sector(store: Location, key: str) -> bool:
@@ -130,6 +124,6 @@ def is_whole(target: Engine, position: Position) -> bool:
         return False
     if not found or store.is_locked(key):
         return False
-    return store.folder is None or not (
+    return not store.may_tear or not (
         _has_blank_sector(store, key) or upkeep.verify(target, position)
     )

@@ -1,113 +1,23 @@
-"""Runs a job's tasks, on this machine or on a cluster, with a progress bar."""
+"""Runs a job's tasks, on this machine or on a Dask cluster, with a progress bar."""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
+import operator
+import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
-
-import numpy as np
 
 from pyshard.display.progress import Progress
 from pyshard.display.text import format_bytes
-from pyshard.engine.base import Engine
+from pyshard.errors import PyshardError, StoreError, require
 from pyshard.executor import run_to_the_end
-from pyshard.format import boxes
-from pyshard.format.selections import view_of
 from pyshard.format.sizes import parse_size
-from pyshard.format.types.values import exact_values
-from pyshard.jobs.cluster import Cluster
-from pyshard.jobs.dask_source import DaskSource, dask_array_in
-from pyshard.jobs.sources import (
-    SlicedSource,
-    Source,
-    StoredSource,
-    Transposed,
-    TransposedSource,
-    same_items,
-)
-from pyshard.jobs.tasks import DEFAULT_MEMORY, Task, Work, divide
-from pyshard.jobs.transfer import Transfer
+from pyshard.jobs.sources import Source
+from pyshard.jobs.tasks import Step, Task, Work, divide
 from pyshard.stores import Location
-
-
-def run_here(
-    work: Work, memory: int, threads: int | None, is_remote: bool, advance: Callable[[int], None]
-) -> None:
-    """`advance` is told the bytes that are done, on any thread."""
-    tasks = work.task_count if work.is_concurrent else 1
-    workers, share = divide(memory, threads, tasks, work.chunk_bytes, work.tile_bytes, is_remote)
-    idle = [share._replace(kept={}) for _ in range(workers)]
-    ended: list[bool] = []
-    failures: list[BaseException] = []
-
-    def run(task: Task) -> None:
-        left, own = task.size, idle.pop()
-
-        def tick(size: int) -> None:
-            nonlocal left
-            if ended or failures:
-                raise InterruptedError
-            size = min(size, left)
-            left -= size
-            advance(size)
-
-        try:
-            task.run(task.argument, own, tick)
-            tick(left)
-        except BaseException as failure:
-            failures.append(failure)
-            raise failures[0] from failures[0].__cause__  # the others only stop because of it
-        finally:
-            idle.append(own)
-
-    run_to_the_end(workers, run, work.tasks, ended=ended)
-
-
-def _has_same_fill(source: Engine, target: Engine) -> bool:
-    """Whether what the source has not stored needs no storing in the target."""
-    if target.metadata.fill_is_null:
-        return False
-    try:
-        with warnings.catch_warnings(action="ignore"):  # the copy itself warns of a bad cast
-            fill = exact_values(source.metadata.fill, target.dtype, None)
-    except (TypeError, ValueError, OverflowError):
-        return False
-    return bool(same_items(target.metadata.fill, fill))
-
-
-def source_of(data: Engine | Transposed | Any, target: Engine, memory: int) -> Source:
-    """The one place that asks what kind of data a user has given."""
-    if isinstance(data, Transposed):
-        return TransposedSource(source_of(data.data, target, memory), data.order)
-    if isinstance(data, Engine):
-        source = StoredSource(data)
-        source.skips_empty = _has_same_fill(data, target)
-        return source
-    if (lazy := dask_array_in(data)) is not None:
-        return DaskSource(lazy, target, memory)
-    return SlicedSource(data, target.metadata.fill)
-
-
-def copy_into(
-    target: Engine,
-    data: Engine | Transposed | Any,
-    memory: int = DEFAULT_MEMORY,
-    advance: Callable[[int], None] = lambda _: None,
-) -> None:
-    """Fills a new array from one of its shape: ours, NumPy's, or any that can be sliced."""
-    if isinstance(data, np.ndarray) and not hasattr(data, "mask") and data.dtype == target.dtype:
-        values = exact_values(np.asarray(data), target.dtype, None)
-        if values.size:  # libshard takes the chunks from where they lie
-            target.write([view_of(values, boxes.whole(values.shape))])
-        advance(values.nbytes)
-        return
-    with contextlib.closing(source_of(data, target, memory)) as source:
-        is_remote = source.is_remote or target.store.backend.link.concurrency > 1
-        work = Transfer(source, target, memory).needed_work()
-        run_here(work, memory, target.settings.threads, is_remote, advance)
-        work.finish()
 
 
 class Runner:
@@ -124,16 +34,17 @@ class Runner:
     ) -> None:
         self.memory = parse_size(memory, "memory")
         self._threads, self._progress = threads, progress
-        self._cluster = None if client is None else Cluster(client, source, target)
-        self._requests_at_once = max(each.backend.link.concurrency for each in (source, target))
+        self._cluster = None if client is None else _Cluster(client, source, target)
+        self._requests_at_once = max(source.concurrency, target.concurrency)
 
-    @property
-    def task_memory(self) -> int:
-        """What to plan tasks for. Each thread of a Dask worker runs one."""
-        return self.memory // (self._cluster.threads_per_worker if self._cluster else 1)
+    def task_memory(self, source: Source) -> int:
+        """Returns the memory to plan a source's tasks for. Each thread of a worker runs one."""
+        if self._cluster and source.is_portable:
+            return self.memory // self._cluster.threads_per_worker
+        return self.memory
 
     def run(self, label: str, work: Work) -> None:
-        """Runs the tasks, and then the checks of their sources."""
+        """Runs the tasks. Their checks and cleanups are left for `call_all`."""
         if 3 * work.chunk_bytes > max(self.memory, 64 << 20):
             warnings.warn(
                 f"a chunk of {format_bytes(work.chunk_bytes)} is handled whole, so this may take "
@@ -141,11 +52,122 @@ class Runner:
                 stacklevel=3,
             )
         with Progress(label, work.size, self._progress) as bar:
-            if self._cluster:
+            if self._cluster and work.is_portable:
                 self._cluster.run(work, self.memory, self._threads, bar)
             else:
-                run_here(work, self.memory, self._threads, self._requests_at_once > 1, bar.advance)
-        self.finish(work)
+                self.run_here(work, bar.advance)
 
-    def finish(self, work: Work) -> None:
-        work.finish(self._requests_at_once)
+    def run_here(self, work: Work, advance: Callable[[int], None]) -> None:
+        """Runs the tasks on this machine. `advance` gets the bytes that are done, on any thread."""
+        tasks = work.task_count if work.is_concurrent else 1
+        is_remote = work.is_remote or self._requests_at_once > 1
+        workers, share = divide(
+            self.memory, self._threads, tasks, work.chunk_bytes, work.tile_bytes, is_remote
+        )
+        idle = [share._replace(kept={}) for _ in range(workers)]
+        ended: list[bool] = []
+        failures: list[BaseException] = []
+
+        def run(task: Task) -> None:
+            left, own = task.size, idle.pop()
+
+            def tick(size: int) -> None:
+                nonlocal left
+                if ended or failures:
+                    raise InterruptedError
+                size = min(size, left)
+                left -= size
+                advance(size)
+
+            try:
+                task.run(task.argument, own, tick)
+                tick(left)
+            except BaseException as failure:
+                failures.append(failure)
+                raise failures[0] from failures[0].__cause__  # the others only stop because of it
+            finally:
+                idle.append(own)
+
+        run_to_the_end(workers, run, work.tasks, ended=ended)
+
+    def call_all(self, steps: Sequence[Step]) -> None:
+        """Calls them on this machine, as many at once as suits the stores."""
+        if steps:
+            run_to_the_end(self._requests_at_once, operator.call, steps)
+
+
+class _Cluster:
+    """Runs tasks on the workers of a `distributed.Client`."""
+
+    def __init__(self, client: Any, *stores: Location) -> None:
+        self._client, self._distributed = client, require("distributed", "dask", "client=")
+        if not isinstance(client, self._distributed.Client):
+            raise TypeError(f"client must be a distributed.Client, not {type(client).__name__}")
+        for store in stores:
+            if store.is_bound_to_process:
+                raise ValueError(f"{store}: Dask's workers cannot reach this process's memory")
+
+    @property
+    def threads_per_worker(self) -> int:
+        return int(max(self._client.nthreads().values(), default=1))
+
+    def run(self, work: Work, memory: int, threads: int | None, bar: Progress) -> None:
+        """`memory` bounds each worker. A dead worker's tasks are run again by the scheduler."""
+        client = self._client
+        slots = list(client.nthreads().values())
+        limits = (memory, threads, work.chunk_bytes)
+        tasks: Iterator[Task] = iter(work.tasks)
+        sizes: dict[Any, int] = {}
+        finished = self._distributed.as_completed(loop=client.loop)
+
+        def submit(count: int) -> None:
+            for task in itertools.islice(tasks, count):
+                future = client.submit(run_bulk_task, _Opaque(task), *limits, pure=False)
+                sizes[future] = task.size
+                finished.add(future)
+
+        try:
+            submit(max(4 * sum(slots), 256))
+            for future in finished:
+                self._check(future)
+                bar.advance(sizes.pop(future))
+                submit(1)
+        except BaseException:
+            self._abandon(list(sizes))
+            raise
+
+    def _abandon(self, futures: list[Any]) -> None:
+        """Dask cannot stop a running task, and none may outlive the job: another may follow."""
+        keys = {future.key for future in futures}
+        with contextlib.suppress(Exception):  # the cluster may be what failed
+            self._client.cancel(futures)
+            while any(self._client.run(_holds_any, keys, on_error="ignore").values()):
+                time.sleep(0.05)
+
+    def _check(self, future: Any) -> None:
+        try:
+            future.result()
+        except PyshardError:
+            raise
+        except Exception as error:
+            if future.cancelled() or isinstance(error, self._distributed.KilledWorker):
+                raise StoreError(f"the Dask cluster gave up on a task: {error}") from None
+            raise
+
+
+def _holds_any(keys: set[str], dask_worker: Any) -> bool:
+    return any(key in dask_worker.state.tasks for key in keys)
+
+
+class _Opaque:
+    """Keeps Dask from taking a tuple that starts with a function for a call."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+
+
+def run_bulk_task(held: _Opaque, memory: int, threads: int | None, chunk_bytes: int) -> None:
+    """On a Dask worker, which runs one of these on each of its threads."""
+    slots = require("distributed", "dask", "client=").get_worker().state.nthreads
+    _, share = divide(memory // slots, threads or 1, 1, chunk_bytes, 0, False)
+    held.task.run(held.task.argument, share, lambda _: None)

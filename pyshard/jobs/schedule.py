@@ -1,4 +1,4 @@
-"""Cuts the pass over a source and a target of one shape into tasks, and those into tiles."""
+"""Cuts a pass over a source into tasks, and those into tiles, along the grid of a target."""
 
 from __future__ import annotations
 
@@ -15,15 +15,19 @@ from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.jobs import tiles
 from pyshard.jobs.snapshots import StoredObjects
-from pyshard.jobs.sources import Buffer, Source, decoded_bytes, item_bytes, on_threads
+from pyshard.jobs.sources import Buffer, Source, item_bytes
 from pyshard.jobs.spill import Spill
+from pyshard.jobs.stored_source import decoded_bytes, on_threads
 from pyshard.jobs.tasks import Task, TaskBudget, Tick, Work, tile_room
 
 SPILL_THREADS = 4  # more do not make one file faster
 
 
 class Schedule(abc.ABC):
-    """`memory` is that of the whole job. A subclass says what a task does with its tiles."""
+    """The base of every sink, which says in `process` what a task does with its tiles.
+
+    `memory` is that of the whole job.
+    """
 
     # Of one task
     share: TaskBudget
@@ -40,14 +44,16 @@ class Schedule(abc.ABC):
             target.object_shape,
             target.metadata.encoding.order,
             bool(target.layout.index_count),
-            max(item_bytes(target), item_bytes(source)),
+            max(item_bytes(target.dtype), item_bytes(source.dtype)),
         )
         room = tile_room(memory) // source.copies
-        # Outside a folder, a shard that is not finished takes memory too.
-        in_memory = target.store.folder is None and not target.store.backend.uploads_in_parts
-        most_open = 1 if in_memory and target.object_bytes > room else tiles.MOST_OPEN_SHARDS
+        most_open = tiles.MOST_OPEN_SHARDS
+        if not target.store.streams_files and target.object_bytes > room:
+            most_open = 1  # a shard that is not finished takes memory too
         self.tiling = tiles.plan(grids, room, not target.is_variable, most_open)
         self.unit = self.tiling.unit
+        # A level of another tool's pyramid may be padded, or rounded down.
+        self.shared_box = boxes.whole(tuple(map(min, self.shape, source.shape)))
 
     @abc.abstractmethod
     def process(self, box: Box, tick: Tick) -> None:
@@ -59,9 +65,9 @@ class Schedule(abc.ABC):
         units: Iterable[Shape] | None = None,
         listed: Mapping[Shape, StoredObjects] | None = None,
     ) -> Work:
-        """The tasks for a region, by default the whole target, or for the given units of it.
+        """Returns the tasks for a region, by default all, or for the given units of it.
         `listed` has the source's objects for each unit, from a snapshot."""
-        within, weight = boxes.whole(self.shape) if region is None else region, self.source.weight
+        within, weight = self.shared_box if region is None else region, self.source.weight
         if not boxes.size_of(within):
             return Work((), 0, 0)
         cells, nothing = boxes.cells_of(within, self.unit), StoredObjects(len(within))
@@ -85,11 +91,13 @@ class Schedule(abc.ABC):
             max(self.source.chunk_bytes, decoded_bytes(self.target)),
             self.tile_bytes,
             self.source.is_concurrent,
+            self.source.is_portable,
+            self.source.is_remote,
         )
 
     @property
     def tile_bytes(self) -> int:
-        return self.tiling.items * item_bytes(self.target) * self.source.copies
+        return self.tiling.items * item_bytes(self.target.dtype) * self.source.copies
 
     def run(self, part: tuple[Box, StoredObjects | None], share: TaskBudget, tick: Tick) -> None:
         own = copy.copy(self)
@@ -119,10 +127,11 @@ class Schedule(abc.ABC):
         if not block:
             yield tiles()
             return
-        fill, folder = self.target.metadata.fill, scratch_folder(self.target)
+        fill, owner = self.target.metadata.fill, self.target.owner
+        scratch = owner.store if owner else self.target.store  # a member may have no folder yet
         threads = min(self.share.threads or usable_cpus(), SPILL_THREADS)
         self.spill = Spill(
-            box, block, lambda part: self._tiles_in(box, part), fill, folder, threads
+            box, block, lambda part: self._tiles_in(box, part), fill, scratch, threads
         )
         with contextlib.closing(self.spill):
             self.spill.load(self.source, self.buffer, tick)
@@ -148,8 +157,3 @@ class Schedule(abc.ABC):
         else:
             self.source.read([(tile, values)])
         return values
-
-
-def scratch_folder(target: Engine) -> str | None:
-    """Beside the target, since the temporary folder is often small, or is memory itself."""
-    return (target.owner.store if target.owner else target.store).folder

@@ -9,7 +9,6 @@ from __future__ import annotations
 import hashlib
 import itertools
 import operator
-import os
 from array import array
 from collections.abc import Iterator
 
@@ -23,8 +22,7 @@ from pyshard.format.boxes import Box, Shape
 from pyshard.format.grid import ChunkGrid, KeyEncoding, Position
 from pyshard.jobs import links
 from pyshard.stores import Blob, Location, Version
-from pyshard.stores.backend import ForbiddenError
-from pyshard.stores.location import run_reads
+from pyshard.stores.location import LocationView, run_reads
 from pyshard.stores.protocol import Span
 
 PROBES_AT_ONCE = 4096
@@ -151,22 +149,18 @@ class Snapshot:
         self.other_keys: set[str] = set()
         self.count_beyond_shape = 0
         self._other_spelling = _other_spelling(engine)
-        self._take_objects()
+        self._take(self._listing())
         self.stored_shape = self._check_document()  # last, since objects go with their document
         if earlier is None and not engine.metadata.codec_names and not engine.metadata.shards:
             keys = (self.grid.key(row[:-1]) for row in self.objects)
             links.check_raw_chunks(engine.store, engine.node.key, keys)
 
-    def _take_objects(self) -> None:
+    def _listing(self) -> Iterator[tuple[str, Version | None]]:
+        """Where the store has no listing, each key that an object might have stands in."""
         store = self._engine.store
-        if store.backend.can_list:
-            try:
-                return self._take(store.backend.versions(store.prefix))
-            except ForbiddenError:  # a bucket may let anyone read, and nobody list
-                if len(self.objects):
-                    raise
-        possible = upkeep.possible_positions(store, self.grid)
-        return self._take((self.grid.key(each), None) for each in possible)
+        if (listing := store.versions()) is not None:
+            return listing
+        return ((self.grid.key(each), None) for each in upkeep.possible_positions(store, self.grid))
 
     def _take(self, listing: Iterator[tuple[str, Version | None]]) -> None:
         grid, counts, stamps = self.grid, self.grid.counts, self.stamps
@@ -224,11 +218,11 @@ class Snapshot:
         raise source_changed(f"{store}/{self.grid.key(min(rows)[:-1])}" if rows else store)
 
 
-class ListedStore(Location):
+class ListedStore(LocationView):
     """An array's place as one task sees it: with only the objects that were listed for it."""
 
     def __init__(self, store: Location, grid: ChunkGrid, objects: StoredObjects) -> None:
-        super().__init__(store.backend, store.prefix)
+        super().__init__(store)
         self._grid = grid
         self._keys = {row[:-1]: grid.key(row[:-1]) for row in objects}
         self._stamps = {self._keys[row[:-1]]: row[-1] for row in objects}
@@ -257,9 +251,9 @@ class ListedStore(Location):
 
     def check_files(self, box: Box) -> None:
         """Follows a read by libshard, which opens files itself and passes over absent ones."""
-        for position in self.positions_in(box) if self.folder is not None else ():
-            if not os.access(path := f"{self.folder}/{self._keys[position]}", os.F_OK):
-                raise source_changed(path)
+        for position in self.positions_in(box):
+            if self.is_known_absent(key := self._keys[position]):
+                raise source_changed(f"{self}/{key}")
 
     def engine(self, like: Engine, settings: Settings, shape: Shape) -> Engine:
         """One that reads these objects. Their versions are checked instead of the document."""

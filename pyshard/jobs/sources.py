@@ -1,48 +1,42 @@
-"""What a copy reads from: a stored array, or anything else that can be sliced."""
+"""What a job reads from, and the sources that are arrays of other libraries.
+
+A new kind of source sets `shape`, `dtype` and `chunks`, and implements `read`. All else has a
+default, and only lets a job do less work or notice a change.
+"""
 
 from __future__ import annotations
 
 import abc
 import copy
-import itertools
-import math
-import operator
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Self, TypeVar
+from collections.abc import Sequence
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from pyshard._native import View
-from pyshard.engine.base import Engine
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
-from pyshard.format.selections import view_of
+from pyshard.format.model import ArrayMetadata
 from pyshard.format.types.values import exact_piece, exact_values, numpy_dtype
-from pyshard.jobs.occupancy import Occupancy
-from pyshard.jobs.snapshots import ListedStore, Snapshot, StoredObjects, source_changed
+from pyshard.jobs.snapshots import Snapshot, StoredObjects
 from pyshard.jobs.tasks import TaskBudget
+from pyshard.stores import Location
 
 VARIABLE_ITEM_BYTES = 256  # a guess, with the Python objects
-WORTH_LISTING = 64  # objects or tasks; fewer are cheaper to try
 
 T = TypeVar("T")
 
 
-def item_bytes(array: Engine | Source) -> int:
-    return VARIABLE_ITEM_BYTES if array.dtype.kind in "TO" else array.dtype.itemsize
+def item_bytes(dtype: np.dtype) -> int:
+    return VARIABLE_ITEM_BYTES if dtype.kind in "TO" else dtype.itemsize
 
 
 def same_items(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Bit for bit, whatever their byte order, so that NaNs and the sign of zero count."""
+    """Compares bit for bit, whatever their byte order, so that NaNs and the sign of zero count."""
     if a.dtype.kind in "TO":
         return np.asarray(a == b)
     size = a.dtype.itemsize
     bits = f"u{size}" if size in (1, 2, 4, 8) else f"V{size}"
     return np.asarray(a.view(bits) == b.astype(a.dtype, copy=False).view(bits))
-
-
-def on_threads(engine: Engine, threads: int | None) -> Engine:
-    return engine.with_settings(engine.settings._replace(threads=threads))
 
 
 class Buffer:
@@ -59,13 +53,15 @@ class Buffer:
 
 
 class Source(abc.ABC):
-    """`chunks` is what it loads at once, however little of that is asked for."""
+    """An array that a job reads one box at a time."""
 
     shape: Shape
     dtype: np.dtype
-    chunks: Shape
+    chunks: Shape  # what it loads at once, however little of that is asked for
+    values: np.ndarray | None = None  # all of it, if it lies in memory as a plain array
     is_concurrent = True  # several threads may read it at once
-    is_remote = False
+    is_portable = False  # it can be sent to the workers of a cluster, and read there
+    is_remote = False  # reading it is mostly waiting
     copies = 1  # how many times its size a box takes up while it is read
     skips_empty = False  # where it has nothing stored, the target needs nothing
     decodes_in_place = False  # a buffer that is exactly one of its chunks saves a copy
@@ -74,165 +70,60 @@ class Source(abc.ABC):
     def read(self, parts: list[tuple[Box, np.ndarray]]) -> None:
         """Fills each buffer from its box. A buffer's type may be another than the source's."""
 
+    # While a job is planned
+
+    def for_target(self, target: ArrayMetadata) -> Source:
+        """Returns it as the source of an array that may have another type and fill value."""
+        return self
+
+    def transposed(self, order: Sequence[int]) -> Source:
+        """Returns it with its axes in another order. Nothing is read or copied."""
+        return _TransposedSource(self, order)
+
+    def load(self, target: ArrayMetadata) -> np.ndarray:
+        """Returns all of it, in the target's type."""
+        values = np.empty(self.shape, target.dtype)
+        if values.size:
+            self.read([(boxes.whole(self.shape), values)])
+        return values
+
     def snapshot(self) -> Snapshot | None:
-        """What it has stored now, and in which versions. None if it cannot tell."""
+        """Lists what it has stored now, and in which versions. None if it cannot tell."""
         return None
 
     def by_cell(self, snapshot: Snapshot, cell: Shape) -> dict[Shape, StoredObjects]:
-        """The objects that each cell of a grid over this source depends on."""
+        """Returns the objects that each cell of a grid over this source depends on."""
         return snapshot.objects.by_cell(snapshot.grid, cell)
 
     def stored_cells(self, cell: Shape, most_keys: int) -> set[Shape] | None:
-        """The cells of a grid that are not empty, if a listing of so many keys tells them."""
+        """Returns the cells of a grid that are not empty, if a listing of so many keys tells."""
         return None
-
-    def for_task(self, share: TaskBudget, objects: StoredObjects | None = None) -> Self:
-        """One that may keep what a single task needs. It reads only `objects`, if they are given,
-        and fails if one of them has changed."""
-        return self
-
-    def is_empty(self, box: Box) -> bool:
-        """Whether it is known, without reading, to be only the target's fill value."""
-        return False
-
-    def weight(self, box: Box) -> int:
-        """The bytes that reading it counts for on a progress bar."""
-        return boxes.size_of(box) * self.dtype.itemsize
 
     @property
     def chunk_bytes(self) -> int:
         """The most that one of libshard's threads works on at a time."""
         return 0
 
-    def close(self) -> None:  # noqa: B027 - most sources hold nothing
-        """Frees what it has kept between reads."""
+    def weight(self, box: Box) -> int:
+        """Returns the bytes that reading a box counts for on a progress bar."""
+        return boxes.size_of(box) * self.dtype.itemsize
 
+    # While it runs
 
-class StoredSource(Source):
-    """Each of its items stands for a block of `factors` items of the stored array."""
+    def open(self, memory: int, scratch: Location) -> None:  # noqa: B027
+        """Precedes a job's reads. `memory` is the job's, and `scratch` is for temporary files."""
 
-    skips_empty = decodes_in_place = True
-
-    def __init__(self, engine: Engine, factors: Shape = ()) -> None:
-        self.engine, self.dtype, self._stored_shape = engine, engine.dtype, engine.metadata.shape
-        self.factors = factors or (1,) * len(engine.object_shape)
-        self.shape = boxes.divided_up(self._stored_shape, self.factors)
-        self.chunks = boxes.divided_up(engine.decoded_shape, self.factors)
-        self.is_remote = engine.store.backend.link.concurrency > 1
-        self.occupancy = Occupancy(engine)
-        self.listed: ListedStore | None = None  # in a task that was given its objects
-
-    def snapshot(self) -> Snapshot | None:
-        engine = self.engine
-        if engine.owner and engine.grid.object_count < WORTH_LISTING:
-            return None  # the same job has just made it, and nobody else writes there
-        snapshot = Snapshot(engine)
-        if snapshot.grid.shape != self._stored_shape:
-            raise source_changed(engine.store)
-        return snapshot
-
-    def _fine_cell(self, cell: Shape) -> Shape:
-        return tuple(map(operator.mul, cell, self.factors))
-
-    def by_cell(self, snapshot: Snapshot, cell: Shape) -> dict[Shape, StoredObjects]:
-        return super().by_cell(snapshot, self._fine_cell(cell))
-
-    def stored_cells(self, cell: Shape, most_keys: int) -> set[Shape] | None:
-        if not self.skips_empty:
-            return None
-        return listed_cells(self.engine, self._fine_cell(cell), most_keys)
+    def close(self) -> None:  # noqa: B027
+        """Frees what it has kept since `open`."""
 
     def for_task(self, share: TaskBudget, objects: StoredObjects | None = None) -> Self:
-        own, engine = copy.copy(self), self.engine
-        if objects is None:
-            own.engine = on_threads(engine, share.threads)
-            own.occupancy = Occupancy(own.engine)
-        else:
-            settings = engine.settings._replace(threads=share.threads)
-            own.listed = ListedStore(engine.store, engine.grid, objects)
-            own.engine = own.listed.engine(engine, settings, self._stored_shape)
-            own.occupancy = Occupancy(own.engine, own.listed.positions_in)
-        return own
-
-    def fine_box(self, box: Box) -> Box:
-        """In the stored array's items."""
-        return tuple(
-            range(axis.start * factor, min(axis.stop * factor, length))
-            for axis, factor, length in zip(box, self.factors, self._stored_shape, strict=True)
-        )
+        """Returns one that may keep what a single task needs. If `objects` are given, it reads
+        only those, and fails if one of them has changed."""
+        return self
 
     def is_empty(self, box: Box) -> bool:
-        return self.skips_empty and self.occupancy.is_empty(self.fine_box(box))
-
-    def weight(self, box: Box) -> int:
-        return boxes.size_of(self.fine_box(box)) * self.engine.dtype.itemsize
-
-    @property
-    def chunk_bytes(self) -> int:
-        return decoded_bytes(self.engine)
-
-    def check_read(self, box: Box) -> None:
-        """Follows each read of a box of the stored array."""
-        if self.listed:
-            self.listed.check_files(box)
-
-    def _views(self, box: Box, out: np.ndarray) -> list[View]:
-        """Where few of many small objects are stored, the others are not even looked for."""
-        listed, grid = self.listed, self.engine.grid
-        possible = boxes.size_of(listed.cells_of(box)) if listed else 0
-        if listed and possible > WORTH_LISTING and all(axis.step == 1 for axis in box):
-            stored = listed.positions_in(box)
-            if 8 * len(stored) < possible:
-                out[...] = self.engine.metadata.fill
-                parts = (boxes.overlap(grid.box(position), box) for position in stored)
-                return [view_of(out[boxes.key_of(part, box)], part) for part in parts]
-        return [view_of(out, box)]
-
-    def read_stored(self, parts: list[tuple[Box, np.ndarray]]) -> None:
-        """Boxes of the stored array, into buffers of its type."""
-        if views := [view for part in parts for view in self._views(*part)]:
-            self.engine.read(views)
-        for box, _ in parts:
-            self.check_read(box)
-
-    def read(self, parts: list[tuple[Box, np.ndarray]]) -> None:
-        own = [
-            (box, out if out.dtype == self.dtype else np.empty(out.shape, self.dtype))
-            for box, out in parts
-        ]
-        self.read_stored(own)
-        for (_, out), (_, buffer) in zip(parts, own, strict=True):
-            if buffer is not out:
-                out[...] = exact_values(buffer, out.dtype, None)
-
-
-def decoded_bytes(engine: Engine) -> int:
-    return max(math.prod(engine.decoded_shape) * item_bytes(engine), engine.layout.index_size)
-
-
-def cells_holding(engine: Engine, positions: Iterable[Shape], cell: Shape) -> set[Shape]:
-    """The cells of a grid over an array that hold some of these objects."""
-    objects, counts = StoredObjects(len(cell)), engine.grid.counts
-    for each in positions:
-        if all(map(operator.lt, each, counts)):
-            objects.add((*each, 0))
-    return set(objects.by_cell(engine.grid, cell))
-
-
-def listed_cells(engine: Engine, cell: Shape, most_keys: int) -> set[Shape] | None:
-    """Likewise for all of its objects. None if it has more, or cannot be listed."""
-    if not engine.store.backend.can_list:
-        return None
-    positions = list(itertools.islice(engine.stored_positions(), most_keys + 1))
-    if engine.state.guard:
-        engine.refresh()  # the objects may have gone with their array
-    return cells_holding(engine, positions, cell) if len(positions) <= most_keys else None
-
-
-def is_array_like(data: Any) -> bool:
-    """Whether it can be read a piece at a time. pandas objects look so, but index by label."""
-    has_all = all(hasattr(data, name) for name in ("shape", "dtype", "__getitem__"))
-    return has_all and not hasattr(data, "iloc") and not isinstance(data, np.generic)
+        """Whether a box is known, without reading, to hold only the target's fill value."""
+        return False
 
 
 def _declared_chunks(data: Any) -> Shape:
@@ -254,15 +145,23 @@ def _declared_chunks(data: Any) -> Shape:
 
 
 class SlicedSource(Source):
-    """Another library's array. It is only ever used from the caller's thread. `fill` is the
-    target's fill value, which masked items may become."""
+    """Another library's array. It is only ever used from the caller's thread."""
 
     is_concurrent = False
     copies = 3  # its own chunks, the slice that it makes of them, and our buffer
+    _fill: np.ndarray | None = None  # the target's, which masked items may become
 
-    def __init__(self, data: Any, fill: np.ndarray | None = None) -> None:
+    def __init__(self, data: Any) -> None:
         self._data, self.shape, self.dtype = data, tuple(map(int, data.shape)), numpy_dtype(data)
-        self.chunks, self._fill = _declared_chunks(data), fill
+        self.chunks = _declared_chunks(data)
+
+    def for_target(self, target: ArrayMetadata) -> Source:
+        own = copy.copy(self)
+        own._fill = target.fill  # noqa: SLF001
+        return own
+
+    def load(self, target: ArrayMetadata) -> np.ndarray:
+        return exact_values(self._data, target.dtype, target.fill)
 
     def read(self, parts: list[tuple[Box, np.ndarray]]) -> None:
         for box, out in parts:
@@ -270,24 +169,43 @@ class SlicedSource(Source):
             out[...] = exact_piece(piece, out.shape, self.dtype, out.dtype, self._fill)
 
 
-class Transposed(NamedTuple):
-    """Data for a copy, whose axes are to be stored in another order."""
+class NumpySource(SlicedSource):
+    """An array in memory. What is wrong with its values is found before anything is stored."""
 
-    data: Any
-    order: Sequence[int]
+    def __init__(self, data: np.ndarray) -> None:
+        self._data, self.shape, self.dtype = data, data.shape, data.dtype
+        self.chunks = (1,) * data.ndim
+        if not hasattr(data, "mask"):
+            self._data = self.values = np.asarray(data)
+
+    def for_target(self, target: ArrayMetadata) -> Source:
+        # A cast between numbers cannot fail, so it is left to the copy, which needs less memory.
+        is_numbers = self.dtype.kind in "biufc" and target.dtype.kind in "biufc"
+        return self if is_numbers and self.values is not None else NumpySource(self.load(target))
+
+    def transposed(self, order: Sequence[int]) -> Source:
+        return NumpySource(self._data.transpose(order))
 
 
-class TransposedSource(Source):
+def _picked(items: tuple[T, ...], order: Sequence[int]) -> tuple[T, ...]:
+    return tuple(items[dim] for dim in order)
+
+
+class _TransposedSource(Source):
     def __init__(self, inner: Source, order: Sequence[int]) -> None:
         self._inner, self._order = inner, tuple(order)
         self._undo = tuple(map(self._order.index, range(len(order))))
         self.shape, self.chunks = _picked(inner.shape, order), _picked(inner.chunks, order)
         self.dtype, self.copies, self.skips_empty = inner.dtype, inner.copies, inner.skips_empty
-        self.is_concurrent, self.is_remote = inner.is_concurrent, inner.is_remote
+        self.is_concurrent, self.is_portable = inner.is_concurrent, inner.is_portable
+        self.is_remote = inner.is_remote
 
     def read(self, parts: list[tuple[Box, np.ndarray]]) -> None:
         undo = self._undo
         self._inner.read([(_picked(box, undo), out.transpose(undo)) for box, out in parts])
+
+    def for_target(self, target: ArrayMetadata) -> Source:
+        return self._inner.for_target(target).transposed(self._order)
 
     def snapshot(self) -> Snapshot | None:
         return self._inner.snapshot()
@@ -296,19 +214,18 @@ class TransposedSource(Source):
         found = self._inner.by_cell(snapshot, _picked(cell, self._undo))
         return {_picked(position, self._order): objects for position, objects in found.items()}
 
+    @property
+    def chunk_bytes(self) -> int:
+        return self._inner.chunk_bytes
+
+    def open(self, memory: int, scratch: Location) -> None:
+        self._inner.open(memory, scratch)
+
+    def close(self) -> None:
+        self._inner.close()
+
     def for_task(self, share: TaskBudget, objects: StoredObjects | None = None) -> Self:
         return type(self)(self._inner.for_task(share, objects), self._order)
 
     def is_empty(self, box: Box) -> bool:
         return self._inner.is_empty(_picked(box, self._undo))
-
-    @property
-    def chunk_bytes(self) -> int:
-        return self._inner.chunk_bytes
-
-    def close(self) -> None:
-        self._inner.close()
-
-
-def _picked(items: tuple[T, ...], order: Sequence[int]) -> tuple[T, ...]:
-    return tuple(items[dim] for dim in order)

@@ -8,7 +8,6 @@ when the task ends, however that happens.
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -18,7 +17,7 @@ from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.jobs.sources import Buffer, Source
 from pyshard.jobs.tasks import Tick
-from pyshard.stores.local import named_errors
+from pyshard.stores import Location
 
 PIECE_BYTES = 1 << 20  # that are copied at a time, where the file has them in another order
 
@@ -33,48 +32,42 @@ class Spill:
         block: Shape,
         tiles_in: Callable[[Box], Iterator[tuple[Box, int]]],
         fill: np.ndarray,
-        folder: str | None,
+        scratch: Location,
         threads: int,
     ) -> None:
         self._threads = threads
         self._box, self._block, self._tiles_in, self._fill = box, block, tiles_in, fill
         self._empty: set[Box] = set()
-        self._where = f"a temporary file in {folder or tempfile.gettempdir()}"
-        with named_errors(self._where):
-            self._file = tempfile.TemporaryFile(buffering=0, dir=folder, suffix=".__tmp")  # noqa: SIM115
+        self._scratch = scratch.scratch_file(buffering=0)
 
     def close(self) -> None:
-        with named_errors(self._where):
-            self._file.close()
+        self._scratch.close()
 
     def _blocks_in(self, box: Box) -> Iterator[Box]:
         cells = boxes.positions(boxes.cells_of(box, self._block))
         return (boxes.overlap(boxes.cell_box(each, self._block), self._box) for each in cells)
 
-    def _move(self, values: np.ndarray, offset: int, is_writing: bool) -> None:
-        """Between these items and the file's, which start so many items into it."""
-        offset *= values.itemsize
-        if not values.flags.c_contiguous:
-            whole, ones = boxes.whole(values.shape), (1,) * values.ndim
-            step = boxes.slab(
-                ones, values.shape, PIECE_BYTES // values.itemsize, range(values.ndim)
+    def _move(self, values: np.ndarray, start: int, is_writing: bool) -> None:
+        """Copies to or from the file, where these items lie so many items from its start."""
+        if values.flags.c_contiguous:
+            self._move_bytes(
+                values.reshape(-1).view(np.uint8).data, start * values.itemsize, is_writing
             )
-            for piece in boxes.cut(whole, step):
-                part = values[boxes.key_of(piece)]
-                items = part.copy() if is_writing else np.empty_like(part, order="C")
-                self._move(
-                    items, offset // values.itemsize + boxes.offset_in(piece, whole), is_writing
-                )
-                if not is_writing:
-                    part[...] = items
             return
-        rest = values.reshape(-1).view(np.uint8).data
-        with named_errors(self._where):
+        whole, ones = boxes.whole(values.shape), (1,) * values.ndim
+        step = boxes.slab(ones, values.shape, PIECE_BYTES // values.itemsize, range(values.ndim))
+        for piece in boxes.cut(whole, step):
+            part = values[boxes.key_of(piece)]
+            items = part.copy() if is_writing else np.empty_like(part, order="C")
+            self._move(items, start + boxes.offset_in(piece, whole), is_writing)
+            if not is_writing:
+                part[...] = items
+
+    def _move_bytes(self, rest: memoryview, offset: int, is_writing: bool) -> None:
+        call = os.pwritev if is_writing else os.preadv
+        with self._scratch.named_errors():
             while len(rest):
-                done = (os.pwritev if is_writing else os.preadv)(
-                    self._file.fileno(), [rest], offset
-                )
-                if not done:
+                if not (done := call(self._scratch.file.fileno(), [rest], offset)):
                     raise OSError("it was cut short")
                 rest, offset = rest[done:], offset + done
 

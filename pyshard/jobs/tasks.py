@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import itertools
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pyshard._native import usable_cpus
-from pyshard.executor import run_to_the_end
 from pyshard.format.sizes import parse_size as parse_size
 
 DEFAULT_MEMORY = 1 << 30
@@ -21,7 +21,7 @@ class TaskBudget(NamedTuple):
 
     buffer_bytes: int
     threads: int | None  # of libshard; None is its default
-    kept: dict[Any, Any]  # from one task of a worker to its next
+    kept: dict[np.dtype, Any]  # buffers, from one task of a worker to its next
 
 
 def tile_room(memory: int) -> int:
@@ -69,16 +69,15 @@ class Work(NamedTuple):
     chunk_bytes: int = 0  # the most that one of libshard's threads works on at a time
     tile_bytes: int = 0  # the most that one task holds
     is_concurrent: bool = True  # or the tasks must all run on the caller's thread
+    is_portable: bool = True  # or they must all run on the caller's machine
+    is_remote: bool = False  # they mostly wait for their source
     checks: tuple[Step, ...] = ()  # they raise if a source has changed since it was listed
     cleanups: tuple[Step, ...] = ()  # they remove what only resuming would need
 
-    def finish(self, at_once: int = 1) -> None:
-        """Follows the tasks, and must succeed before their result is published."""
-        for steps in (self.checks, self.cleanups):
-            run_to_the_end(at_once, operator.call, steps)
-
 
 def joined(parts: Sequence[Work]) -> Work:
+    if len(parts) == 1:
+        return parts[0]
     return Work(
         itertools.chain.from_iterable(part.tasks for part in parts),
         sum(part.task_count for part in parts),
@@ -86,6 +85,8 @@ def joined(parts: Sequence[Work]) -> Work:
         max((part.chunk_bytes for part in parts), default=0),
         max((part.tile_bytes for part in parts), default=0),
         all(part.is_concurrent for part in parts),
+        all(part.is_portable for part in parts),
+        any(part.is_remote for part in parts),
         tuple(step for part in parts for step in part.checks),
         tuple(step for part in parts for step in part.cleanups),
     )

@@ -3,7 +3,7 @@
 A task fills a *unit*: whole objects of the target. It does so one *tile* at a time: whole chunks
 of the target, which reach each shard in the order of its index. The best tile also holds whole
 chunks of the source. If that is too large for the memory, some are loaded again for the next tile.
-If that would be many, they are spilled to a file instead (spilling.py).
+If that would be many, they are spilled to a file instead (spill.py).
 """
 
 from __future__ import annotations

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import math
-from typing import Self
 
 import numpy as np
 
@@ -20,7 +18,7 @@ from pyshard.jobs import resume_record
 from pyshard.jobs.occupancy import Occupancy
 from pyshard.jobs.schedule import Schedule
 from pyshard.jobs.snapshots import Snapshot
-from pyshard.jobs.sources import item_bytes, same_items
+from pyshard.jobs.sources import Source, item_bytes, same_items
 from pyshard.jobs.tasks import Tick, Work
 
 LARGE_CHUNK_BYTES = 256 << 10  # copying one takes longer than making a view for it
@@ -28,26 +26,25 @@ WORTH_ASKING_BYTES = 1 << 20  # reading less costs less than finding out whether
 
 
 class Transfer(Schedule):
-    """The bytes that are stored do not depend on the memory."""
+    """The sink that encodes and stores. The bytes that it stores do not depend on the memory."""
 
     is_fresh = True  # every object in the target was written by this job
-    is_resumed = False  # an earlier run of the job may have written some
-    recipe: str | None = None  # a later run with the same may keep them; None if none can follow
 
-    def into(self, target: Engine, is_resumed: bool = False, recipe: str | None = None) -> Self:
-        """The same copy into the place where the planned array is really written."""
-        own = copy.copy(self)
-        own.target, own.is_resumed, own.recipe = target, is_resumed, recipe
-        return own
+    def __init__(
+        self, source: Source, target: Engine, memory: int, is_resumed: bool = False
+    ) -> None:
+        super().__init__(source, target, memory)
+        self.is_resumed = is_resumed  # an earlier run of the job may have written some objects
 
-    def needed_work(self, snapshot: Snapshot | None = None) -> Work:
-        """All that a new array needs, from the source as it is now, or was in a snapshot."""
+    def needed_work(self, snapshot: Snapshot | None, recipe: str | None) -> Work:
+        """Returns all that a new array needs, from the source as it is now, or was in a snapshot.
+        A later run with the same `recipe` may keep what is stored. None if none can follow."""
         source, snapshot = self.source, snapshot or self.source.snapshot()
         if snapshot is None:
             if self.is_resumed:
                 resume_record.clear(self.target)
             return self.work()
-        record = resume_record.Record(self.target, source, self.unit, self.recipe)
+        record = resume_record.Record(self.target, source, self.unit, recipe)
         listed = source.by_cell(snapshot, self.unit)
         if self.is_resumed:
             record.drop_outdated(snapshot)
@@ -70,9 +67,8 @@ class Transfer(Schedule):
 
     def process(self, box: Box, tick: Tick) -> None:
         grid = self.target.grid
-        is_whole = box == boxes.overlap(
-            boxes.aligned(box, grid.object_shape), boxes.whole(self.shape)
-        )
+        objects = boxes.aligned(box, grid.object_shape)
+        is_whole = box == boxes.overlap(objects, boxes.whole(self.shape))
         if not (is_whole and self._is_packed):
             # A shard that ordinary writes fill is valid long before it is complete.
             is_atomic = not self.target.layout.index_count and grid.is_regular
@@ -85,10 +81,9 @@ class Transfer(Schedule):
                 self._write_into(box, tick)
 
     def replace_shards(self, positions: list[Position], box: Box, tick: Tick) -> None:
-        grid, left = (
-            self.target.grid,
-            {p: boxes.size_of(self.target.grid.box(p)) for p in positions},
-        )
+        """Makes these shards anew, and stores each when its last tile has come."""
+        grid = self.target.grid
+        left = {position: boxes.size_of(grid.box(position)) for position in positions}
         begun: dict[Position, NewShard] = {}
         room = self.share.buffer_bytes // 2 // (1 if self.tiling.block else len(positions))
         try:
@@ -141,7 +136,7 @@ class Transfer(Schedule):
         """The values of a tile. Large chunks that keep their shape are each given memory of their
         own, so that they are decoded into it and encoded from it without a copy."""
         source, chunks = self.source, self.target.decoded_shape
-        is_large = math.prod(chunks) * item_bytes(source) >= LARGE_CHUNK_BYTES
+        is_large = math.prod(chunks) * item_bytes(source.dtype) >= LARGE_CHUNK_BYTES
         if not (is_large and source.decodes_in_place and source.chunks == chunks):
             return [view_of(self.values(tile), tile)]
         room, parts = self.buffer.shaped(tile).reshape(-1), []

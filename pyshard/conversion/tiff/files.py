@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from pyshard.jobs.snapshots import source_changed
-from pyshard.stores.local import named_errors
+from pyshard.stores.scratch import named_errors
 
 _SUFFIXES = (".tif", ".tiff", ".btf", ".tf2", ".tf8")
 _ZARR_DOCUMENTS = {"zarr.json", ".zarray", ".zgroup"}

@@ -17,11 +17,9 @@ from pyshard.display.text import format_bytes, printable
 from pyshard.endpoints import Endpoint
 from pyshard.engine.factory import open_engine
 from pyshard.errors import CorruptDataError, MetadataError
-from pyshard.jobs.comparison import Comparison
-from pyshard.jobs.job import JobOptions
-from pyshard.jobs.sources import SlicedSource
+from pyshard.jobs.job import Copy, Follower, Job, JobOptions
 from pyshard.nodes import drafts
-from pyshard.nodes.drafts import Change, Site
+from pyshard.nodes.drafts import Change
 from pyshard.nodes.transaction import Place
 from pyshard.ome.cache import DocumentCache
 from pyshard.ome.collection import Collection
@@ -29,7 +27,7 @@ from pyshard.ome.image import Image
 from pyshard.ome.node import COLLECTION, IMAGE, OmeNode
 from pyshard.ome.spec.namespace import with_ome
 from pyshard.ome.writing import changes, images
-from pyshard.ome.writing.images import ArrayOptions, ImageOptions, RunOptions
+from pyshard.ome.writing.images import ArrayOptions, ImageOptions
 from pyshard.ome.writing.sources import Pixels
 from pyshard.stores.location import join
 
@@ -82,56 +80,41 @@ def _opened(files: FileVersions) -> Iterator[list[_Series]]:
 
 
 def _image(
-    cache: DocumentCache, path: str, series: _Series, layout: LayoutOptions, job_options: JobOptions
-) -> Change:
-    run = RunOptions(
-        job_options.overwrite, job_options.memory, job_options.progress, job_options.client
-    )
+    cache: DocumentCache, path: str, series: _Series, layout: LayoutOptions, options: JobOptions
+) -> Job:
     compressors = "auto" if layout.compressors == KEEP else layout.compressors
 
-    def prepare(chunks: Any, shards: Any) -> Change:
+    def plan(chunks: Any, shards: Any) -> Job:
         arrays, pixels = ArrayOptions(chunks, shards, compressors, None), Pixels.of(series.stack)
-        return images.prepare(cache, path, VERSION, pixels, None, series.options(), arrays, run)
+        return images.plan(cache, path, VERSION, pixels, None, series.options(), arrays, options)
 
     axes = tuple(series.stack.axes)
     for option, lengths in layout.given(dict).items():
         if unknown := lengths.keys() - set(axes):
             raise ValueError(f"{option} names {sorted(unknown)}, but the axes are {list(axes)}")
-    usual = open_engine(prepare("auto", "auto").tree["0"].node, cache.settings)
+    usual = open_engine(plan("auto", "auto").tree["0"].node, cache.settings)
     layout = layout._replace(chunks=None) if layout.chunks == "auto" else layout
-    change = prepare(*chosen_shapes(usual, layout.for_member(usual, True).by_axis(usual, axes)))
-
-    def fill(site: Site) -> None:
-        if change.fill:
-            change.fill(site)
-        if job_options.verify:
-            runner = run._replace(client=None).runner(cache)  # the file is open only here
-            stored = site.engine("0", change.tree["0"].node)
-            comparison = Comparison(SlicedSource(series.stack), stored, runner.task_memory)
-            runner.run("verify", comparison.work())
-
-    return change._replace(fill=fill, needs_empty_folder=True)
+    return plan(*chosen_shapes(usual, layout.for_member(usual, True).by_axis(usual, axes)))
 
 
-def _collection(cache: DocumentCache, members: dict[str, Change], overwrite: bool) -> Change:
-    """In bioformats2raw's layout."""
+def _collection(cache: DocumentCache, members: dict[str, Job]) -> Job:
+    """Returns one job for all these images, in bioformats2raw's layout."""
     groups: dict[str, Any] = {"": {"bioformats2raw.layout": 3}, "OME": {"series": list(members)}}
     tree = {
         path: drafts.group(cache.store.child(path), 3, with_ome({}, VERSION, ome))
         for path, ome in groups.items()
     }
-    for name, change in members.items():
-        tree |= {join(name, path): draft for path, draft in change.tree.items()}
+    copies: dict[str, Copy] = {}
+    followers: dict[str, Follower] = {}
+    for name, job in members.items():
+        tree |= {join(name, path): draft for path, draft in job.tree.items()}
+        copies |= {join(name, path): copy for path, copy in job.copies.items()}
+        for path, follower in job.followers.items():
+            followers[join(name, path)] = follower._replace(after=join(name, follower.after))
+    return members["0"]._replace(tree=tree, copies=copies, followers=followers)
 
-    def fill(site: Site) -> None:
-        for name, change in members.items():
-            if change.fill:
-                change.fill(site._replace(store=site.store.child(name)))
 
-    return Change(tree, fill, overwrite, needs_empty_folder=True)
-
-
-def _plan(change: Change, cache: DocumentCache) -> Iterator[str]:
+def _describe(change: Change, cache: DocumentCache) -> Iterator[str]:
     for draft in change.tree.values():
         if draft.node.kind == "array":
             metadata = open_engine(draft.node, cache.settings).metadata
@@ -143,30 +126,29 @@ def _plan(change: Change, cache: DocumentCache) -> Iterator[str]:
 
 
 def convert(
-    files: FileVersions, target: Endpoint, layout: LayoutOptions, job_options: JobOptions
-) -> Any:
-    if job_options.resume and not job_options.overwrite:
+    files: FileVersions, target: Endpoint, layout: LayoutOptions, options: JobOptions
+) -> Image | Collection | str:
+    """Returns the new node, or for a dry run the plan."""
+    if options.resume and not options.overwrite:
         raise ValueError("an import of TIFF cannot be resumed; begin it again with overwrite")
     cache = DocumentCache(target.store, target.settings, 3)
     with _opened(files) as found:
         if len(found) == 1:
-            change = _image(cache, "", found[0], layout, job_options)
+            job = _image(cache, "", found[0], layout, options)
         else:
             members = {
-                str(number): _image(cache, str(number), series, layout, job_options)
+                str(number): _image(cache, str(number), series, layout, options)
                 for number, series in enumerate(found)
             }
-            change = _collection(cache, members, job_options.overwrite)
-        if job_options.dry_run:
+            job = _collection(cache, members)
+        job = job._replace(verifies=options.verify, last_check=files.check)
+        change = job.change(options.overwrite, needs_empty_folder=True)
+        if len(found) == 1:
+            change = change._replace(keeps=images.members_to_keep(target.store))
+        if options.dry_run:
             Place(target.store, target.settings).check(change)
-            return "\n".join(map(printable, _plan(change, cache)))
-
-        def fill(site: Site) -> None:
-            if change.fill:
-                change.fill(site)
-            files.check()
-
-        changes.put(cache, "", change._replace(fill=fill))
+            return "\n".join(map(printable, _describe(change, cache)))
+        changes.put(cache, "", change)
     if len(found) == 1:
         return Image(OmeNode(cache, IMAGE))
     return Collection(OmeNode(cache, COLLECTION))

@@ -16,6 +16,8 @@ from typing import Any, TypeVar
 from pyshard.engine.claims import Claim, Purpose, check_held
 from pyshard.errors import ExistsError
 from pyshard.format.documents import Document
+from pyshard.jobs.job import JobOptions
+from pyshard.jobs.runner import Runner
 from pyshard.nodes import creation, job_claims, transaction
 from pyshard.nodes.attributes import update_attributes
 from pyshard.nodes.drafts import Change
@@ -23,6 +25,10 @@ from pyshard.ome.cache import DocumentCache, parents_of
 from pyshard.ome.node import OmeNode
 
 T = TypeVar("T")
+
+
+def runner(cache: DocumentCache, options: JobOptions) -> Runner:
+    return options.runner(cache.store, cache.store, cache.settings.threads)
 
 
 def as_job(node: OmeNode[Any], action: Callable[[], T]) -> T:
@@ -63,7 +69,7 @@ def update(node: OmeNode[Any], change: Callable[[Document], Document]) -> None:
 
 def put(cache: DocumentCache, path: str, change: Change) -> None:
     store = cache.store.child(path)
-    if change.overwrite and store.folder is not None and store.children():
+    if change.overwrite and store.has_links and store.children():
         check_no_link_to(cache, path)
     try:
         transaction.put(cache.settings, change)

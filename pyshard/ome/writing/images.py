@@ -5,34 +5,28 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from pyshard import _native
-from pyshard.arrays import as_source
-from pyshard.display.progress import Progress
 from pyshard.engine import kernels, node_documents
 from pyshard.engine.base import parse_metadata
 from pyshard.errors import PyshardError
-from pyshard.format import boxes, shapes
+from pyshard.format import shapes
 from pyshard.format.boxes import Shape
 from pyshard.format.documents import Document, plain_attributes
 from pyshard.format.metadata import new_documents, ngff
 from pyshard.format.model import ArrayMetadata
-from pyshard.format.types.values import exact_values
-from pyshard.jobs.runner import Runner, copy_into
+from pyshard.jobs.job import Copy, Follower, Job, JobOptions
 from pyshard.nodes import drafts, lookup
-from pyshard.nodes.drafts import Change, Site
+from pyshard.nodes.drafts import Change
 from pyshard.ome.cache import DocumentCache
 from pyshard.ome.spec import axes, channels, geometry, multiscales, namespace, transforms
 from pyshard.ome.spec.axes import Axis
 from pyshard.ome.spec.geometry import Step
 from pyshard.ome.spec.transforms import Placement
 from pyshard.ome.writing import changes
-from pyshard.ome.writing.sources import Pixels, level_transfer
+from pyshard.ome.writing.sources import Pixels, level_source
 from pyshard.stores import Location
 
 
@@ -64,17 +58,7 @@ class ArrayOptions(NamedTuple):
         )
 
 
-class RunOptions(NamedTuple):
-    """The user's options that say how the work is done."""
-
-    overwrite: bool
-    memory: int | str
-    progress: bool
-    client: Any
-
-    def runner(self, cache: DocumentCache) -> Runner:
-        store, threads = cache.store, cache.settings.threads
-        return Runner(store, store, self.memory, threads, self.progress, self.client)
+RunOptions = JobOptions
 
 
 class Design(NamedTuple):
@@ -110,7 +94,7 @@ def _in_order(given: Any, order: Sequence[int]) -> Any:
 
 
 def default_name(store: Location) -> str:
-    return str(store).rpartition("/")[2].removesuffix(".zarr").removesuffix(".ome")
+    return store.name.rpartition("/")[2].removesuffix(".zarr").removesuffix(".ome")
 
 
 def write(
@@ -120,7 +104,7 @@ def write(
     attributes: Mapping[str, Any] | None,
     image: ImageOptions,
     arrays: ArrayOptions,
-    run: RunOptions,
+    run: JobOptions,
 ) -> None:
     changes.put(cache, "", prepare(cache, "", version, pixels, attributes, image, arrays, run))
 
@@ -133,8 +117,23 @@ def prepare(
     attributes: Mapping[str, Any] | None,
     image: ImageOptions,
     arrays: ArrayOptions,
-    run: RunOptions,
+    run: JobOptions,
 ) -> Change:
+    """Checks the arguments, and returns the change that stores the image."""
+    return change_of(plan(cache, path, version, pixels, attributes, image, arrays, run), run)
+
+
+def plan(
+    cache: DocumentCache,
+    path: str,
+    version: str,
+    pixels: Pixels,
+    attributes: Mapping[str, Any] | None,
+    image: ImageOptions,
+    arrays: ArrayOptions,
+    run: JobOptions,
+) -> Job:
+    """Checks the arguments, and returns the job that fills the image's levels."""
     told = axes.from_names(pixels.names) if pixels.names and image.axes is None else image.axes
     given = axes.from_user(told, image.units, len(pixels.shape))
     order, names = axes.stored_order(given), [axis.name for axis in given]
@@ -163,7 +162,7 @@ def prepare(
         ome,
         attributes,
     )
-    return change_for(cache, path, pixels, design, arrays.transposed(order), run)
+    return job_for(cache, path, pixels, design, arrays.transposed(order), run)
 
 
 def _first_document(pixels: Pixels, design: Design, arrays: ArrayOptions) -> Document:
@@ -192,42 +191,48 @@ def level_document(first: Document, metadata: ArrayMetadata, shape: Shape) -> Do
     return new_documents.document_like(first, metadata, tuple(room)) | {"shape": list(shape)}
 
 
-def change_for(
+def job_for(
     cache: DocumentCache,
     path: str,
     pixels: Pixels,
     design: Design,
     arrays: ArrayOptions,
-    run: RunOptions,
-) -> Change:
+    run: JobOptions,
+) -> Job:
     """Checks what is left to check of the arguments, and stores nothing."""
-    target, runner = cache.store.child(path), run.runner(cache)
+    target, runner = cache.store.child(path), changes.runner(cache, run)
     kernels.check_method(design.method, pixels.dtype)
     first = drafts.array(target.child("0"), _first_document(pixels, design, arrays))
     tree = {"": drafts.group(target, cache.zarr_format, design.to_json()), "0": first}
     metadata = parse_metadata(first.node)
-    if isinstance(pixels.data, np.ndarray):  # it may have a mask
-        pixels = pixels._replace(data=exact_values(pixels.data, pixels.data.dtype, metadata.fill))
     for name, shape in zip(design.paths[1:], design.shapes[1:], strict=True):
         lower = level_document(first.node.document, metadata, shape)
         tree[name] = drafts.array(target.child(name), lower)
+    if pixels.source is None or 0 in pixels.shape:
+        return Job("write", runner, tree, {})
 
-    def fill(site: Site) -> None:
-        levels, extent = [site.engine(name, tree[name].node) for name in design.paths], pixels.shape
-        with Progress("write", math.prod(extent) * pixels.dtype.itemsize, run.progress) as bar:
-            copy_into(levels[0], as_source(pixels.data), runner.memory, bar.advance)
-        for (fine, coarse), step in zip(itertools.pairwise(levels), design.steps, strict=True):
-            transfer = level_transfer(fine, coarse, step, extent, design.method, runner)
-            extent = tuple(map(min, step.covered(extent), transfer.shape))
-            is_padded = extent != transfer.shape
-            work = transfer.work(boxes.whole(extent)) if is_padded else transfer.needed_work()
-            runner.run("downsample", work)
+    followers, extent = {}, pixels.shape  # the part of a level that is not padding
+    for (above, name), step in zip(itertools.pairwise(design.paths), design.steps, strict=True):
+        level = parse_metadata(tree[name].node)
+        source_from = functools.partial(
+            level_source,
+            coarse=level,
+            step=step,
+            extent=extent,
+            method=design.method,
+            memory=runner.memory,
+        )
+        followers[name] = Follower(above, source_from)
+        extent = tuple(map(min, step.covered(extent), level.shape))
+    copies = {"0": Copy(pixels.source.for_target(metadata))}
+    return Job("write", runner, tree, copies, followers=followers)
 
-    has_pixels = pixels.data is not None and 0 not in pixels.shape
-    return Change(tree, fill if has_pixels else None, run.overwrite, _members_to_keep(target))
+
+def change_of(job: Job, run: JobOptions) -> Change:
+    return job.change(run.overwrite, keeps=members_to_keep(job.tree[""].node.store))
 
 
-def _members_to_keep(target: Location) -> Callable[[str], bool]:
+def members_to_keep(target: Location) -> Callable[[str], bool]:
     """An image is its levels and its labels. Tables and other members beside them stay."""
 
     @functools.cache

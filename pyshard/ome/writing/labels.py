@@ -12,6 +12,7 @@ import numpy as np
 
 from pyshard.errors import MissingMemberError
 from pyshard.format.codecs.new_codecs import is_auto
+from pyshard.jobs.job import JobOptions
 from pyshard.nodes import lookup
 from pyshard.nodes.drafts import Change
 from pyshard.ome.labels import check_not_averaged, label_list, label_names, label_node
@@ -19,7 +20,7 @@ from pyshard.ome.node import ImageNode
 from pyshard.ome.pyramid import Pyramid
 from pyshard.ome.spec import axes, geometry, labels, namespace
 from pyshard.ome.writing import changes, images, updates
-from pyshard.ome.writing.images import ArrayOptions, Design, RunOptions
+from pyshard.ome.writing.images import ArrayOptions, Design
 from pyshard.ome.writing.sources import Pixels
 
 
@@ -85,7 +86,7 @@ def _prepare(
     pixels: Pixels,
     options: LabelOptions,
     arrays: ArrayOptions,
-    run: RunOptions,
+    run: JobOptions,
 ) -> Change:
     """Checks the arguments against the image, and stores nothing."""
     image.check_finished()
@@ -100,7 +101,8 @@ def _prepare(
     design, label = _design(image, name, pixels, dims, options), label_node(image.node, name)
     if is_auto(arrays.compressors):  # a shuffle breaks up the long runs that labels have
         arrays = arrays._replace(compressors="zstd")
-    return images.change_for(label.cache, label.path, pixels, design, arrays.transposed(order), run)
+    job = images.job_for(label.cache, label.path, pixels, design, arrays.transposed(order), run)
+    return images.change_of(job, run)
 
 
 def write(
@@ -109,7 +111,7 @@ def write(
     pixels_for: Callable[[Pyramid], Pixels],
     options: LabelOptions,
     arrays: ArrayOptions,
-    run: RunOptions,
+    run: JobOptions,
 ) -> None:
     node.check_writable()
     _check_name(name)

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 from pyshard import _native
 from pyshard.arrays import engine_of
-from pyshard.engine.factory import open_engine
+from pyshard.engine.base import parse_metadata
 from pyshard.errors import ExistsError, PyshardError
 from pyshard.format.boxes import Shape
 from pyshard.format.documents import Document
-from pyshard.jobs.job import Copy, Job
-from pyshard.jobs.reduced_source import reduction
+from pyshard.jobs.job import Copy, Job, JobOptions
+from pyshard.jobs.reduced_source import ReducedSource
 from pyshard.jobs.runner import Runner
 from pyshard.jobs.snapshots import Snapshot
 from pyshard.nodes import drafts
@@ -29,7 +29,7 @@ from pyshard.ome.spec import geometry, multiscales, notes
 from pyshard.ome.spec.namespace import ome_part
 from pyshard.ome.spec.notes import PyramidPlan
 from pyshard.ome.writing import changes, pyramid_plan, regions
-from pyshard.ome.writing.images import RunOptions, level_document
+from pyshard.ome.writing.images import level_document
 from pyshard.ome.writing.sources import XARRAY_NAMES
 from pyshard.stores.location import join
 
@@ -86,13 +86,13 @@ class _Build:
             level_document(model.node.document, model.metadata, shape),
             {key: first.attrs[key] for key in first.attrs if key == XARRAY_NAMES},
         )
-        coarse = open_engine(draft.node, cache.settings)
-        transfer = reduction(fine, coarse, factors, plan.method, self._runner)
-
+        coarse = parse_metadata(draft.node)
+        source = ReducedSource(fine, factors, plan.method, coarse, self._runner.memory)
+        copy = Copy(source, self._first if number == 1 else None)
         for parent in parents_of(plan.paths[number - 1]):
             changes.ensure_group(cache, join(node.path, parent))
         name = hashlib.sha256(f"{plan.build} {number} {self._shapes[0]}".encode()).hexdigest()
-        job = Job("downsample", self._runner, {"": draft}, {"": Copy(transfer)}, name)
+        job = Job("downsample", self._runner, {"": draft}, {"": copy}, name)
         changes.put(cache, path, job.change(True, resume=True))
 
     def publish(self) -> None:
@@ -127,9 +127,9 @@ def _choose_plan(
     return plan
 
 
-def build(node: ImageNode, options: PyramidOptions, resume: bool, run: RunOptions) -> None:
+def build(node: ImageNode, options: PyramidOptions, resume: bool, run: JobOptions) -> None:
     node.check_writable()
-    runner = run.runner(node.cache)
+    runner = changes.runner(node.cache, run)
     if is_labels(node.fresh()):  # this also keeps a claim from restoring a deleted image's folder
         check_not_averaged(node, options.method)
 
@@ -154,7 +154,7 @@ def build(node: ImageNode, options: PyramidOptions, resume: bool, run: RunOption
 
 
 def build_or_refresh(
-    node: ImageNode, options: PyramidOptions, region: Any, resume: bool, run: RunOptions
+    node: ImageNode, options: PyramidOptions, region: Any, resume: bool, run: JobOptions
 ) -> None:
     if region is None:
         build(node, options, resume, run)

@@ -15,6 +15,7 @@ from pyshard.format.boxes import Box, Shape
 from pyshard.format.documents import Document, field
 from pyshard.format.model import shape_field
 from pyshard.jobs import refreshes
+from pyshard.jobs.job import JobOptions
 from pyshard.jobs.runner import Runner
 from pyshard.nodes import array_shape
 from pyshard.nodes.job_claims import for_refresh
@@ -24,8 +25,7 @@ from pyshard.ome.pyramid import Pyramid
 from pyshard.ome.spec import notes
 from pyshard.ome.spec.geometry import Step
 from pyshard.ome.writing import changes
-from pyshard.ome.writing.images import RunOptions
-from pyshard.ome.writing.sources import level_transfer
+from pyshard.ome.writing.sources import level_source
 
 
 def _boxes(region: Any, shape: Shape) -> list[Box]:
@@ -114,9 +114,9 @@ class _Growth:
             changes.update(self._node, self._finished)
 
 
-def refresh(node: ImageNode, region: Any, method: str | None, run: RunOptions) -> None:
+def refresh(node: ImageNode, region: Any, method: str | None, run: JobOptions) -> None:
     turn = changes.turn_on(node, Purpose.REFRESH)
-    runner = run.runner(node.cache)
+    runner = changes.runner(node.cache, run)
     turn.run(lambda: _refresh(Pyramid(node.fresh()), region, method, runner))
 
 
@@ -145,6 +145,6 @@ def _refresh(image: Pyramid, region: Any, method: str | None, runner: Runner) ->
         changed += _grow(levels[number + 1], growth.complete[number], shape, step)
         changed = list({boxes.overlap(box, boxes.whole(extents[number + 1])) for box in changed})
         fine, coarse = map(engine_of, levels[number : number + 2])
-        transfer = level_transfer(fine, coarse, step, extents[number], method, runner)
-        refreshes.refresh(transfer, changed, runner)
+        source = level_source(fine, coarse.metadata, step, extents[number], method, runner.memory)
+        refreshes.refresh(source, coarse, changed, runner)
     growth.finish()

@@ -13,13 +13,11 @@ from pyshard.arrays import as_source
 from pyshard.engine.base import Engine
 from pyshard.format import selections, shapes
 from pyshard.format.boxes import Box, Shape
+from pyshard.format.model import ArrayMetadata
 from pyshard.format.types import dtypes
-from pyshard.format.types.values import exact_values, numpy_dtype
-from pyshard.jobs import sources
-from pyshard.jobs.reduced_source import reduction
-from pyshard.jobs.runner import Runner
-from pyshard.jobs.sources import Source, Transposed
-from pyshard.jobs.transfer import Transfer
+from pyshard.jobs.new_arrays import source_of
+from pyshard.jobs.reduced_source import ReducedSource
+from pyshard.jobs.sources import Source
 from pyshard.ome.spec.axes import DimensionNames
 from pyshard.ome.spec.geometry import Step
 
@@ -27,7 +25,7 @@ XARRAY_NAMES = "_ARRAY_DIMENSIONS"
 _NO_NAME = re.compile(r"((phony_)?dim_\d+)?")  # what libraries put in the place of one
 
 
-def _dimension_names(data: Any) -> DimensionNames | None:
+def _dimension_names(data: Any, ndim: int) -> DimensionNames | None:
     """As xarray, pyshard, netCDF4, zarr-python, tensorstore and h5py tell them, or as xarray has
     stored them in v2. None if no dimension has a name."""
     attributes, dims = getattr(data, "attrs", None), getattr(data, "dims", None)
@@ -40,7 +38,7 @@ def _dimension_names(data: Any) -> DimensionNames | None:
         [getattr(dim, "label", None) for dim in dims] if isinstance(dims, Iterable) else None,
         attributes.get(XARRAY_NAMES) if isinstance(attributes, Mapping) else None,
     ):
-        if isinstance(told, tuple | list) and len(told) == len(data.shape):
+        if isinstance(told, tuple | list) and len(told) == ndim:
             names = tuple(
                 name if isinstance(name, str) and not _NO_NAME.fullmatch(name) else None
                 for name in told
@@ -55,14 +53,14 @@ class Pixels(NamedTuple):
 
     shape: Shape
     dtype: np.dtype
-    data: Any  # None for an empty image
+    source: Source | None  # None for an empty image
     names: DimensionNames | None = None
 
     @classmethod
     def of(cls, data: Any) -> Pixels:
-        data = data if sources.is_array_like(data) else exact_values(data, None, None)
-        empty = cls.empty(data.shape, numpy_dtype(data))
-        return empty._replace(data=data, names=_dimension_names(data))
+        source = source_of(as_source(data))
+        empty = cls.empty(source.shape, source.dtype)
+        return empty._replace(source=source, names=_dimension_names(data, len(source.shape)))
 
     @classmethod
     def empty(cls, shape: Any, dtype: Any) -> Pixels:
@@ -74,27 +72,27 @@ class Pixels(NamedTuple):
         """Nothing is read or copied yet."""
         if list(order) == sorted(order):
             return self
-        if self.data is None:
+        if self.source is None:
             raise ValueError(
                 "the axes of an empty image must be in the order in which they are stored: time, "
                 "channel, and then space"
             )
-        is_loaded = isinstance(self.data, np.ndarray)
-        data = self.data.transpose(order) if is_loaded else Transposed(as_source(self.data), order)
-        return Pixels(tuple(self.shape[dim] for dim in order), self.dtype, data)
+        source = self.source.transposed(order)
+        return Pixels(source.shape, self.dtype, source)
 
 
 class _NearestSource(Source):
     """Each item is the nearest one of the level above. It suits labels, at any ratio."""
 
     copies = 2
+    is_portable = True
 
     def __init__(self, fine: Engine, step: Step, extent: Shape) -> None:
         self._fine, self._placement, self._extent = fine, step.placement, extent
         self.shape, self.dtype = step.covered(extent), fine.dtype
         pairs = zip(fine.decoded_shape, step.placement.scale, strict=True)
         self.chunks = tuple(math.ceil(length / ratio) for length, ratio in pairs)
-        self.is_remote = fine.store.backend.link.concurrency > 1
+        self.is_remote = fine.store.is_remote
 
     def read(self, parts: list[tuple[Box, np.ndarray]]) -> None:
         for box, out in parts:
@@ -107,10 +105,10 @@ class _NearestSource(Source):
             out[...] = values
 
 
-def level_transfer(
-    fine: Engine, coarse: Engine, step: Step, extent: Shape, method: str, runner: Runner
-) -> Transfer:
-    """`extent` is the part of `fine` that is not padding."""
+def level_source(
+    fine: Engine, coarse: ArrayMetadata, step: Step, extent: Shape, method: str, memory: int
+) -> Source:
+    """Returns a level as it is computed from `fine`, of which `extent` is not padding."""
     if step.factors:
-        return reduction(fine, coarse, step.factors, method, runner, extent)
-    return Transfer(_NearestSource(fine, step, extent), coarse, runner.task_memory)
+        return ReducedSource(fine, step.factors, method, coarse, memory, extent)
+    return _NearestSource(fine, step, extent)
