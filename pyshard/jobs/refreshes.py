@@ -3,6 +3,10 @@
 Two refreshes may overlap, and the slower must not store what it computed from older data. Where
 the store has locks, they take turns. Elsewhere each computes its values again after it has stored
 them, and repeats that until they stay the same. Whoever stores last has then seen the newest data.
+
+A refresh of a part leaves no mark when it is killed. Like a plain write, it leaves each value old
+or new, and the old ones were out of date since the edit, which nothing marks either. A refresh of
+all of an array is a rebuild in place, whose old values may mean nothing, so it marks the array.
 """
 
 from __future__ import annotations
@@ -14,10 +18,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pyshard.engine import upkeep
 from pyshard.engine.base import Engine
 from pyshard.errors import StoreError
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
+from pyshard.format.marks import UNFINISHED
 from pyshard.format.selections import view_of
 from pyshard.jobs.runner import Runner
 from pyshard.jobs.sources import Source, item_bytes, same_items
@@ -25,6 +31,7 @@ from pyshard.jobs.stored_source import WORTH_LISTING, listed_cells
 from pyshard.jobs.tasks import Task, TaskBudget, Tick, Work
 from pyshard.jobs.transfer import Transfer
 from pyshard.nodes import job_claims
+from pyshard.nodes.attributes import Attributes
 
 MOST_ROUNDS = 32
 KEYS_PER_TASK = 16  # listing more than these would cost more than trying each task
@@ -119,12 +126,24 @@ def refresh(source: Source, target: Engine, changed: Iterable[Box], runner: Runn
     clipped = (boxes.overlap(box, transfer.shared_box) for box in changed)
     wanted = list(filter(boxes.size_of, clipped))
 
-    def run(is_locked: bool) -> None:
+    def compute(is_locked: bool) -> None:
         occupied = _occupied_units(transfer, wanted)
         if is_locked and len(wanted) == 1:  # it may cover whole shards, which need not be read
             runner.run("downsample", transfer.work(wanted[0], occupied))
         else:
             runner.run("downsample", _Patching(transfer, is_locked).work(wanted, occupied))
 
+    def compute_marked(is_locked: bool) -> None:
+        attributes = Attributes(target.node, target.settings, target)
+        if (
+            target.grid.object_count > 1
+            or boxes.size_of(transfer.shared_box) > transfer.tiling.items
+        ):
+            attributes[UNFINISHED] = {"job": "refresh"}  # it takes more than one atomic write
+        compute(is_locked)
+        if upkeep.is_marked_unfinished(attributes):
+            del attributes[UNFINISHED]
+
     if wanted:
-        job_claims.for_refresh(target, run)
+        is_rebuild = transfer.shared_box in wanted and not target.chunks_at
+        job_claims.for_refresh(target, compute_marked if is_rebuild else compute)

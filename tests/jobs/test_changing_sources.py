@@ -21,6 +21,7 @@ from peers import assert_peers_read
 import pyshard
 from pyshard import _native, ome
 from pyshard.cli import main
+from pyshard.jobs.reduced_source import ReducedSource
 from pyshard.jobs.runner import Runner
 
 DATA = noise(4, 32, 32)
@@ -366,4 +367,25 @@ def test_an_array_with_the_mark_of_an_earlier_release(tmp_path, capsys, zarr_for
         assert not new.exists()
     pyshard.downsample(pyshard.array(DATA), target, 1, resume=True)
     assert target.attrs.asdict() == {"unit": "nm"} and target.verify() == []
+    assert_peers_read(path, DATA)
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_half_a_refresh_of_a_whole_array_does_not_pass_for_finished(tmp_path, zarr_format):
+    source, path = pyshard.create_array(tmp_path / "a", data=DATA, **PLANES), tmp_path / "b"
+    layout = {"chunks": (2, 32, 32), "zarr_format": zarr_format, "attributes": {"unit": "nm"}}
+    target = pyshard.create_array(path, DATA.shape, DATA.dtype, shards=None, **layout)
+    reads, read = itertools.count(), ReducedSource.read
+
+    def refresh(region):
+        return pyshard.downsample(source, path, 1, region=region, threads=1, memory="8KB")
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Stop):
+        patch.setattr(ReducedSource, "read", lambda *given: stop() if next(reads) else read(*given))
+        refresh(np.s_[:])
+    assert np.array_equal(target[:2], DATA[:2]) and not target[2:].any()
+    assert "unfinished" in refresh(np.s_[:1]).verify()[0].message
+    with pytest.raises(pyshard.PyshardError, match="unfinished"):
+        pyshard.convert(path, tmp_path / "c")
+    assert refresh(np.s_[:]).attrs.asdict() == {"unit": "nm"}
     assert_peers_read(path, DATA)
