@@ -134,10 +134,8 @@ class SourceTree:
         if member and member.node.zarr_format == 2:
             own |= {".zattrs", ".zmetadata"}
         for key in sorted(keys - own):
-            if f"/{marks.PREFIX}" in f"/{key}" or key.endswith(
-                marks.LEFTOVERS
-            ):  # claims and leftovers
-                continue
+            if f"/{marks.PREFIX}" in f"/{key}" or key.endswith(marks.LEFTOVERS):
+                continue  # our claims and leftovers
             if member and key in node_documents.METADATA_KEYS:
                 self.notes.append(f"{store}/{key}: left out, since {member.node.key} is used")
                 continue
@@ -156,7 +154,7 @@ class SourceTree:
         return {**described, **self._file_stamps}
 
     def check_unchanged(self) -> None:
-        """Its documents and other files. Each array's snapshot has its chunks."""
+        """Raises if a document or another file has changed. Snapshots do that for the chunks."""
         later = SourceTree(node_documents.reload(self.root), self)
         for path, keys in self._taken.items():
             later._take_files(path, keys)

@@ -104,6 +104,13 @@ def _holds_bytes(source: Source) -> bool:
     return all(isinstance(item, bytes) for item in values.flat)
 
 
+def _is_ready(source: Source, layout: Mapping[str, Any]) -> bool:
+    """Whether it is numbers in memory that gave the array its shape and type. Then the document
+    need not be parsed for it, which a small array would notice."""
+    is_numbers = source.values is not None and source.dtype.kind in "biufc"
+    return is_numbers and layout["shape"] is source.shape and layout["dtype"] is source.dtype
+
+
 def _prepared(store: Location, keywords: Mapping[str, Any]) -> tuple[Draft, Source | None]:
     """Returns a new array, and what to copy into it, if anything."""
     layout, data, attributes = _layout(keywords), keywords.get("data"), keywords.get("attributes")
@@ -126,8 +133,8 @@ def _prepared(store: Location, keywords: Mapping[str, Any]) -> tuple[Draft, Sour
     if layout["zarr_format"] == 2 and keywords.get("fill_value", fill_values.DEFAULT) is None:
         document["fill_value"] = None  # or xarray would take the zeros for missing values
     draft = drafts.array(store, document, attributes)
-    if source is None:
-        return draft, None
+    if source is None or _is_ready(source, layout):
+        return draft, source
     metadata = parse_metadata(draft.node)
     if source.shape == metadata.shape:
         return draft, source.for_target(metadata)

@@ -46,6 +46,8 @@ def _digests(listed: Mapping[Shape, StoredObjects]) -> dict[str, int]:
 
 
 class Record:
+    """That of one target array. Without a `recipe`, no run can follow, and nothing is stored."""
+
     def __init__(self, target: Engine, source: Source, unit: Shape, recipe: str | None) -> None:
         self._target, self._source, self._unit = target, source, unit
         self._recipe = recipe
@@ -57,7 +59,8 @@ class Record:
         return json.dumps([self._recipe, self._target.node.document | {"attributes": None}])
 
     def _load(self) -> tuple[Shape, dict[str, int]] | None:
-        """None also if a power cut has torn it."""
+        """Returns the shape of the earlier run's tasks, and their digests. None if there is no
+        record of the same job, or a power cut has torn it."""
         blob = self._target.store.get(SOURCE_RECORD)
         with contextlib.suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError):
             record = json.loads(bytes(blob.data) if blob else b"")
@@ -67,6 +70,7 @@ class Record:
         return None
 
     def drop_outdated(self, snapshot: Snapshot) -> None:
+        """Deletes the objects that were made from other versions than these."""
         if (record := self._load()) is None:
             return clear(self._target)
         unit, old = record  # the earlier run may have had other tasks, for other memory
@@ -79,7 +83,7 @@ class Record:
         return clear(self._target, is_current)
 
     def store(self, listed: Mapping[Shape, StoredObjects]) -> None:
-        """Ahead of the first object that is made from these versions."""
+        """Must come before the first object that is made from these versions."""
         if self._is_kept:
             target = self._target
             record = {"job": self._job, "unit": self._unit, "sources": _digests(listed)}

@@ -81,12 +81,18 @@ class Stamps:
                 return hash(version.identity) & _BITS
             except (TypeError, ValueError):  # the version is a buffer with the bytes themselves
                 pass
+        return self._of_content(key)
+
+    def _of_content(self, key: str) -> int:
         content = hashlib.blake2b(digest_size=8)
         for part in parts_of(self._store, key):
             content.update(part)
         return int.from_bytes(content.digest()) & _BITS
 
     def of_key(self, key: str) -> int | None:
+        """None if the object does not exist."""
+        if key in self._by_content:
+            return self._of_content(key)
         version = self._store.version(key)
         return None if version is None else self.of_version(key, version)
 
@@ -113,7 +119,7 @@ class StoredObjects:
         return sum(map(hash, self)) & _BITS
 
     def by_cell(self, grid: ChunkGrid, cell: Shape) -> dict[Shape, StoredObjects]:
-        """Those that each cell of another grid over the array touches."""
+        """Returns the objects that each cell of another grid over the array touches."""
         found: dict[Shape, StoredObjects] = {}
         is_nested = grid.is_regular and not any(map(operator.mod, cell, grid.object_shape))
         per_cell = boxes.divided_up(cell, grid.object_shape)
@@ -184,11 +190,10 @@ class Snapshot:
     def _check_spelling(self, keys: list[str]) -> None:
         if (other := self._other_spelling) is None:
             return
-        store = self._engine.store
         if any(other.position(key) is not None for key in keys):
             raise MetadataError(
-                f"{store}: it has no 'dimension_separator', and both nested keys and keys with "
-                "dots. Add the field to .zarray to say which hold its values"
+                f"{self._engine.store}: it has no 'dimension_separator', and both nested keys and "
+                "keys with dots. Add the field to .zarray to say which hold its values"
             )
 
     def _check_document(self) -> Shape:
@@ -205,6 +210,7 @@ class Snapshot:
         return now.shape
 
     def again(self) -> Snapshot:
+        """Takes a later one, which can be compared with this."""
         return Snapshot(self._engine, self)
 
     @property
@@ -250,13 +256,13 @@ class ListedStore(LocationView):
         return [each for each in self._keys if all(map(operator.contains, cells, each))]
 
     def check_files(self, box: Box) -> None:
-        """Follows a read by libshard, which opens files itself and passes over absent ones."""
+        """Raises if a listed file is absent. libshard opens files itself, and passes over those."""
         for position in self.positions_in(box):
             if self.is_known_absent(key := self._keys[position]):
                 raise source_changed(f"{self}/{key}")
 
     def engine(self, like: Engine, settings: Settings, shape: Shape) -> Engine:
-        """One that reads these objects. Their versions are checked instead of the document."""
+        """Returns one that reads only these objects, and checks them instead of the document."""
         document = like.node.document | {"shape": list(shape)}
         if not like.metadata.keys_are_announced:
             document["dimension_separator"] = self._grid.separator

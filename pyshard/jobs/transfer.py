@@ -105,21 +105,21 @@ class Transfer(Schedule):
                 shard.close()
 
     def is_known_empty(self, box: Box) -> bool:
-        """Whether the source is, where asking is worth it."""
+        """Whether the source has nothing stored there. A small box is not worth asking about."""
         return self.source.weight(box) > WORTH_ASKING_BYTES and self.source.is_empty(box)
 
     def stays_empty(self, box: Box, values: np.ndarray | None = None) -> bool:
         """Whether storing these values, or else the fill value, would change nothing."""
         if values is not None:
+            if not self.source.skips_empty:
+                return False
             fill, first = self.target.metadata.fill, values[(slice(1),) * values.ndim + (...,)]
-            if not self.source.skips_empty or not all(
-                same_items(each, fill).all() for each in (first, values)
-            ):
+            if not (same_items(first, fill).all() and same_items(values, fill).all()):
                 return False
         return self.is_fresh or Occupancy(self.target).is_empty(box)
 
     def _write_into(self, box: Box, tick: Tick) -> None:
-        """By ordinary writes, which keep whatever else the objects hold."""
+        """Stores a box by ordinary writes, which keep whatever else the objects hold."""
         target = self.target
         with self.reading(box, tick) as tiles:
             for tile in tiles:

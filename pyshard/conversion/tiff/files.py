@@ -22,7 +22,8 @@ def _natural_key(name: str) -> tuple[list[Any], str]:
 
 
 def tiff_files(source: Any) -> list[str]:
-    """None, for anything else. Hidden files are the desktop's, such as the ._ files of macOS."""
+    """Returns the paths of a TIFF or a folder of them, and an empty list for any other source.
+    Hidden files are the desktop's, such as the ._ files of macOS."""
     if not isinstance(source, str | os.PathLike):
         return []
     path = os.path.expanduser(os.fsdecode(source))

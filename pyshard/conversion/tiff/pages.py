@@ -16,7 +16,7 @@ import numpy as np
 from pyshard.errors import CorruptDataError, LimitError, PyshardError, require
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
-from pyshard.stores.local import named_errors
+from pyshard.stores.scratch import named_errors
 
 # A header may declare this many bytes of pixels, and MOST_EXPANSION for each byte of the file.
 ALWAYS_ALLOWED_BYTES = 256 << 20
@@ -127,19 +127,16 @@ def read(series: Any, number: int, box: Box, out: np.ndarray) -> None:
     counts, handle = boxes.divided_up(key.shaped, segment), page.parent.filehandle
     with naming(handle.path), _opened(handle):
         for position in boxes.positions(boxes.cells_of(box, segment)):
-            index, held = (
-                int(np.ravel_multi_index(position, counts)),
-                boxes.cell_box(position, segment),
-            )
+            index = int(np.ravel_multi_index(position, counts))
+            held = boxes.cell_box(position, segment)
             shared = boxes.overlap(held, box)
             if not page.databytecounts[index]:  # a sparse file
                 out[boxes.key_of(shared, box)] = key.nodata
                 continue
             handle.seek(page.dataoffsets[index])
             data = handle.read(page.databytecounts[index])
-            values = key.decode(data, index, jpegtables=page.jpegtables, jpegheader=key.jpegheader)[
-                0
-            ]
+            tables, header = page.jpegtables, key.jpegheader
+            values = key.decode(data, index, jpegtables=tables, jpegheader=header)[0]
             out[boxes.key_of(shared, box)] = values[None][boxes.key_of(shared, held)]
 
 
@@ -166,9 +163,8 @@ def _read_rows(series: Any, number: int, box: Box, out: np.ndarray) -> None:
             row = ((number * shape[0] + sample) * shape[1] + depth) * shape[2] + box[2].start
             handle.seek(series.dataoffset + row * row_items * dtype.itemsize)
             data = handle.read(len(box[2]) * row_items * dtype.itemsize)
-            out[i, j] = np.frombuffer(data, dtype).reshape(len(box[2]), *shape[3:])[
-                :, *boxes.key_of(box[3:])
-            ]
+            rows = np.frombuffer(data, dtype).reshape(len(box[2]), *shape[3:])
+            out[i, j] = rows[:, *boxes.key_of(box[3:])]
 
 
 def files_of(file: Any) -> set[str]:
