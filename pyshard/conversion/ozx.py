@@ -19,14 +19,14 @@ from pyshard.conversion import other_files, storage_choice
 from pyshard.conversion.source_tree import SourceTree
 from pyshard.conversion.storage_choice import LayoutOptions
 from pyshard.display.progress import Progress
-from pyshard.display.text import format_bytes, printable
+from pyshard.display.text import format_bytes
 from pyshard.endpoints import Endpoint, StoreOptions
 from pyshard.engine import node_documents
 from pyshard.engine.base import Engine
 from pyshard.engine.factory import open_engine
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
-from pyshard.errors import CorruptDataError, ExistsError, UnsupportedError
+from pyshard.errors import CorruptDataError, ExistsError, UnsupportedError, printable
 from pyshard.format import marks
 from pyshard.format.metadata import ngff
 from pyshard.groups import Group

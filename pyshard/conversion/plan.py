@@ -12,12 +12,12 @@ from pyshard import endpoints
 from pyshard.conversion import conventions, storage_choice
 from pyshard.conversion.source_tree import SourceTree
 from pyshard.conversion.storage_choice import LayoutOptions
-from pyshard.display.text import format_bytes, printable
+from pyshard.display.text import format_bytes
 from pyshard.engine.base import Engine
 from pyshard.engine.factory import open_engine
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
-from pyshard.errors import UnsupportedError
+from pyshard.errors import UnsupportedError, printable
 from pyshard.format import shapes
 from pyshard.format.documents import Document
 from pyshard.format.metadata import ngff, v3

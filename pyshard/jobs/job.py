@@ -59,13 +59,14 @@ class Copy(NamedTuple):
 
 
 def _one_write(values: np.ndarray, target: Engine) -> Work:
-    """libshard takes the chunks from where they lie, so no tiles are needed."""
+    """libshard takes the chunks from where they lie, on threads of its own, with no tiles."""
 
     def write(_: None, share: TaskBudget, tick: Tick) -> None:
         if values.size:
             target.write([view_of(values, boxes.whole(values.shape))])
 
-    return Work([Task(write, None, values.nbytes)], 1, values.nbytes, is_portable=False)
+    task = Task(write, None, values.nbytes)
+    return Work([task], 1, task.size, is_concurrent=False, is_portable=False)
 
 
 class Follower(NamedTuple):

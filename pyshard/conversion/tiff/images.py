@@ -13,10 +13,10 @@ from pyshard.conversion.tiff import calibration, pages, stacks
 from pyshard.conversion.tiff.calibration import Calibration
 from pyshard.conversion.tiff.files import FileVersions
 from pyshard.conversion.tiff.stacks import Stack
-from pyshard.display.text import format_bytes, printable
+from pyshard.display.text import format_bytes
 from pyshard.endpoints import Endpoint
 from pyshard.engine.factory import open_engine
-from pyshard.errors import CorruptDataError, MetadataError
+from pyshard.errors import CorruptDataError, MetadataError, printable
 from pyshard.jobs.job import Copy, Follower, Job, JobOptions
 from pyshard.nodes import drafts
 from pyshard.nodes.drafts import Change
@@ -27,7 +27,7 @@ from pyshard.ome.image import Image
 from pyshard.ome.node import COLLECTION, IMAGE, OmeNode
 from pyshard.ome.spec.namespace import with_ome
 from pyshard.ome.writing import changes, images
-from pyshard.ome.writing.images import ArrayOptions, ImageOptions
+from pyshard.ome.writing.images import ArrayOptions, ImageOptions, NewImage
 from pyshard.ome.writing.sources import Pixels
 from pyshard.stores.location import join
 
@@ -86,7 +86,8 @@ def _image(
 
     def plan(chunks: Any, shards: Any) -> Job:
         arrays, pixels = ArrayOptions(chunks, shards, compressors, None), Pixels.of(series.stack)
-        return images.plan(cache, path, VERSION, pixels, None, series.options(), arrays, options)
+        new = images.prepare(cache, path, VERSION, pixels, None, series.options(), arrays, options)
+        return new.job
 
     axes = tuple(series.stack.axes)
     for option, lengths in layout.given(dict).items():
@@ -142,9 +143,10 @@ def convert(
             }
             job = _collection(cache, members)
         job = job._replace(verifies=options.verify, last_check=files.check)
-        change = job.change(options.overwrite, needs_empty_folder=True)
         if len(found) == 1:
-            change = change._replace(keeps=images.members_to_keep(target.store))
+            change = NewImage(job, options.overwrite).change()._replace(needs_empty_folder=True)
+        else:
+            change = job.change(options.overwrite, needs_empty_folder=True)
         if options.dry_run:
             Place(target.store, target.settings).check(change)
             return "\n".join(map(printable, _describe(change, cache)))

@@ -87,6 +87,17 @@ class Design(NamedTuple):
         return namespace.with_ome(own, self.version, ome)
 
 
+class NewImage(NamedTuple):
+    """An image that is checked, but not stored yet."""
+
+    job: Job
+    overwrite: bool
+
+    def change(self) -> Change:
+        store = self.job.tree[""].node.store
+        return self.job.change(self.overwrite, keeps=_members_to_keep(store))
+
+
 def _in_order(given: Any, order: Sequence[int]) -> Any:
     """What has an item for each axis is transposed. Anything else is for others to check."""
     has_items = hasattr(given, "__len__") and not isinstance(given, str | Mapping)
@@ -106,7 +117,8 @@ def write(
     arrays: ArrayOptions,
     run: JobOptions,
 ) -> None:
-    changes.put(cache, "", prepare(cache, "", version, pixels, attributes, image, arrays, run))
+    new = prepare(cache, "", version, pixels, attributes, image, arrays, run)
+    changes.put(cache, "", new.change())
 
 
 def prepare(
@@ -118,22 +130,8 @@ def prepare(
     image: ImageOptions,
     arrays: ArrayOptions,
     run: JobOptions,
-) -> Change:
-    """Checks the arguments, and returns the change that stores the image."""
-    return change_of(plan(cache, path, version, pixels, attributes, image, arrays, run), run)
-
-
-def plan(
-    cache: DocumentCache,
-    path: str,
-    version: str,
-    pixels: Pixels,
-    attributes: Mapping[str, Any] | None,
-    image: ImageOptions,
-    arrays: ArrayOptions,
-    run: JobOptions,
-) -> Job:
-    """Checks the arguments, and returns the job that fills the image's levels."""
+) -> NewImage:
+    """Checks the arguments, and stores nothing."""
     told = axes.from_names(pixels.names) if pixels.names and image.axes is None else image.axes
     given = axes.from_user(told, image.units, len(pixels.shape))
     order, names = axes.stored_order(given), [axis.name for axis in given]
@@ -162,7 +160,7 @@ def plan(
         ome,
         attributes,
     )
-    return job_for(cache, path, pixels, design, arrays.transposed(order), run)
+    return from_design(cache, path, pixels, design, arrays.transposed(order), run)
 
 
 def _first_document(pixels: Pixels, design: Design, arrays: ArrayOptions) -> Document:
@@ -191,14 +189,14 @@ def level_document(first: Document, metadata: ArrayMetadata, shape: Shape) -> Do
     return new_documents.document_like(first, metadata, tuple(room)) | {"shape": list(shape)}
 
 
-def job_for(
+def from_design(
     cache: DocumentCache,
     path: str,
     pixels: Pixels,
     design: Design,
     arrays: ArrayOptions,
     run: JobOptions,
-) -> Job:
+) -> NewImage:
     """Checks what is left to check of the arguments, and stores nothing."""
     target, runner = cache.store.child(path), changes.runner(cache, run)
     kernels.check_method(design.method, pixels.dtype)
@@ -209,7 +207,7 @@ def job_for(
         lower = level_document(first.node.document, metadata, shape)
         tree[name] = drafts.array(target.child(name), lower)
     if pixels.source is None or 0 in pixels.shape:
-        return Job("write", runner, tree, {})
+        return NewImage(Job("write", runner, tree, {}), run.overwrite)
 
     followers, extent = {}, pixels.shape  # the part of a level that is not padding
     for (above, name), step in zip(itertools.pairwise(design.paths), design.steps, strict=True):
@@ -225,14 +223,10 @@ def job_for(
         followers[name] = Follower(above, source_from)
         extent = tuple(map(min, step.covered(extent), level.shape))
     copies = {"0": Copy(pixels.source.for_target(metadata))}
-    return Job("write", runner, tree, copies, followers=followers)
+    return NewImage(Job("write", runner, tree, copies, followers=followers), run.overwrite)
 
 
-def change_of(job: Job, run: JobOptions) -> Change:
-    return job.change(run.overwrite, keeps=members_to_keep(job.tree[""].node.store))
-
-
-def members_to_keep(target: Location) -> Callable[[str], bool]:
+def _members_to_keep(target: Location) -> Callable[[str], bool]:
     """An image is its levels and its labels. Tables and other members beside them stay."""
 
     @functools.cache

@@ -101,8 +101,8 @@ def _prepare(
     design, label = _design(image, name, pixels, dims, options), label_node(image.node, name)
     if is_auto(arrays.compressors):  # a shuffle breaks up the long runs that labels have
         arrays = arrays._replace(compressors="zstd")
-    job = images.job_for(label.cache, label.path, pixels, design, arrays.transposed(order), run)
-    return images.change_of(job, run)
+    new = images.from_design(label.cache, label.path, pixels, design, arrays.transposed(order), run)
+    return new.change()
 
 
 def write(

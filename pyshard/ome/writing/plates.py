@@ -15,6 +15,7 @@ from pyshard.ome.spec import plates
 from pyshard.ome.spec.namespace import ome_part
 from pyshard.ome.spec.plates import PlateModel, WellModel
 from pyshard.ome.writing import changes
+from pyshard.ome.writing.images import NewImage
 from pyshard.stores.location import run_writes
 
 
@@ -63,12 +64,12 @@ def add_field(
     well: OmeNode[WellModel],
     version: str,
     entry: Document,
-    change: Change,
+    image: NewImage,
 ) -> None:
     field = well.child(entry["path"], IMAGE)
 
     def add() -> None:
-        changes.put(field.cache, field.path, change)
+        changes.put(field.cache, field.path, image.change())
         changes.update(well, lambda old: plates.with_field(old, version, entry))
 
     well.fresh().load()  # a claim would bring back the folder of a well that is gone
