@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -21,9 +21,6 @@ from pyshard.nodes.drafts import Change, Draft, Site
 from pyshard.stores import Location
 from pyshard.stores.location import run_writes
 
-if TYPE_CHECKING:
-    from distributed import Client
-
 
 class JobOptions(NamedTuple):
     """The user's options that say how the work is done. They do not shape the result."""
@@ -31,7 +28,7 @@ class JobOptions(NamedTuple):
     overwrite: bool = False
     memory: int | str = DEFAULT_MEMORY
     progress: bool = False
-    client: Client | None = None
+    client: object = None  # a `distributed.Client`, which the Runner checks
     resume: bool = False
     verify: bool = False
     dry_run: bool = False
