@@ -542,7 +542,7 @@ def _checked_out(out: np.ndarray, selection: Selection, dtype: np.dtype) -> np.n
 
 def _chunks_in(engine: Engine, position: tuple[int, ...]) -> int:
     """Counts a shard's stored chunks. All of them count if its index cannot be read by itself."""
-    if not engine.layout.index_count or not engine.grid.is_regular:
+    if not engine.has_index:
         lengths = tuple(map(len, engine.grid.box(position)))
         return math.prod(boxes.divided_up(lengths, engine.metadata.chunks))
     index = read_index(engine, position)

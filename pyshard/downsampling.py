@@ -18,11 +18,11 @@ from pyshard.errors import MetadataError, NotFoundError, UnsupportedError
 from pyshard.format import boxes, documents, marks, shapes
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.metadata.new_documents import document_like
+from pyshard.format.model import ArrayMetadata
 from pyshard.jobs.job import Copy, Job
-from pyshard.jobs.reduced_source import reduction
+from pyshard.jobs.reduced_source import ReducedSource
 from pyshard.jobs.refreshes import refresh
 from pyshard.jobs.runner import Runner
-from pyshard.jobs.transfer import Transfer
 from pyshard.nodes import drafts, lookup
 from pyshard.nodes.attributes import Attributes
 from pyshard.nodes.drafts import Draft
@@ -116,8 +116,8 @@ class _Downsampling(NamedTuple):
         if not self.is_finished(place, resume):
             raise NotFoundError(f"{place.store}: no finished array to refresh; leave out region")
 
-    def _transfer(self, coarse: Engine) -> Transfer:
-        return reduction(self.fine, coarse, self.factors, self.method, self.runner)
+    def _reduced(self, coarse: ArrayMetadata) -> ReducedSource:
+        return ReducedSource(self.fine, self.factors, self.method, coarse, self.runner.memory)
 
     def _check_fit(self, coarse: Engine, may_round_down: bool) -> None:
         """Other tools' pyramids often round down, dropping the edge. Those can be refreshed."""
@@ -139,10 +139,10 @@ class _Downsampling(NamedTuple):
         fine, new = self.fine, self.new
         document = document_like(fine.node.document, fine.metadata, self.shape)
         draft = drafts.array(new.store, document)
-        transfer = self._transfer(open_engine(draft.node, new.settings))
+        reduced = self._reduced(parse_metadata(draft.node))
         if place.is_node and overwrite:
             endpoints.check_links(self.old.store, new.store)
-        copies = {"": Copy(transfer, transfer.source.snapshot())}
+        copies = {"": Copy(reduced, reduced.snapshot())}
         job = Job("downsample", self.runner, {"": draft}, copies, self.name)
         place.put(job.change(overwrite, resume, needs_empty_folder=True))
         return open_engine(draft.node, new.settings)
@@ -151,7 +151,7 @@ class _Downsampling(NamedTuple):
         """Computes a part of an existing array again, in place."""
         coarse = self.new.engine()
         self._check_fit(coarse, may_round_down=True)
-        refresh(self._transfer(coarse), [changed], self.runner)
+        refresh(self._reduced(coarse.metadata), coarse, [changed], self.runner)
         return coarse
 
     def rebuild(self, staged: Node | None, resume: bool) -> None:
@@ -171,16 +171,16 @@ class _Downsampling(NamedTuple):
             real = from_path(coarse.store.place)
             coarse = open_engine(coarse.node._replace(store=real), new.settings)
         endpoints.check_links(self.old.store, new.store)
-        node, transfer = staged or coarse.node, self._transfer(coarse)
+        node, reduced = staged or coarse.node, self._reduced(coarse.metadata)
         tree = {"": _draft_like(coarse, node)}
 
         def take_latest() -> None:
             now = parse_metadata(latest := node_documents.reload(node))
-            if now.shape != transfer.shape or not now.stores_like(coarse.metadata):
+            if now.shape != reduced.shape or not now.stores_like(coarse.metadata):
                 raise MetadataError(f"{node.where}: it was resized or replaced meanwhile")
             tree[""] = _draft_like(coarse, latest)
 
-        copies = {"": Copy(transfer, transfer.source.snapshot())}
+        copies = {"": Copy(reduced, reduced.snapshot())}
         job = Job(
             "downsample",
             self.runner,

@@ -44,10 +44,10 @@ def _usage(array: Array) -> dict[str, Any]:
         positions = list(upkeep.positions(engine))
     else:
         return {}
-    with Progress("info", len(positions) * engine.layout.index_size) as progress:
+    with Progress("info", len(positions) * engine.index_size) as progress:
 
         def measure(position: tuple[int, ...]) -> upkeep.Usage:
-            progress.advance(engine.layout.index_size)
+            progress.advance(engine.index_size)
             return upkeep.usage(engine, position)
 
         found = [each for each in run_reads(array.store, measure, positions) if each.stored]

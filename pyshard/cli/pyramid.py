@@ -7,8 +7,8 @@ from pyshard import _native, ome
 from pyshard.cli.options import add_bulk_options, add_command, bulk_options, store_options
 from pyshard.display.text import counted, shape_text
 from pyshard.errors import printable
+from pyshard.jobs.job import JobOptions
 from pyshard.ome import many_pyramids
-from pyshard.ome.writing.images import RunOptions
 from pyshard.ome.writing.pyramids import PyramidOptions
 
 
@@ -79,7 +79,7 @@ def _run(arguments: argparse.Namespace) -> int:
         else:
             resume = options.pop("resume")
             built = many_pyramids.build(
-                node, PyramidOptions(**recipe), resume, RunOptions(**options)
+                node, PyramidOptions(**recipe), resume, JobOptions(**options)
             )
             result = f"built {counted(built, 'pyramid')}"
     print(printable(f"{node.store}: {result}"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from types import EllipsisType
 from typing import Any, Unpack
 
@@ -55,6 +56,7 @@ def convert(
         progress=given["progress"],
         client=given["client"],
     )
+    run: Callable[[Endpoint, LayoutOptions, JobOptions], Any]
     if paths := tiff_files(source):
         from pyshard.conversion.tiff import images  # it loads all of OME-Zarr
 

@@ -227,7 +227,7 @@ def has_lossless_codecs(source: Engine) -> bool:
 def can_repack(source: Engine) -> bool:
     """Whether its chunks can be packed into shards of its own layout."""
     outer = source.metadata.encoding
-    is_plain = outer.inner is not None and not outer.inner.inner and bool(source.layout.index_count)
+    is_plain = outer.inner is not None and not outer.inner.inner and source.has_index
     return is_plain and outer.order == tuple(sorted(outer.order)) and _can_be_judged(source)
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import itertools
 import math
 import operator
+import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -125,6 +127,14 @@ class KeyEncoding(NamedTuple):
     separator: str
 
 
+@functools.lru_cache(64)
+def _key_pattern(prefix: str, separator: str, ndim: int) -> re.Pattern[str]:
+    """Matches only the one spelling that `key` gives, with numbers that fit in 64 bits."""
+    return re.compile(
+        re.escape(prefix) + re.escape(separator).join(["(0|[1-9][0-9]{0,18})"] * ndim)
+    )
+
+
 class ChunkGrid:
     """An "object" is a shard, or a chunk of an unsharded array. Its key is `prefix`, and then the
     numbers of its position with `separator` between them."""
@@ -161,11 +171,8 @@ class ChunkGrid:
 
     def position(self, key: str) -> Position | None:
         """Returns the position that a key stands for, or None if it is any other file's."""
-        parts = key.removeprefix(self.prefix).split(self.separator) if self.shape else []
-        if len(parts) != len(self.shape) or not all(p.isdecimal() and len(p) < 20 for p in parts):
-            return None
-        position = tuple(map(int, parts))
-        return position if self.key(position) == key else None
+        found = _key_pattern(self.prefix, self.separator, len(self.shape)).fullmatch(key)
+        return tuple(map(int, found.groups())) if found else None
 
     def contains(self, position: Position) -> bool:
         return all(map(operator.lt, self.origin(position), self.shape))

@@ -25,13 +25,13 @@ def chunks_per_shard(array: Engine) -> Shape:
 
 
 def read_index(array: Engine, position: Shape) -> Index | None:
-    key = array.grid.key(position)
+    key, layout = array.grid.key(position), array.layout_at(position)
     blob = array.store.get(
-        key, ranged_reads.index_span(array.layout), None, ranged_reads.object_limit(array)
+        key, ranged_reads.index_span(layout), None, ranged_reads.object_limit(array)
     )
     if blob is None:
         return None
-    entries = ranged_reads.decode_index(array.layout, blob, f"{array.store}/{key}")
+    entries = ranged_reads.decode_index(layout, blob, f"{array.store}/{key}")
     grid, order = chunks_per_shard(array), array.metadata.encoding.order
     entries = entries.reshape(*(grid[dim] for dim in order), 2)
     return Index(entries.transpose(*np.argsort(order), len(order)), blob.version)
@@ -78,7 +78,7 @@ class Occupancy:
     def is_empty(self, box: Box) -> bool:
         """False also where asking would cost as much as reading."""
         array, known = self._array, len(self._stored)
-        if array.layout.index_count:
+        if array.has_index:
             shards = self._listed(box) if self._listed else array.grid.touched(box)
             is_empty = not any(self._has_chunks(position, box) for position in shards)
             has_asked = len(self._stored) > known

@@ -92,11 +92,11 @@ class Packing(Transfer):
         chunks, grid = self.target.metadata.chunks, chunks_per_shard(self.target)
         # The ranges of a shard may be fetched with as many bytes between them.
         room = min(self.share.buffer_bytes // 4, TILE_BYTES) // self._raw_bytes
-        if self._old.store.folder is not None and not self._old.layout.index_count:
+        if self._old.store.folder is not None and not self._old.has_index:
             room = FILE_BYTES_PER_STEP // self._raw_bytes
         order = range(len(grid))
         step = boxes.slab((1,) * len(grid), grid, min(room, CHUNKS_PER_STEP), order)
-        copy = self._copy_from_shards if self._old.layout.index_count else self._copy_objects
+        copy = self._copy_from_shards if self._old.has_index else self._copy_objects
         shard = self.target.new_shard(position, self.share.buffer_bytes // 2)
         try:
             for tile in boxes.cut(box, tuple(a * b for a, b in zip(step, chunks, strict=True))):

@@ -157,7 +157,8 @@ class ReducedSource(StoredSource):
     def _read_reduced(self, box: Box, result: np.ndarray, piece: Shape) -> None:
         engine, grid = self.engine, self.engine.grid
         objects = [ObjectViews.of(grid.key(each), grid.origin(each)) for each in grid.touched(box)]
-        place = (engine.layout, objects, engine.store.name, box, piece)
+        layout = engine.layout_at((0,) * len(box))  # all have one, since the grid is regular
+        place = (layout, objects, engine.store.name, box, piece)
         options = engine.options(engine.state)
         try:
             _native.read_downsampled(*place, result, self.factors, self.method, options)

@@ -123,7 +123,7 @@ def is_whole(target: Engine, position: Position) -> bool:
     """
     store, key = target.store, target.grid.key(position)
     try:
-        found = read_index(target, position) if target.layout.index_count else store.size_of(key)
+        found = read_index(target, position) if target.has_index else store.size_of(key)
     except CorruptDataError:
         return False
     if not found or store.is_locked(key):

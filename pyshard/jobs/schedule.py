@@ -36,14 +36,14 @@ class Schedule(abc.ABC):
 
     def __init__(self, source: Source, target: Engine, memory: int) -> None:
         self.source, self.target, self.shape = source, target, target.metadata.shape
-        self._is_packed = bool(target.layout.index_count) and not target.is_variable
+        self._is_packed = target.has_index and not target.is_variable
         grids = tiles.Grids(
             self.shape,
             source.chunks,
             target.decoded_shape,
             target.object_shape,
             target.metadata.encoding.order,
-            bool(target.layout.index_count),
+            target.has_index,
             max(item_bytes(target.dtype), item_bytes(source.dtype)),
         )
         room = tile_room(memory) // source.copies

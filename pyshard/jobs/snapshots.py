@@ -19,7 +19,7 @@ from pyshard.engine.settings import Settings
 from pyshard.errors import MetadataError, StoreError
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
-from pyshard.format.grid import ChunkGrid, KeyEncoding, Position
+from pyshard.format.grid import ChunkGrid, Position
 from pyshard.jobs import links
 from pyshard.stores import Blob, Location, Version
 from pyshard.stores.location import LocationView, run_reads
@@ -136,14 +136,6 @@ class StoredObjects:
         return found
 
 
-def _other_spelling(engine: Engine) -> ChunkGrid | None:
-    """The grid with the other separator, where a v2 document names none."""
-    if engine.metadata.keys_are_announced or len(engine.object_shape) < 2:
-        return None
-    keys = KeyEncoding(False, "/" if engine.grid.separator == "." else ".")
-    return ChunkGrid(engine.metadata.shape, engine.object_shape, keys)
-
-
 class Snapshot:
     """`objects` are those within the array's shape, and `other_keys` the files that are none."""
 
@@ -154,7 +146,6 @@ class Snapshot:
         self.objects = StoredObjects(len(engine.object_shape))
         self.other_keys: set[str] = set()
         self.count_beyond_shape = 0
-        self._other_spelling = _other_spelling(engine)
         self._take(self._listing())
         self.stored_shape = self._check_document()  # last, since objects go with their document
         if earlier is None and not engine.metadata.codec_names and not engine.metadata.shards:
@@ -185,16 +176,8 @@ class Snapshot:
             for position, stamp in zip(unknown.values(), found, strict=True):
                 if stamp is not None:
                     self.objects.add((*position, stamp))
-            self._check_spelling([key for key, _ in batch])
-
-    def _check_spelling(self, keys: list[str]) -> None:
-        if (other := self._other_spelling) is None:
-            return
-        if any(other.position(key) is not None for key in keys):
-            raise MetadataError(
-                f"{self._engine.store}: it has no 'dimension_separator', and both nested keys and "
-                "keys with dots. Add the field to .zarray to say which hold its values"
-            )
+            absent = [key for key, stamp in zip(unknown, found, strict=True) if stamp is None]
+            self._engine.check_absent(absent)
 
     def _check_document(self) -> Shape:
         """Returns the shape that it has now, which is larger if the handle has missed an append."""

@@ -33,7 +33,7 @@ def on_threads(engine: Engine, threads: int | None) -> Engine:
 
 def decoded_bytes(engine: Engine) -> int:
     """Returns the most that libshard decodes at once: a chunk, or a shard's index."""
-    return max(math.prod(engine.decoded_shape) * item_bytes(engine.dtype), engine.layout.index_size)
+    return max(math.prod(engine.decoded_shape) * item_bytes(engine.dtype), engine.index_size)
 
 
 def cells_holding(engine: Engine, positions: Iterable[Shape], cell: Shape) -> set[Shape]:

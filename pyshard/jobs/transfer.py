@@ -71,7 +71,7 @@ class Transfer(Schedule):
         is_whole = box == boxes.overlap(objects, boxes.whole(self.shape))
         if not (is_whole and self._is_packed):
             # A shard that ordinary writes fill is valid long before it is complete.
-            is_atomic = not self.target.layout.index_count and grid.is_regular
+            is_atomic = not self.target.has_index and grid.is_regular
             if not (is_atomic and all(map(self._is_done, grid.touched(box)))):
                 self._write_into(box, tick)
         elif positions := list(filter(self._is_needed, grid.touched(box))):

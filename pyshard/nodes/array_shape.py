@@ -20,7 +20,7 @@ import numpy as np
 
 from pyshard._native import View
 from pyshard.engine import claims, node_documents
-from pyshard.engine.base import Engine, Reach, State
+from pyshard.engine.base import Engine, State, WriteScope
 from pyshard.engine.claims import Claim, Purpose
 from pyshard.engine.node_documents import Node
 from pyshard.errors import (
@@ -63,8 +63,8 @@ def _beyond(engine: Engine, shape: Shape, reach: Shape, dims: Sequence[int]) -> 
     return sorted({position for slab in slabs for position in itertools.product(*slab)})
 
 
-def reach_of(claim: Claim, bounds: Shape | None) -> Reach:
-    return Reach(bounds, claim.check, follows_a_stall=claim.follows_a_stall)
+def scope_of(claim: Claim, bounds: Shape | None) -> WriteScope:
+    return WriteScope(bounds, claim.check, follows_a_stall=claim.follows_a_stall)
 
 
 def _clear_beyond(
@@ -81,7 +81,7 @@ def _clear_beyond(
     )
     views = (View(fill, part, [None] * len(shape)) for part in parts if all(part))
     while batch := list(itertools.islice(views, OBJECTS_PER_WRITE)):
-        engine.prepare_write(batch, store_fill)(state, Reach(None, claim.check))
+        engine.prepare_write(batch, store_fill)(state, WriteScope(None, claim.check))
 
 
 def _clear_cut_off(engine: Engine, claim: Claim, reach: Shape) -> None:
@@ -228,7 +228,7 @@ def append(engine: Engine, data: np.ndarray, axis: int) -> Shape:
             if is_shape_first:
                 publish_growth(engine, claim, before, grown)
             if data.size:
-                engine.write([view_of(data, box)], reach_of(claim, grown))
+                engine.write([view_of(data, box)], scope_of(claim, grown))
             if not is_shape_first:
                 publish_growth(engine, claim, before, grown)
         except BaseException:

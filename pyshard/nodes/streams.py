@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pyshard.engine import claims
-from pyshard.engine.base import Engine, Reach
+from pyshard.engine.base import Engine, WriteScope
 from pyshard.engine.claims import Claim, Purpose
 from pyshard.engine.stream.background import Background
 from pyshard.engine.stream.layers import Growth
@@ -50,8 +50,8 @@ class Stream:
             raise
 
     def _growth(self) -> Growth:
-        def reach(engine: Engine, shape: tuple[int, ...]) -> Reach:
-            return array_shape.reach_of(self._claims[engine], shape)._replace(prefer_appending=True)
+        def scope(engine: Engine, shape: tuple[int, ...]) -> WriteScope:
+            return array_shape.scope_of(self._claims[engine], shape)._replace(prefer_appending=True)
 
         def publish(engine: Engine, before: int, after: int) -> None:
             rest = engine.metadata.shape[1:]
@@ -59,7 +59,7 @@ class Stream:
                 engine, self._claims[engine], (before, *rest), (after, *rest)
             )
 
-        return Growth(reach, publish)
+        return Growth(scope, publish)
 
     def _renew_copies(self) -> None:
         for engine in self._engines:

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from pyshard.argument_types import DataLike
 from pyshard.arrays import Array
 from pyshard.errors import require
+from pyshard.jobs.job import JobOptions
 from pyshard.nodes.streams import Stream
 from pyshard.ome.base import Members, OmeGroup
 from pyshard.ome.labels import label_names, label_node
@@ -31,7 +32,6 @@ from pyshard.ome.spec.channels import Channel, ChannelsLike
 from pyshard.ome.spec.multiscales import Multiscale
 from pyshard.ome.spec.transforms import Vector, VectorLike
 from pyshard.ome.writing import labels, pyramids, streams, updates
-from pyshard.ome.writing.images import RunOptions
 from pyshard.ome.writing.pyramids import PyramidOptions
 from pyshard.ome.writing.sources import Pixels
 from pyshard.ome.writing.updates import UpdateOptions
@@ -199,7 +199,7 @@ class Image(OmeGroup[Multiscale]):
         a notebook.
         """
         options = PyramidOptions(levels, method, factors)
-        run = RunOptions(overwrite=overwrite, progress=progress, **picked(RunKeywords, keywords))
+        run = JobOptions(overwrite=overwrite, progress=progress, **picked(RunKeywords, keywords))
         pyramids.build_or_refresh(self._node, options, region, resume, run)
 
     def _repr_html_(self) -> str:

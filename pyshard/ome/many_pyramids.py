@@ -5,6 +5,7 @@ from typing import Any
 
 from pyshard.display.progress import Progress
 from pyshard.format.documents import Document, plain_attributes
+from pyshard.jobs.job import JobOptions
 from pyshard.nodes import consolidated
 from pyshard.ome.cache import DocumentCache
 from pyshard.ome.collection import Collection
@@ -13,7 +14,6 @@ from pyshard.ome.plate import Plate, Well
 from pyshard.ome.pyramid import Pyramid
 from pyshard.ome.spec import notes
 from pyshard.ome.writing import changes, pyramids
-from pyshard.ome.writing.images import RunOptions
 from pyshard.ome.writing.pyramids import PyramidOptions
 
 NOTE_EVERY_SECONDS = 1  # a plate's document is too long to store after every small image
@@ -25,7 +25,7 @@ def _alone(image: ImageNode) -> ImageNode:
 
 
 def build(
-    container: Plate | Well | Collection, options: PyramidOptions, resume: bool, run: RunOptions
+    container: Plate | Well | Collection, options: PyramidOptions, resume: bool, run: JobOptions
 ) -> int:
     """Returns the number of images."""
     node: OmeNode[Any] = container._node
@@ -46,7 +46,7 @@ def _build_all(
     images: dict[str, ImageNode],
     options: PyramidOptions,
     resume: bool,
-    run: RunOptions,
+    run: JobOptions,
 ) -> None:
     for image in images.values():
         changes.check_no_link_to(group.cache, f"{image.path}/")

@@ -4,10 +4,11 @@ records that they become."""
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, TypedDict
 
+from pyshard.jobs.job import JobOptions
 from pyshard.ome.spec.axes import AxesLike
 from pyshard.ome.spec.channels import ChannelsLike
 from pyshard.ome.spec.transforms import VectorLike
-from pyshard.ome.writing.images import ArrayOptions, ImageOptions, RunOptions
+from pyshard.ome.writing.images import ArrayOptions, ImageOptions
 from pyshard.ome.writing.labels import LabelOptions
 from pyshard.options import PROGRESS, ChunkKeywords, Option, RunKeywords, StoreKeywords, picked
 
@@ -135,5 +136,5 @@ def array_options(keywords: FieldKeywords | CreateLabelsKeywords) -> ArrayOption
     return ArrayOptions(**picked(_LevelKeywords, keywords))
 
 
-def run_options(keywords: FieldKeywords | CreateLabelsKeywords) -> RunOptions:
-    return RunOptions(**picked(_WriteKeywords, keywords))
+def run_options(keywords: FieldKeywords | CreateLabelsKeywords) -> JobOptions:
+    return JobOptions(**picked(_WriteKeywords, keywords))

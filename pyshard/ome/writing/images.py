@@ -58,9 +58,6 @@ class ArrayOptions(NamedTuple):
         )
 
 
-RunOptions = JobOptions
-
-
 class Design(NamedTuple):
     """A new image's levels and metadata."""
 
