@@ -26,7 +26,7 @@ from pyshard.jobs.runner import Runner
 from pyshard.nodes import drafts, lookup
 from pyshard.nodes.attributes import Attributes
 from pyshard.nodes.drafts import Draft
-from pyshard.nodes.transaction import Place, staging_name
+from pyshard.nodes.transaction import Destination, staging_name
 from pyshard.options import JobKeywords, JobStoreKeywords, picked, spelled_out
 from pyshard.stores.resolve import from_path
 
@@ -64,14 +64,14 @@ def downsample(
         if overwrite:
             raise ValueError("region refreshes a target, so it cannot be combined with overwrite")
         if not isinstance(target, Array):
-            job.check_refreshable(Place(new.store, new.settings), resume)
+            job.check_refreshable(Destination(new.store, new.settings), resume)
         coarse = job.refresh(changed)
         return target if isinstance(target, Array) else Array(coarse)
     if isinstance(target, Array):
         job.rebuild(None, resume)
         target.refresh()
         return target
-    place = Place(new.store, new.settings)
+    place = Destination(new.store, new.settings)
     staged = _staged_document(place) if resume and not overwrite else None
     if staged is None and (overwrite or not job.is_finished(place, resume)):
         return Array(job.create(place, overwrite, resume))
@@ -107,12 +107,12 @@ class _Downsampling(NamedTuple):
         name = endpoints.job_id(old.store, [fine.node.raw, f"{factors} {method}".encode()])
         return cls(old, new, fine, factors, method, runner, boxes.divided_up(shape, factors), name)
 
-    def is_finished(self, place: Place, resume: bool) -> bool:
+    def is_finished(self, place: Destination, resume: bool) -> bool:
         """Whether the target is a node, and none that a job has begun to create or replace."""
         is_begun = place.mark is not None or (resume and place.has_staged(self.name))
         return place.is_node and not is_begun
 
-    def check_refreshable(self, place: Place, resume: bool) -> None:
+    def check_refreshable(self, place: Destination, resume: bool) -> None:
         if not self.is_finished(place, resume):
             raise NotFoundError(f"{place.store}: no finished array to refresh; leave out region")
 
@@ -134,7 +134,7 @@ class _Downsampling(NamedTuple):
         if a != b and (a.kind in "TO" or a.newbyteorder() != b):
             raise TypeError(f"the target {coarse.store} holds {b}, but the source {a}")
 
-    def create(self, place: Place, overwrite: bool, resume: bool) -> Engine:
+    def create(self, place: Destination, overwrite: bool, resume: bool) -> Engine:
         """Makes a new array with the source's layout."""
         fine, new = self.fine, self.new
         document = document_like(fine.node.document, fine.metadata, self.shape)
@@ -190,7 +190,9 @@ class _Downsampling(NamedTuple):
             last_check=take_latest,
             recipe=self.name,
         )
-        Place(coarse.store, coarse.settings).put(job.change(True, resume, keeps_attributes=True))
+        Destination(coarse.store, coarse.settings).put(
+            job.change(True, resume, keeps_attributes=True)
+        )
         if upkeep.is_marked_unfinished(attributes := Attributes(tree[""].node, coarse.settings)):
             del attributes[marks.EARLIER_REBUILD_ATTRIBUTE]
 
@@ -219,7 +221,7 @@ def _draft_like(coarse: Engine, node: Node) -> Draft:
     return Draft(node._replace(store=coarse.store))
 
 
-def _staged_document(place: Place) -> Node | None:
+def _staged_document(place: Destination) -> Node | None:
     """Returns the document of a rebuild that was killed while it moved its files in."""
     if place.mark is None or not place.has_staged(REBUILD):
         return None

@@ -21,7 +21,7 @@ from pyshard.format.types import dtypes
 from pyshard.jobs import new_arrays
 from pyshard.nodes import creation, lookup, members, moves, ownership, transaction
 from pyshard.nodes.attributes import Attributes
-from pyshard.nodes.members import Directory
+from pyshard.nodes.members import MemberIndex
 from pyshard.options import (
     CreateMemberKeywords,
     InheritedKeywords,
@@ -42,7 +42,7 @@ def checked_name(name: str) -> str:
     return path
 
 
-def open_node(node: Node, settings: Settings, above: Directory | None = None) -> Array | Group:
+def open_node(node: Node, settings: Settings, above: MemberIndex | None = None) -> Array | Group:
     if node.kind == "array":
         return Array(open_engine(node, settings))
     return Group(node, settings, above)
@@ -91,10 +91,10 @@ class Group(PublicNode, Mapping[str, "Array | Group"]):
     member, `g[name] = values` stores an array in its place, and `del g[name]` deletes it.
     """
 
-    def __init__(self, node: Node, settings: Settings, above: Directory | None = None) -> None:
+    def __init__(self, node: Node, settings: Settings, above: MemberIndex | None = None) -> None:
         settings = settings._replace(root=settings.root or node.store)
         super().__init__(node.store, settings, Attributes(node, settings))
-        self._directory = Directory(node, above)
+        self._directory = MemberIndex(node, above)
 
     @property
     def _node(self) -> OpenNode:

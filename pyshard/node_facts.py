@@ -9,7 +9,7 @@ from pyshard.engine.node_documents import Node
 from pyshard.errors import PyshardError
 from pyshard.format.types import fill
 from pyshard.groups import Group, open_node
-from pyshard.nodes.members import Directory
+from pyshard.nodes.members import MemberIndex
 from pyshard.stores.location import run_reads
 
 Member = Array | Group | PyshardError
@@ -27,7 +27,7 @@ def opened_members(root: Array | Group) -> list[tuple[str, Member]]:
         except PyshardError as error:
             return error
 
-    found = Directory(node).descendants()
+    found = MemberIndex(node).descendants()
     if isinstance(failure := found[""], PyshardError):
         return [("", root), ("*", failure)]
     return [(path, opened(each) if path else root) for path, each in found.items()]

@@ -15,8 +15,8 @@ from pyshard.engine.node_documents import Node
 from pyshard.errors import CorruptDataError, ExistsError, printable
 from pyshard.groups import Group, open_node
 from pyshard.jobs.job import Job, JobOptions
-from pyshard.nodes.drafts import Change, Draft, Site
-from pyshard.nodes.transaction import Place
+from pyshard.nodes.drafts import Draft, NewTree, Workspace
+from pyshard.nodes.transaction import Destination
 from pyshard.stores.location import run_reads
 
 
@@ -29,7 +29,7 @@ def _confirm_finished(job: Job, target: Endpoint) -> None:
 
     try:
         run_reads(target.store, check, [draft.node for draft in job.tree.values()])
-        job.verify(Site(target.store, job.tree[""].node, target.settings))
+        job.verify(Workspace(target.store, job.tree[""].node, target.settings))
     except CorruptDataError as error:
         raise ExistsError(f"{target.store}: it is not this conversion's result: {error}") from None
 
@@ -41,9 +41,9 @@ def convert(
     overwrite, resume = options.overwrite, options.resume
     endpoints.check_apart(old.store, new.store)
     runner = options.runner(old.store, new.store, new.settings.threads or old.settings.threads)
-    root, place = old.node(), Place(new.store, new.settings)
+    root, place = old.node(), Destination(new.store, new.settings)
     if not resume:  # before a listing that may take long
-        place.check(Change({"": Draft(root)}, overwrite=overwrite, needs_empty_folder=True))
+        place.check(NewTree({"": Draft(root)}, overwrite=overwrite, needs_empty_folder=True))
     plan = ConversionPlan(root, old.settings, new.store, new.settings, layout)
     files = SourceFiles(old.store, plan.files)
     job = Job(

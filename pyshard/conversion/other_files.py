@@ -11,7 +11,7 @@ from pyshard.errors import CorruptDataError
 from pyshard.format.marks import FILES_RECORD
 from pyshard.jobs.snapshots import PART_BYTES, parts_of, source_changed
 from pyshard.jobs.tasks import Task, TaskBudget, Tick, Work
-from pyshard.nodes.drafts import Site
+from pyshard.nodes.drafts import Workspace
 from pyshard.stores import Location
 
 
@@ -59,7 +59,7 @@ class SourceFiles(NamedTuple):
     source: Location
     sizes: Mapping[str, int]  # by key
 
-    def copying(self, site: Site) -> Work:
+    def copying(self, site: Workspace) -> Work:
         if site.is_resumed:
             self._drop_outdated(site.store)
         work = self._work(_File.copy, site)
@@ -68,14 +68,14 @@ class SourceFiles(NamedTuple):
         site.store.replace(FILES_RECORD, json.dumps(list(self.sizes)).encode())
         return work._replace(cleanups=(functools.partial(site.store.discard, FILES_RECORD),))
 
-    def comparing(self, site: Site) -> Work:
+    def comparing(self, site: Workspace) -> Work:
         return self._work(_File.compare, site)
 
     def comparers(self, target: Location) -> dict[str, Callable[[], bool]]:
         """Returns a function for each key, which tells whether the target has the same file."""
         return {key: _File(self.source, target, key, n).is_copied for key, n in self.sizes.items()}
 
-    def _work(self, run: Callable[[_File, TaskBudget, Tick], None], site: Site) -> Work:
+    def _work(self, run: Callable[[_File, TaskBudget, Tick], None], site: Workspace) -> Work:
         tasks = [
             Task(run, _File(self.source, site.store, key, size, site.settings.durable), size)
             for key, size in self.sizes.items()

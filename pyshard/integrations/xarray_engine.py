@@ -190,7 +190,7 @@ def _datasets(
     dropped = {dropped} if isinstance(dropped, str) else set(dropped)
     decoding["drop_variables"] = dropped  # it may have been an iterator
     node, settings, _ = root._node
-    below = members.Directory(node).below(max_depth)
+    below = members.MemberIndex(node).below(max_depth)
     found = {
         path: each
         for path, each in (below | _unfinished_in_v2(node, below, max_depth)).items()

@@ -17,7 +17,7 @@ from pyshard.jobs.snapshots import Snapshot
 from pyshard.jobs.sources import Source
 from pyshard.jobs.tasks import DEFAULT_MEMORY, Step, Task, TaskBudget, Tick, Work, joined
 from pyshard.jobs.transfer import Transfer
-from pyshard.nodes.drafts import Change, Draft, Site
+from pyshard.nodes.drafts import Draft, NewTree, Workspace
 from pyshard.stores import Location
 from pyshard.stores.location import run_writes
 
@@ -76,8 +76,8 @@ class Follower(NamedTuple):
 class OtherFiles(Protocol):
     """What a job stores beside its arrays."""
 
-    def copying(self, site: Site) -> Work: ...
-    def comparing(self, site: Site) -> Work: ...
+    def copying(self, site: Workspace) -> Work: ...
+    def comparing(self, site: Workspace) -> Work: ...
 
 
 class Job(NamedTuple):
@@ -99,15 +99,15 @@ class Job(NamedTuple):
     verifies: bool = False  # the copies and the other files are compared with their sources
     last_check: Step | None = None  # it raises if the node must not be published
 
-    def change(self, overwrite: bool, resume: bool = False, **more: Any) -> Change:
-        """`more` has other fields of Change."""
+    def change(self, overwrite: bool, resume: bool = False, **more: Any) -> NewTree:
+        """`more` has other fields of NewTree."""
         fill = self._fill if self.copies or self.other_files or self.last_check else None
-        return Change(self.tree, fill, overwrite, job=self.name, resume=resume, **more)
+        return NewTree(self.tree, fill, overwrite, job=self.name, resume=resume, **more)
 
-    def _engine(self, site: Site, path: str) -> Engine:
+    def _engine(self, site: Workspace, path: str) -> Engine:
         return site.engine(path, self.tree[path].node)
 
-    def _plan(self, site: Site, path: str, copy: Copy) -> Work:
+    def _plan(self, site: Workspace, path: str, copy: Copy) -> Work:
         target = self._engine(site, path)
         if path and site.is_resumed:  # it must not open while its shards are made again
             target.store.discard(target.node.key)
@@ -115,7 +115,7 @@ class Job(NamedTuple):
         recipe = self.recipe if is_resumable else None
         return copy.work(target, self.runner, site.is_resumed, recipe)
 
-    def _run_copies(self, site: Site) -> Work:
+    def _run_copies(self, site: Workspace) -> Work:
         with contextlib.ExitStack() as opened:
             for copy in self.copies.values():
                 copy.source.open(self.runner.memory, site.store)
@@ -130,7 +130,7 @@ class Job(NamedTuple):
                 self.verify(site)
         return work
 
-    def _fill(self, site: Site) -> None:
+    def _fill(self, site: Workspace) -> None:
         work = self._run_copies(site)
         self.runner.call_all(work.checks)
         cleanups = work.cleanups
@@ -143,7 +143,7 @@ class Job(NamedTuple):
             self.last_check()
         self.runner.call_all(cleanups)
 
-    def verify(self, site: Site) -> None:
+    def verify(self, site: Workspace) -> None:
         """Decodes both sides, and compares them."""
         parts = [self.other_files.comparing(site)] if self.other_files else []
         for path, (source, snapshot, _) in self.copies.items():

@@ -5,13 +5,13 @@ from __future__ import annotations
 from pyshard.engine.node_documents import METADATA_KEYS, NODE_KEYS
 from pyshard.errors import ExistsError
 from pyshard.nodes import deletion
-from pyshard.nodes.drafts import Change
+from pyshard.nodes.drafts import NewTree
 from pyshard.nodes.ownership import Ownership
 from pyshard.stores import Location
 from pyshard.stores.location import parents_of
 
 
-def check_folder(store: Location, names: set[str], change: Change) -> None:
+def check_folder(store: Location, names: set[str], change: NewTree) -> None:
     """For a folder that is no node. Hidden files are the desktop's, and do no harm."""
     in_the_way = names.intersection(NODE_KEYS)
     if change.needs_empty_folder:
@@ -28,7 +28,7 @@ def check_folder(store: Location, names: set[str], change: Change) -> None:
         )
 
 
-def check_beside(store: Location, old: Ownership, change: Change) -> None:
+def check_beside(store: Location, old: Ownership, change: NewTree) -> None:
     """For the files that will stay when the old node goes."""
     new = change.owned
     folders = {folder for key in change.other_files for folder in parents_of(key)}

@@ -9,7 +9,7 @@ from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
 from pyshard.errors import ExistsError
 from pyshard.nodes import drafts, lookup, transaction
-from pyshard.nodes.drafts import Change
+from pyshard.nodes.drafts import NewTree
 from pyshard.stores import Location
 
 
@@ -23,7 +23,7 @@ def create_group(
 ) -> Node:
     draft = drafts.group(store, zarr_format, attributes)
     ensure_groups(parents, settings, zarr_format)
-    return transaction.put(settings, Change({"": draft}, overwrite=overwrite))
+    return transaction.put(settings, NewTree({"": draft}, overwrite=overwrite))
 
 
 def found_or_created(

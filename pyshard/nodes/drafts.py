@@ -64,7 +64,7 @@ def group(store: Location, zarr_format: int, attributes: Mapping[str, Any] | Non
     return _with_attributes(store, "group", new_documents.group_document(zarr_format), attributes)
 
 
-class Site(NamedTuple):
+class Workspace(NamedTuple):
     """Where a new node's files are written."""
 
     store: Location
@@ -77,11 +77,11 @@ class Site(NamedTuple):
         return open_engine(moved, self.settings, owner=self.owner)
 
 
-class Change(NamedTuple):
+class NewTree(NamedTuple):
     """`tree` has the new node at "", and its members. `fill` writes their chunks."""
 
     tree: Mapping[str, Draft]
-    fill: Callable[[Site], None] | None = None
+    fill: Callable[[Workspace], None] | None = None
     overwrite: bool = False
     keeps: Callable[[str], bool] = lambda _: False  # the old members that stay, by name
     other_files: Mapping[str, Callable[[], bool]] = {}  # that `fill` adds; is the old one the same?

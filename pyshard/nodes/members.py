@@ -17,19 +17,19 @@ from pyshard.stores.location import checked_path, join, run_reads
 T = TypeVar("T")
 
 
-class Directory:
+class MemberIndex:
     """`above` is that of a group which this one was opened through."""
 
-    def __init__(self, node: Node, above: Directory | None = None) -> None:
+    def __init__(self, node: Node, above: MemberIndex | None = None) -> None:
         self.node, self.above = node, above
         self._named: dict[str, set[str]] | None = None  # the names in each folder, by its prefix
 
-    def refreshed(self) -> Directory:
+    def refreshed(self) -> MemberIndex:
         """What is above matters only where it has the list of names."""
         above = self.above if self.node.store.can_list else None
         if self.above and above is None:
             above = self.above.refreshed()
-        return Directory(node_documents.reload(self.node), above)
+        return MemberIndex(node_documents.reload(self.node), above)
 
     def find(self, name: str) -> Node | None:
         """Always from the member's own document, since a consolidated copy can be stale."""

@@ -17,7 +17,7 @@ from pyshard.engine.settings import Settings
 from pyshard.errors import ExistsError, NotFoundError, PyshardError, StoreError
 from pyshard.format import documents, marks
 from pyshard.nodes import consolidated, creation, deletion, ownership, transaction, walks
-from pyshard.nodes.drafts import Change, Draft, Site
+from pyshard.nodes.drafts import Draft, NewTree, Workspace
 from pyshard.nodes.job_claims import for_job
 from pyshard.stores import Location
 from pyshard.stores.location import join, run_reads, run_writes
@@ -134,12 +134,12 @@ def _copy(members: dict[str, Node], target: Location, settings: Settings) -> set
     tree = dict(zip(members, run_reads(source, draft, members), strict=True))
     own = {join(path, key) for path, each in tree.items() for key in each.files}
 
-    def fill(site: Site) -> None:
+    def fill(site: Workspace) -> None:
         left = own | (set(source.keys()) - versions.keys())
         source.copy_files(site.store, left, documents_last, lambda: None)
         if _versions(source) != versions:  # by a library that knows no marks
             site.store.delete(versions.keys() - left)
             raise StoreError(f"{source}: another writer changed it meanwhile; nothing was moved")
 
-    transaction.put(settings, Change(tree, fill))
+    transaction.put(settings, NewTree(tree, fill))
     return set(versions)

@@ -27,7 +27,7 @@ from pyshard.engine.settings import Settings
 from pyshard.errors import ExistsError, NotFoundError, PyshardError, StoreError
 from pyshard.format import documents, marks
 from pyshard.nodes import collisions, consolidated, deletion, lookup, ownership, placeholders
-from pyshard.nodes.drafts import Change, Draft, Site
+from pyshard.nodes.drafts import Draft, NewTree, Workspace
 from pyshard.nodes.job_claims import for_job
 from pyshard.nodes.ownership import Ownership
 from pyshard.stores import Location
@@ -41,7 +41,7 @@ def staging_name(job: str | None) -> str:
     return marks.STAGING_PREFIX + (job or os.urandom(6).hex())[:12]
 
 
-class Place:
+class Destination:
     """What is at a place now, and the steps that change it.
 
     `names` is its listing, `is_node` says whether it has a Zarr document, and `mark` is that of its
@@ -67,7 +67,7 @@ class Place:
     def has_staged(self, job: str | None) -> bool:
         return job is not None and f"{staging_name(job)}/" in self.names
 
-    def check(self, change: Change) -> None:
+    def check(self, change: NewTree) -> None:
         """Refuses what would fail anyway, or lose something."""
         store, mark = self.store, self.mark
         if not self.is_node:
@@ -91,7 +91,7 @@ class Place:
             cause = "it is unfinished; resume or overwrite it"
         raise ExistsError(f"{store}: {cause}")
 
-    def put(self, change: Change) -> None:
+    def put(self, change: NewTree) -> None:
         self.check(change)
         if not self.is_node:
             self._check_parent()
@@ -135,7 +135,7 @@ class Place:
 
         for_job(self.store, self._settings, claimed)
 
-    def _put(self, change: Change) -> None:
+    def _put(self, change: NewTree) -> None:
         self.check(change)
         is_own = change.resume and self.mark is not None and self.mark.get("job") == change.job
         if self.store.needs_documents_first:
@@ -186,7 +186,7 @@ class Place:
         if attributes is not None:
             node_documents.update_bytes(store, ".zattrs", merged, self._settings)
 
-    def _fill_in_place(self, change: Change) -> None:
+    def _fill_in_place(self, change: NewTree) -> None:
         owned = change.owned
         if len(owned.forms) > MOST_NAMED:  # the folders of its members were vacant
             owned = owned.by_top_folders()
@@ -194,7 +194,7 @@ class Place:
         placeholder = placeholders.new(self.store, "zarr.json", job, owned)
         try:
             self._swap_document(placeholder.raw)
-            self._fill(Site(self.store, placeholder, self._settings, self.is_node), change)
+            self._fill(Workspace(self.store, placeholder, self._settings, self.is_node), change)
             self._publish(change.root, placeholder)
         except BaseException:
             with contextlib.suppress(PyshardError):
@@ -203,7 +203,7 @@ class Place:
                     self._remove(owned, spared=self.names)
             raise
 
-    def _fill(self, site: Site, change: Change) -> None:
+    def _fill(self, site: Workspace, change: NewTree) -> None:
         """Members get their documents after their chunks, so none opens while it is incomplete."""
         if change.fill:
             change.fill(site)
@@ -215,7 +215,7 @@ class Place:
         for keys in documents_last(list(files)):
             _store_files(site.store, files, keys, site.settings)
 
-    def _put_documents_first(self, change: Change) -> None:
+    def _put_documents_first(self, change: NewTree) -> None:
         store, settings, files = self.store, self._settings, change.root.files | change.member_files
 
         def store_documents() -> None:
@@ -226,7 +226,7 @@ class Place:
             try:
                 store_documents()
                 if change.fill:
-                    change.fill(Site(store, change.root.node, settings))
+                    change.fill(Workspace(store, change.root.node, settings))
             except BaseException:
                 with contextlib.suppress(PyshardError):
                     deletion.clear_documents_last(store, change.owned)
@@ -235,7 +235,7 @@ class Place:
         with store.scratch_folder("pyshard-") as staging:  # the data may come from the old node
             placeholder = self._begin_staging(staging, change)
             if change.fill:
-                change.fill(Site(staging, placeholder, settings))
+                change.fill(Workspace(staging, placeholder, settings))
             # Deleting a group's document would take the members that it keeps with it.
             old = node_documents.read_document(store, "zarr.json") or {}
             spared = (
@@ -247,7 +247,7 @@ class Place:
 
     # Replacing
 
-    def _replace(self, change: Change) -> None:
+    def _replace(self, change: NewTree) -> None:
         """The old node stays until the new one is whole, whose data may even come from it."""
         store, name = self.store, staging_name(change.job)
         collisions.check_beside(store, ownership.survey(store, change.keeps), change)
@@ -273,21 +273,21 @@ class Place:
                 error.add_note(f"The new files that have not reached {store} are in {staging}.")
             raise
 
-    def _begin_staging(self, staging: Location, change: Change) -> Node:
+    def _begin_staging(self, staging: Location, change: NewTree) -> Node:
         placeholder = placeholders.new(staging, marks.UNFINISHED, change.job)
         staging.replace(placeholder.key, placeholder.raw, self._settings.durable)
         return placeholder
 
-    def _stage(self, change: Change, name: str, permissions: Inheritance) -> None:
+    def _stage(self, change: NewTree, name: str, permissions: Inheritance) -> None:
         staging, is_resumed = self.store.child(name), change.resume and self.has_staged(change.job)
         placeholder = self._begin_staging(staging, change)
         permissions.hide(name)
-        self._fill(Site(staging, placeholder, self._settings, is_resumed), change)
+        self._fill(Workspace(staging, placeholder, self._settings, is_resumed), change)
         permissions.give_to_contents(name)
         staging.sync()
         self._look()
 
-    def _swap(self, change: Change, name: str, old: Ownership, permissions: Inheritance) -> None:
+    def _swap(self, change: NewTree, name: str, old: Ownership, permissions: Inheritance) -> None:
         """Puts the new node, which may be in the staging folder `name`, in the old one's place."""
         store, staging, root = self.store, self.store.child(name), change.root
         self._settings = self._settings._replace(durable=True)  # each step rests on the one before
@@ -381,12 +381,12 @@ def _discard(staging: Location, spared: Iterable[str] = ()) -> None:
     staging.delete_all(set(spared))
 
 
-def put(settings: Settings, change: Change) -> Node:
+def put(settings: Settings, change: NewTree) -> Node:
     """Stores a new node, with its members, and returns it."""
-    Place(change.root.node.store, settings).put(change)
+    Destination(change.root.node.store, settings).put(change)
     return change.root.node
 
 
 def delete(store: Location, settings: Settings) -> None:
     """Deletes the node that is there, if any, with its members. Of a link, only the link goes."""
-    Place(store, settings).delete()
+    Destination(store, settings).delete()

@@ -19,8 +19,8 @@ from pyshard.engine.factory import open_engine
 from pyshard.errors import CorruptDataError, MetadataError, printable
 from pyshard.jobs.job import Copy, Follower, Job, JobOptions
 from pyshard.nodes import drafts
-from pyshard.nodes.drafts import Change
-from pyshard.nodes.transaction import Place
+from pyshard.nodes.drafts import NewTree
+from pyshard.nodes.transaction import Destination
 from pyshard.ome.cache import DocumentCache
 from pyshard.ome.collection import Collection
 from pyshard.ome.image import Image
@@ -115,7 +115,7 @@ def _collection(cache: DocumentCache, members: dict[str, Job]) -> Job:
     return members["0"]._replace(tree=tree, copies=copies, followers=followers)
 
 
-def _describe(change: Change, cache: DocumentCache) -> Iterator[str]:
+def _describe(change: NewTree, cache: DocumentCache) -> Iterator[str]:
     for draft in change.tree.values():
         if draft.node.kind == "array":
             metadata = open_engine(draft.node, cache.settings).metadata
@@ -148,7 +148,7 @@ def convert(
         else:
             change = job.change(options.overwrite, needs_empty_folder=True)
         if options.dry_run:
-            Place(target.store, target.settings).check(change)
+            Destination(target.store, target.settings).check(change)
             return "\n".join(map(printable, _describe(change, cache)))
         changes.put(cache, "", change)
     if len(found) == 1:

@@ -20,7 +20,7 @@ from pyshard.jobs.job import JobOptions
 from pyshard.jobs.runner import Runner
 from pyshard.nodes import creation, job_claims, transaction
 from pyshard.nodes.attributes import update_attributes
-from pyshard.nodes.drafts import Change
+from pyshard.nodes.drafts import NewTree
 from pyshard.ome.cache import DocumentCache, parents_of
 from pyshard.ome.node import OmeNode
 
@@ -67,7 +67,7 @@ def update(node: OmeNode[Any], change: Callable[[Document], Document]) -> None:
         cache.forget(node.path, below=False)
 
 
-def put(cache: DocumentCache, path: str, change: Change) -> None:
+def put(cache: DocumentCache, path: str, change: NewTree) -> None:
     store = cache.store.child(path)
     if change.overwrite and store.has_links and store.children():
         check_no_link_to(cache, path)

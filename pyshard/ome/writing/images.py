@@ -19,7 +19,7 @@ from pyshard.format.metadata import new_documents, ngff
 from pyshard.format.model import ArrayMetadata
 from pyshard.jobs.job import Copy, Follower, Job, JobOptions
 from pyshard.nodes import drafts, lookup
-from pyshard.nodes.drafts import Change
+from pyshard.nodes.drafts import NewTree
 from pyshard.ome.cache import DocumentCache
 from pyshard.ome.spec import axes, channels, geometry, multiscales, namespace, transforms
 from pyshard.ome.spec.axes import Axis
@@ -90,7 +90,7 @@ class NewImage(NamedTuple):
     job: Job
     overwrite: bool
 
-    def change(self) -> Change:
+    def change(self) -> NewTree:
         store = self.job.tree[""].node.store
         return self.job.change(self.overwrite, keeps=_members_to_keep(store))
 

@@ -14,7 +14,7 @@ from pyshard.errors import MissingMemberError
 from pyshard.format.codecs.new_codecs import is_auto
 from pyshard.jobs.job import JobOptions
 from pyshard.nodes import lookup
-from pyshard.nodes.drafts import Change
+from pyshard.nodes.drafts import NewTree
 from pyshard.ome.labels import check_not_averaged, label_list, label_names, label_node
 from pyshard.ome.node import ImageNode
 from pyshard.ome.pyramid import Pyramid
@@ -87,7 +87,7 @@ def _prepare(
     options: LabelOptions,
     arrays: ArrayOptions,
     run: JobOptions,
-) -> Change:
+) -> NewTree:
     """Checks the arguments against the image, and stores nothing."""
     image.check_finished()
     label_names(image.node)  # a broken list must fail before the pixels are written
@@ -118,7 +118,7 @@ def write(
     label, listed = label_node(node, name), label_list(node)
     check_not_averaged(label, options.method)
 
-    def prepare(image: Pyramid) -> Change:
+    def prepare(image: Pyramid) -> NewTree:
         return _prepare(image, name, pixels_for(image), options, arrays, run)
 
     def add_to_list() -> None:

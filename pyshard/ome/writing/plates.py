@@ -8,7 +8,7 @@ from __future__ import annotations
 from pyshard.errors import ExistsError
 from pyshard.format.documents import Document
 from pyshard.nodes import drafts
-from pyshard.nodes.drafts import Change
+from pyshard.nodes.drafts import NewTree
 from pyshard.ome.cache import DocumentCache
 from pyshard.ome.node import IMAGE, WELL, OmeNode
 from pyshard.ome.spec import plates
@@ -28,7 +28,7 @@ def create(cache: DocumentCache, version: str, attributes: Document, overwrite: 
         path: drafts.group(cache.store.child(path), cache.zarr_format, own)
         for path, own in groups.items()
     }
-    changes.put(cache, "", Change(tree, overwrite=overwrite))
+    changes.put(cache, "", NewTree(tree, overwrite=overwrite))
 
 
 def add_well(plate: OmeNode[PlateModel], version: str, path: str) -> None:

@@ -12,7 +12,7 @@ from pyshard.engine.node_documents import Node
 from pyshard.errors import ExistsError, PyshardError
 from pyshard.format.boxes import Shape
 from pyshard.nodes import lookup
-from pyshard.nodes.transaction import Place
+from pyshard.nodes.transaction import Destination
 from pyshard.ome.labels import label_nodes
 from pyshard.ome.node import attempt
 from pyshard.ome.pyramid import Pyramid
@@ -101,7 +101,7 @@ def _check_paths(image: Pyramid, plan: PyramidPlan) -> None:
         if _kind_at(image, path) == "group":
             raise ExistsError(f"{store}: a level is or would be there, but it is a group")
         if path in plan.obsolete:
-            place = Place(store, image.node.cache.settings)
+            place = Destination(store, image.node.cache.settings)
             names = [] if place.is_node else [name for name in place.names if name[0] != "."]
             if names and path in plan.paths and not store.is_link:
                 raise ExistsError(f"{store}: it is no array, but holds {min(names)!r}")
