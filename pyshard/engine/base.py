@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import abc
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -31,6 +32,10 @@ from pyshard.format.metadata import v2, v3
 from pyshard.format.model import ArrayMetadata, Encoding
 from pyshard.format.types import dtypes
 from pyshard.stores import Location
+from pyshard.threads import process_lock
+
+_lock = process_lock()  # never held during a request
+next_moment = itertools.count().__next__  # orders the loads of this process
 
 
 class State(NamedTuple):
@@ -92,7 +97,7 @@ class ArrayDocument:
     ) -> None:
         self.owner, self.chunks_at, self._search = owner, chunks_at, search
         self.state = self._state_of(node)
-        self.has_shrunk = False
+        self.has_shrunk, self._as_of = False, next_moment()
 
     def __reduce__(self) -> tuple[type[ArrayDocument], tuple[object, ...]]:
         """A copy starts from this version, and follows the document by itself."""
@@ -110,24 +115,36 @@ class ArrayDocument:
         guard = None if self.chunks_at else self.owner or node
         return State(node, metadata, grid, guard, {}, search)
 
-    def adopt(self, node: Node) -> State:
-        old = self.state
-        if node.raw == old.node.raw:
-            return old
-        new = self._state_of(node)
+    def adopt(self, node: Node, as_of: int | None = None) -> State:
+        """`as_of` is the moment before the node was loaded; by default it is the stored one now.
+
+        What a slow thread loaded never replaces a later load. An append or a stream on the same
+        handle would go back to a shape that it has already left.
+        """
+        as_of, new = next_moment() if as_of is None else as_of, self.state
+        if node.raw != new.node.raw:
+            new = self._successor(node)
+        with _lock:
+            if as_of > self._as_of:
+                self.has_shrunk |= any(
+                    map(operator.lt, new.metadata.shape, self.state.metadata.shape)
+                )
+                self.state, self._as_of = new, as_of
+            return self.state
+
+    def _successor(self, node: Node) -> State:
+        old, new = self.state, self._state_of(node)
         is_same_array = new.metadata.stores_like(old.metadata)
         if is_same_array and old.known_separator:
             is_same_array = old.known_separator == new.grid.separator
         if not is_same_array:
             raise MetadataError(f"{node.where}: the array has been replaced since it was opened")
-        self.has_shrunk |= any(map(operator.lt, new.metadata.shape, old.metadata.shape))
-        self.state = new
         return new
 
     def refresh(self) -> State:
-        state, owner = self.state, self.owner
+        state, owner, as_of = self.state, self.owner, next_moment()
         if owner is None:
-            return self.adopt(node_documents.reload(state.node))
+            return self.adopt(node_documents.reload(state.node), as_of)
         if node_documents.read_bytes(owner.store, owner.key) != owner.raw:
             store = self.chunks_at or state.node.store
             raise ExistsError(f"{store}: another job has taken it over")
@@ -174,9 +191,9 @@ class Engine(abc.ABC):
         """The most that the codecs can make of an object whose items have a fixed size."""
         return chains.most_encoded(self.encoding, self.dtype.itemsize)
 
-    def adopt(self, node: Node) -> State:
+    def adopt(self, node: Node, as_of: int | None = None) -> State:
         """Goes on with another version of the document. MetadataError if it is another array's."""
-        return self.document.adopt(node)
+        return self.document.adopt(node, as_of)
 
     def refresh(self) -> State:
         """Reads the document again, and adopts it."""

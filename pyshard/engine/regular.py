@@ -12,7 +12,15 @@ import numpy as np
 
 from pyshard._native import HANDLE, Context, Grid, ItemTable, Layout, Options, Split, View
 from pyshard.engine import chunk_cache, node_documents
-from pyshard.engine.base import KEEP_ALL, ArrayDocument, Attempt, Engine, State, WriteScope
+from pyshard.engine.base import (
+    KEEP_ALL,
+    ArrayDocument,
+    Attempt,
+    Engine,
+    State,
+    WriteScope,
+    next_moment,
+)
 from pyshard.engine.guard import is_same_write
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
@@ -139,7 +147,8 @@ class RegularEngine(Engine):
         def document() -> Node:
             if self.owner:
                 return self.refresh().node
-            self.adopt(node := node_documents.reload(self.node))
+            as_of = next_moment()
+            self.adopt(node := node_documents.reload(self.node), as_of)
             return node
 
         def first_versions() -> list[Version | None]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 from pyshard.engine import claims, node_documents
-from pyshard.engine.base import Engine
+from pyshard.engine.base import Engine, next_moment
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
 from pyshard.errors import NotFoundError
@@ -81,12 +81,12 @@ class Attributes(MutableMapping[str, Any]):
 
     def _change(self, change: Callable[[Document], Document]) -> None:
         """Replaces the attributes by a function of those that are stored now."""
-        node = self._node
+        node, as_of = self._node, next_moment()
         raw = update_attributes(node.store, node.zarr_format, node.kind, change, self._settings)
         if node.zarr_format == 3:
             self._node, self._values = node_documents.parse(node.store, node.key, raw), None
             if self._engine:  # or its next read would find the document changed, and start again
-                self._engine.adopt(self._node)
+                self._engine.adopt(self._node, as_of)
         else:
             self._values = documents.decode(raw, f"{node.store}/.zattrs")
 

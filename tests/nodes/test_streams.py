@@ -5,6 +5,7 @@ import resource
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import numpy as np
@@ -220,3 +221,29 @@ def test_a_full_disk_raises_from_write_and_keeps_what_was_stored(path, monkeypat
     found = read_or_none(path)
     assert writer.exitcode == 7 and len(found) >= 8
     assert_gapless(found)
+
+
+def test_a_slow_reader_of_the_same_handle_does_not_bring_back_an_old_shape(monkeypatch):
+    store = pyshard.MemoryStore()
+    array = pyshard.create_array(store, (0, 2), "u1", chunks=(1, 2))
+    get, has_loaded, may_return = store.backend.get, threading.Event(), threading.Event()
+
+    def slow_get(key, *arguments, **keywords):
+        found = get(key, *arguments, **keywords)
+        if threading.current_thread() is reader and key == "zarr.json":
+            has_loaded.set()
+            assert may_return.wait(30)
+        return found
+
+    reader = threading.Thread(target=array._engine.refresh)
+    monkeypatch.setattr(store.backend, "get", slow_get)
+    reader.start()
+    assert has_loaded.wait(30)
+    with array.stream() as stream:
+        for value in (1, 2):
+            stream.write([value, value])
+            stream.flush()
+            may_return.set()
+            reader.join()
+            assert array.shape == (value, 2)
+    assert pyshard.open_array(store)[...].tolist() == [[1, 1], [2, 2]]
