@@ -95,7 +95,10 @@ def _keep_masks(dtype: np.dtype, attributes: Document) -> list[str]:
         elif math.isnan(value) or dtype.kind not in "fc":
             notes.append(f"its {MISSING} {value} is not JSON, and is left out; no value changes")
         else:
-            notes.append(f"its {MISSING} {value} is not JSON, and will no longer be masked")
+            raise ValueError(
+                f"its {MISSING} {value} is not JSON, and its {FILL} is taken by {fill}, so those "
+                "values would no longer be masked. Replace them, or remove one of the attributes"
+            )
     if odd:
         del attributes[MISSING]
         if rest := [each for each in values if each not in odd]:

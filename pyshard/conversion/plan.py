@@ -132,14 +132,14 @@ class ConversionPlan:
     def _add_array(
         self, path: str, source: Engine, layout: LayoutOptions, axes: list[str] | None
     ) -> None:
+        attributes = self.tree.members[path].attributes
         try:
             document, why_decoded, notes = storage_choice.choose(source, layout)
+            fields, more = conventions.array_fields(
+                source.node.document, source.metadata, attributes, axes
+            )
         except ValueError as error:
             raise ValueError(f"{source.store}: {error}") from None
-        attributes = self.tree.members[path].attributes
-        fields, more = conventions.array_fields(
-            source.node.document, source.metadata, attributes, axes
-        )
         self.notes += [f"{source.store}: {note}" for note in notes + more]
         node = self._add(path, document | fields)
         target = open_engine(node, self._settings)

@@ -182,6 +182,18 @@ def test_xarray_reads_appends_to_and_saves_missing_data(
     xr.testing.assert_equal(xr.open_zarr(tmp_path / "saved"), xr.concat([before] * 2, "time"))
 
 
+def test_a_mask_that_json_cannot_hold_is_refused(tmp_path, path):
+    old = tmp_path / "old"
+    zarr.create_group(old, zarr_format=2).create_array(
+        "t", data=np.array([2, np.inf, -9], "f4"), fill_value=-9
+    )
+    attributes = {"missing_value": np.inf, "_ARRAY_DIMENSIONS": ["x"]}
+    (old / "t/.zattrs").write_text(json.dumps(attributes))
+    with pytest.raises(ValueError, match=r"old/t: its missing_value inf .* no longer be masked"):
+        pyshard.convert(old, path)
+    assert not path.exists()
+
+
 def test_netcdfs_dimension_names_come_along(tmp_path, path):
     root = pyshard.create_group(tmp_path / "old", zarr_format=2)
     root.create_array("t", data=RAIN[0], fill_value=3)
