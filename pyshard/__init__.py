@@ -1,4 +1,7 @@
-"""Fast and safe reading and writing of sharded Zarr arrays. Only `__all__` is public."""
+"""Fast and safe reading and writing of sharded Zarr arrays.
+
+The names in `__all__` are public, and those that docs/api.md lists for submodules.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -194,7 +194,7 @@ class _Downsampling(NamedTuple):
             job.change(True, resume, keeps_attributes=True)
         )
         if upkeep.is_marked_unfinished(attributes := Attributes(tree[""].node, coarse.settings)):
-            del attributes[marks.EARLIER_REBUILD_ATTRIBUTE]
+            del attributes[marks.REBUILD_ATTRIBUTE]
 
 
 def _changed_box(region: Any, shape: Shape, factors: Shape, method: str) -> Box:

@@ -20,7 +20,7 @@ from pyshard.stores import Location
 MAX_PROBES = 1 << 20  # chunks or shards of one array to look for in a store without a listing
 
 _UNFINISHED_REBUILD = (
-    f"it is unfinished (its attribute {marks.EARLIER_REBUILD_ATTRIBUTE!r}): a downsample into it "
+    f"it is unfinished (its attribute {marks.REBUILD_ATTRIBUTE!r}): a downsample into it "
     "was interrupted, and some of its values are missing or old. Run that downsample again"
 )
 
@@ -71,8 +71,8 @@ def possible_positions(store: Location, grid: ChunkGrid) -> Iterator[Position]:
 
 
 def is_marked_unfinished(attributes: Mapping[str, object]) -> bool:
-    """Earlier releases rebuilt an array in place, and marked it by an attribute meanwhile."""
-    mark = attributes.get(marks.EARLIER_REBUILD_ATTRIBUTE)
+    """An array that is computed again in place has an attribute meanwhile."""
+    mark = attributes.get(marks.REBUILD_ATTRIBUTE)
     return isinstance(mark, dict) and "job" in mark
 
 

@@ -26,6 +26,9 @@ DOCTOR_PREFIX = ".pyshard-doctor-"  # of the folder in which `pyshard doctor` tr
 # folder, it is the name of the file that holds the placeholder.
 UNFINISHED = "pyshard_unfinished"
 
+# Among the attributes of an array that is being computed again in place.
+REBUILD_ATTRIBUTE = UNFINISHED
+
 # Among the attributes of an OME-Zarr group.
 
 PYRAMID_NOTE = "pyshard_unfinished_ome"  # a pyramid is being built
@@ -47,5 +50,4 @@ OBJECT_METADATA = "pyshard"
 # - The first release's shuffle in Zarr v3 took every item for 4 bytes (metadata/first_release.py).
 
 EARLIER_LEASE = ".pyshard-stream"  # a stream's, which is honoured until it runs out
-EARLIER_REBUILD_ATTRIBUTE = UNFINISHED  # of an array that was being rebuilt in place
 EARLIER_IMAGE_NOTE = PYRAMID_NOTE  # without "multiscales" beside it: the image is unfinished

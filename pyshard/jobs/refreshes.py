@@ -23,7 +23,7 @@ from pyshard.engine.base import Engine
 from pyshard.errors import StoreError
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
-from pyshard.format.marks import UNFINISHED
+from pyshard.format.marks import REBUILD_ATTRIBUTE
 from pyshard.format.selections import view_of
 from pyshard.jobs.runner import Runner
 from pyshard.jobs.sources import Source, item_bytes, same_items
@@ -139,10 +139,12 @@ def refresh(source: Source, target: Engine, changed: Iterable[Box], runner: Runn
             target.grid.object_count > 1
             or boxes.size_of(transfer.shared_box) > transfer.tiling.items
         ):
-            attributes[UNFINISHED] = {"job": "refresh"}  # it takes more than one atomic write
+            attributes[REBUILD_ATTRIBUTE] = {
+                "job": "refresh"
+            }  # it takes more than one atomic write
         compute(is_locked)
         if upkeep.is_marked_unfinished(attributes):
-            del attributes[UNFINISHED]
+            del attributes[REBUILD_ATTRIBUTE]
 
     if wanted:
         is_rebuild = transfer.shared_box in wanted and not target.chunks_at

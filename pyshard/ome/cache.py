@@ -20,7 +20,7 @@ from pyshard.nodes import consolidated
 from pyshard.ome import pixel_store
 from pyshard.ome.spec.notes import may_be_unfinished
 from pyshard.stores import Location, Version
-from pyshard.stores.location import join, run_reads
+from pyshard.stores.location import join, parents_of, run_reads
 from pyshard.threads import process_lock
 
 T = TypeVar("T")
@@ -30,11 +30,6 @@ BATCH_PER_REQUEST_SLOT = 8
 SMALLEST_BATCH = 64
 
 _lock = process_lock()  # never held during a request
-
-
-def parents_of(path: str) -> list[str]:
-    """The folders between the root and a path, from the top."""
-    return [path[:at] for at, character in enumerate(path) if character == "/"]
 
 
 class DocumentCache:

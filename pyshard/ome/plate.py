@@ -11,7 +11,6 @@ from numpy.typing import DTypeLike
 from pyshard.argument_types import DataLike
 from pyshard.errors import PyshardError
 from pyshard.ome.base import Members, OmeGroup
-from pyshard.ome.cache import parents_of
 from pyshard.ome.image import Image
 from pyshard.ome.node import IMAGE, WELL, OmeNode, raised
 from pyshard.ome.options import FieldKeywords, array_options, image_options, run_options
@@ -22,7 +21,7 @@ from pyshard.ome.spec.plates import Acquisition, PlateModel, WellModel, WellPosi
 from pyshard.ome.writing import images, plates
 from pyshard.ome.writing.sources import Pixels
 from pyshard.options import spelled_out
-from pyshard.stores.location import join
+from pyshard.stores.location import join, parents_of
 
 
 class Well(OmeGroup[WellModel]):

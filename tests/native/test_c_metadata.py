@@ -98,8 +98,7 @@ def test_fill_values_agree(path, dtype):
             found = CArray.open(path).read().tobytes()
         except CError as error:
             assert "fill_value" in str(error)
-            # Python also takes a number with a fraction or an exponent as the text of a string.
-            assert expected is None or ("U" in dtype and set(fill) & set(".e")), fill
+            assert expected is None, fill
         else:
             assert found == expected, fill
 

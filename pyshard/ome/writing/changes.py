@@ -21,8 +21,9 @@ from pyshard.jobs.runner import Runner
 from pyshard.nodes import creation, job_claims, transaction
 from pyshard.nodes.attributes import update_attributes
 from pyshard.nodes.drafts import NewTree
-from pyshard.ome.cache import DocumentCache, parents_of
+from pyshard.ome.cache import DocumentCache
 from pyshard.ome.node import OmeNode
+from pyshard.stores.location import parents_of
 
 T = TypeVar("T")
 

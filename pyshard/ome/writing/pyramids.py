@@ -21,7 +21,6 @@ from pyshard.jobs.reduced_source import ReducedSource
 from pyshard.jobs.runner import Runner
 from pyshard.jobs.snapshots import Snapshot
 from pyshard.nodes import drafts
-from pyshard.ome.cache import parents_of
 from pyshard.ome.labels import check_not_averaged, is_labels
 from pyshard.ome.node import ImageNode, attempt
 from pyshard.ome.pyramid import Pyramid
@@ -31,7 +30,7 @@ from pyshard.ome.spec.notes import PyramidPlan
 from pyshard.ome.writing import changes, pyramid_plan, regions
 from pyshard.ome.writing.images import level_document
 from pyshard.ome.writing.sources import XARRAY_NAMES
-from pyshard.stores.location import join
+from pyshard.stores.location import join, parents_of
 
 
 class PyramidOptions(NamedTuple):
