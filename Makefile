@@ -144,8 +144,9 @@ demo: $(VENV)/.installed
 
 # Many tests wait for servers, processes and the disk, so more run at once than there are cores.
 JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 1, 8))')
-PYTEST = PATH="$$PATH:$(abspath $(SERVERS))/bin" $(BIN)/python -m pytest --numprocesses $(JOBS) \
-	--dist loadfile
+# They also start hundreds of interpreters, which must not each compile the package again.
+PYTEST = PATH="$$PATH:$(abspath $(SERVERS))/bin" PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest \
+	--numprocesses $(JOBS) --dist loadfile
 
 test: test-c $(VENV)/.installed $(VENV)/.has-test
 	$(PYTEST) $(TESTS)

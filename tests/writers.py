@@ -18,7 +18,7 @@ CELLS, WIDTH = 32, 8192
 def context():
     """Forks from a server that has the libraries loaded, but has not used them."""
     found = multiprocessing.get_context("forkserver")
-    found.set_forkserver_preload(["numpy", "pyshard", "zarr", "pytest"])
+    found.set_forkserver_preload(["numpy", "ml_dtypes", "pyshard.ome", "zarr", "pytest"])
     return found
 
 

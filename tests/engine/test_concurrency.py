@@ -106,7 +106,7 @@ def test_readers_beside_a_writer_see_nothing_torn(place):
 
 
 def test_a_killed_writer_leaves_valid_shards(place):
-    writers.kill_repeatedly(place, 8)  # make soak does 1,000
+    writers.kill_repeatedly(place, 5)  # make soak does 1,000
 
 
 @pytest.mark.filterwarnings("ignore:This process.*fork")

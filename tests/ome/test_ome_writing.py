@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import writers
 from ome_files import files_in, read_attributes
 from ome_peers import peer
 from ome_workers import Doubled, add_to_plate, overwrite_and_die
@@ -293,7 +294,7 @@ def test_a_failed_overwrite_keeps_the_old_image(path):
 
 @pytest.mark.parametrize(("old_version", "version"), [("0.5", "0.5"), ("0.5", "0.4")])
 def test_a_killed_overwrite_leaves_the_old_pixels_or_the_new(path, old_version, version):
-    context, seen = multiprocessing.get_context("spawn"), set()
+    context, seen = writers.context(), set()
     for steps in itertools.count():
         ome.write_image(path, np.full((8, 8), 3), levels=2, version=old_version, overwrite=True)
         assert not list(path.glob(".pyshard*"))
