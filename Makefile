@@ -143,7 +143,7 @@ demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
 
 # Many tests wait for servers, processes and the disk, so more run at once than there are cores.
-JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 1, 8))')
+JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(2 * os.cpu_count(), 8))')
 # They also start hundreds of interpreters, which must not each compile the package again.
 PYTEST = PATH="$$PATH:$(abspath $(SERVERS))/bin" PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest \
 	--numprocesses $(JOBS) --dist loadfile
