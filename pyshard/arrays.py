@@ -29,7 +29,7 @@ from pyshard.format.metadata import new_documents
 from pyshard.format.selections import Selection
 from pyshard.format.shapes import as_shape
 from pyshard.format.types.values import exact_values
-from pyshard.jobs.occupancy import read_index
+from pyshard.jobs.occupancy import read_index, stored_chunks
 from pyshard.nodes import array_shape, document_repair
 from pyshard.nodes.attributes import Attributes
 from pyshard.nodes.streams import Stream
@@ -186,6 +186,18 @@ class Array(PublicNode):
         if engine.metadata.shards is None:
             return len(positions)
         return sum(run_reads(engine.store, lambda each: _chunks_in(engine, each), positions))
+
+    def stored_chunks(
+        self, region: slice | Sequence[slice] | None = None
+    ) -> Iterator[tuple[slice, ...]]:
+        """Yields the key of each stored chunk that touches `region`, by default of all of them.
+
+        Everything else reads as the fill value. It lists the store and reads indexes, and decodes
+        nothing.
+        """
+        within = boxes.around(... if region is None else region, self.shape)
+        found = stored_chunks(engine_of(self), within)
+        return (tuple(slice(axis.start, axis.stop) for axis in box) for box in found)
 
     def nbytes_stored(self) -> int:
         """The size of its files, metadata included. It lists the store."""

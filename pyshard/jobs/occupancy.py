@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +43,24 @@ def shard_parts(array: Engine, box: Box) -> Iterator[tuple[Shape, Box, Box]]:
     for position in boxes.positions(boxes.cells_of(chunks, grid)):
         held = boxes.cell_box(position, grid)
         yield position, held, boxes.overlap(held, chunks)
+
+
+def stored_chunks(array: Engine, region: Box) -> Iterator[Box]:
+    """Yields the chunks of a region that are stored, each cut to the array's shape."""
+    grid, chunks = array.grid, array.metadata.chunks
+    for position in filter(grid.contains, array.stored_objects()):
+        box = grid.box(position)
+        if array.metadata.shards is None:
+            found: Iterable[Box] = [box]
+        elif not array.has_index:
+            found = boxes.cut(box, chunks)
+        elif index := read_index(array, position):
+            places = np.argwhere(index.entries[..., 0] != _native.ABSENT)
+            places += boxes.divided_up(grid.origin(position), chunks)
+            found = (boxes.overlap(boxes.cell_box(each, chunks), box) for each in places.tolist())
+        else:
+            found = ()
+        yield from (each for each in found if boxes.size_of(boxes.overlap(each, region)))
 
 
 class Occupancy:

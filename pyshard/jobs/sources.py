@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import abc
 import copy
-from collections.abc import Sequence
-from typing import Any, Self, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -50,6 +50,13 @@ class Buffer:
             dtype, self._items = self._items.dtype, self._items[:0].copy()  # freed first
             self._items = np.empty(size, dtype)
         return self._items[:size].reshape(boxes.shape_of(box))
+
+
+class StoredParts(NamedTuple):
+    """Boxes that do not overlap, each within one chunk, and what all other items are."""
+
+    boxes: Iterator[Box]
+    fill: np.ndarray  # with no dimensions, in the source's type
 
 
 class Source(abc.ABC):
@@ -98,6 +105,15 @@ class Source(abc.ABC):
     def stored_cells(self, cell: Shape, most_keys: int) -> set[Shape] | None:
         """Returns the cells of a grid that are not empty, if a listing of so many keys tells."""
         return None
+
+    def stored_parts(self, region: Box) -> StoredParts | None:
+        """Returns where a region holds anything, with nothing decoded. None if it cannot tell."""
+        return None
+
+    def chunk_around(self, dim: int, index: int) -> range:
+        """Returns the neighbours along an axis that are loaded together with one of its items."""
+        start = index - index % self.chunks[dim]
+        return range(start, min(start + self.chunks[dim], self.shape[dim]))
 
     @property
     def chunk_bytes(self) -> int:

@@ -19,9 +19,9 @@ from pyshard.format.boxes import Box, Shape
 from pyshard.format.model import ArrayMetadata
 from pyshard.format.selections import view_of
 from pyshard.format.types.values import exact_values
-from pyshard.jobs.occupancy import Occupancy
+from pyshard.jobs.occupancy import Occupancy, stored_chunks
 from pyshard.jobs.snapshots import ListedStore, Snapshot, StoredObjects, source_changed
-from pyshard.jobs.sources import Source, item_bytes, same_items
+from pyshard.jobs.sources import Source, StoredParts, item_bytes, same_items
 from pyshard.jobs.tasks import TaskBudget
 
 WORTH_LISTING = 64  # objects or tasks; fewer are cheaper to try
@@ -114,6 +114,19 @@ class StoredSource(Source):
         if not self.skips_empty:
             return None
         return listed_cells(self.engine, self._fine_cell(cell), most_keys)
+
+    def stored_parts(self, region: Box) -> StoredParts | None:
+        if max(self.factors, default=1) > 1 or not self.engine.store.can_list:
+            return None
+        parts = (boxes.overlap(each, region) for each in stored_chunks(self.engine, region))
+        return StoredParts(parts, self.engine.metadata.fill)
+
+    def chunk_around(self, dim: int, index: int) -> range:
+        grid = self.engine.grid
+        if grid.is_regular or max(self.factors) > 1:
+            return super().chunk_around(dim, index)
+        item = tuple(index if each == dim else 0 for each in range(len(self.shape)))
+        return grid.box(grid.position_of(item))[dim]
 
     def for_task(self, share: TaskBudget, objects: StoredObjects | None = None) -> Self:
         own, engine = copy.copy(self), self.engine
