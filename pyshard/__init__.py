@@ -46,6 +46,7 @@ from pyshard.shortcuts import (
     zeros_like,
 )
 from pyshard.stores import MemoryStore, Store
+from pyshard.views import LazyView, read_many
 
 if TYPE_CHECKING:
     from pyshard.conversion.api import convert
@@ -58,6 +59,7 @@ __all__ = [
     "CorruptDataError",
     "ExistsError",
     "Group",
+    "LazyView",
     "LimitError",
     "MemoryStore",
     "MetadataError",
@@ -87,6 +89,7 @@ __all__ = [
     "open_array",
     "open_consolidated",
     "open_group",
+    "read_many",
     "save",
     "zeros",
     "zeros_like",

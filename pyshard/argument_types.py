@@ -90,6 +90,15 @@ DataLike: TypeAlias = (
 )
 
 
+class Tensor(Protocol):
+    """An array of another library that shares its memory, such as PyTorch's on the CPU."""
+
+    def __dlpack__(self) -> Any: ...
+
+
+OutputLike: TypeAlias = np.ndarray | Tensor
+
+
 class ZarrDataType(Protocol):
     """One of the classes in `zarr.dtype`."""
 

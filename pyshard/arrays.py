@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import copy
-import datetime
+import functools
 import math
-import numbers
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -15,7 +14,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from pyshard._native import ABSENT, View
-from pyshard.argument_types import DataLike, ShapeLike
+from pyshard.argument_types import DataLike, OutputLike, ShapeLike
+from pyshard.array_base import ArrayBase
 from pyshard.display import text
 from pyshard.engine import batches, dask_tokens, node_documents, upkeep
 from pyshard.engine.base import Engine
@@ -28,20 +28,24 @@ from pyshard.format.grid import ChunkGrid
 from pyshard.format.metadata import new_documents
 from pyshard.format.selections import Selection
 from pyshard.format.shapes import as_shape
-from pyshard.format.types.values import exact_values
+from pyshard.format.types.values import Casts, cast_in_turn, exact_values, writable_values
+from pyshard.jobs import assignment
+from pyshard.jobs.new_arrays import source_of
 from pyshard.jobs.occupancy import read_index, stored_chunks
+from pyshard.jobs.selected_source import SelectedSource
 from pyshard.nodes import array_shape, document_repair
 from pyshard.nodes.attributes import Attributes
 from pyshard.nodes.streams import Stream
 from pyshard.public_node import OpenNode, PublicNode
 from pyshard.stores.location import run_reads
+from pyshard.views import ArrayAccess, LazyView, Read, ViewedItems, read_many
 
 ITERATION_BYTES = 256 << 20
 
 Fields = str | Sequence[str]  # of a structured type
 
 
-class Array(PublicNode):
+class Array(PublicNode, ArrayBase):
     """A Zarr array. Get one from `create_array`, `open_array` or a group.
 
     Index it as in NumPy: `a[key]` reads into a new NumPy array, and `a[key] = values` writes. Only
@@ -83,22 +87,6 @@ class Array(PublicNode):
     def dtype(self) -> np.dtype:
         """The type of its items, with the stored byte order in v2 and the machine's in v3."""
         return self._engine.dtype
-
-    @property
-    def ndim(self) -> int:
-        """The number of dimensions."""
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        """The number of items."""
-        return math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        """What `a[...]` would take in memory, without the text of strings of any length. See also
-        `nbytes_stored`."""
-        return self.size * self.dtype.itemsize
 
     @property
     def chunks(self) -> tuple[int, ...]:
@@ -233,14 +221,24 @@ class Array(PublicNode):
         """Indexing by the numbers of chunks: `a.blocks[0, 1:3]` reads or writes two whole ones."""
         return Blocks(self, self._chunk_grid)
 
+    @property
+    def lazy(self) -> LazyView:
+        """A view of all of it. `a.lazy[key]` selects items without reading them."""
+        return LazyView(ViewedItems(self._access(), selections.of_box(boxes.whole(self._shape))))
+
+    def _access(self) -> ArrayAccess:
+        dtype = self._engine.dtype
+        return ArrayAccess(self, self._shape, dtype, self._read, self._prepare_read, self._write)
+
     def _select(self, key: Any) -> Selection:
         return selections.select(key, self._shape)
 
     def _select_outer(self, key: Any) -> Selection:
         return selections.select(key, self._shape, outer=True)
 
-    def read(self, key: Any = ..., out: np.ndarray | None = None) -> Any:
-        """Returns `a[key]`. With `out`, which needs the result's shape and type, it fills that."""
+    def read(self, key: Any = ..., out: OutputLike | None = None) -> Any:
+        """Returns `a[key]`. With `out`, it fills and returns that instead: a NumPy array or a CPU
+        tensor, with the result's shape and type."""
         if self._engine.dtype.names and out is None:
             key, fields = _split_fields(key)
             if fields is not None:
@@ -249,27 +247,13 @@ class Array(PublicNode):
 
     __getitem__ = read
 
-    def read_many(self, keys: Iterable[Any], out: np.ndarray | None = None) -> Any:
+    def read_many(self, keys: Iterable[Any], out: OutputLike | None = None) -> Any:
         """Returns `[a[key] for key in keys]`, in one pass, with shared chunks decoded once.
 
         With `out`, it fills `out[i]` with the i-th selection instead, and returns `out`.
         """
-        chosen = [selections.select(key, self._shape) for key in keys]
-        if out is None:
-            pairs = [(each, np.empty(each.shape, self.dtype)) for each in chosen]
-        elif not isinstance(out, np.ndarray) or out.dtype != self.dtype:
-            raise TypeError(f"out must be a NumPy array of {self.dtype}")
-        elif out.shape[:1] != (len(chosen),):
-            raise ValueError(f"out has shape {out.shape}, but there are {len(chosen)} keys")
-        else:
-            pairs = [(s, _checked_out(out[i, ...], s, self.dtype)) for i, s in enumerate(chosen)]
-        self._fill([each.view(part) for each, part in pairs if part.size])
-        if out is None:
-            return [part[()] if each.scalar else part for each, part in pairs]
-        for i, (each, part) in enumerate(pairs):
-            if each.points:
-                out[i, ...] = part
-        return out
+        access = self._access()
+        return read_many([LazyView(ViewedItems(access, self._select(key))) for key in keys], out)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if self._engine.dtype.names:
@@ -278,25 +262,31 @@ class Array(PublicNode):
                 value = _FieldValues(fields, value)
         self._write(selections.select(key, self._shape), value)
 
-    def _read(self, selection: Selection, out: np.ndarray | None = None) -> Any:
-        dtype = self._engine.dtype
-        result = (
-            np.empty(selection.shape, dtype) if out is None else _checked_out(out, selection, dtype)
-        )
+    def _read(self, selection: Selection, out: OutputLike | None = None) -> Any:
+        dtype, shape = self._engine.dtype, selection.shape
+        given = None if out is None else writable_values(out, dtype, shape)
+        result = np.empty(shape, dtype) if given is None or selection.points else given
         if result.size:
-            self._fill([selection.view(result)])
-        if out is None:
+            self._prepare_read([selection.view(result)])()
+        if given is None:
             return result[()] if selection.scalar else result
-        if result is not out:
-            out[...] = result
+        if result is not given:
+            given[...] = result
         return out
 
-    def _fill(self, views: list[View]) -> None:
+    def _prepare_read(self, views: list[View]) -> Read:
         batch = self._batches.current() if self._batches else None  # `_batch`, without the call
-        self._engine.read(views, batch.overlapping(views) if batch else (), cached=True)
+        pending = batch.overlapping(views) if batch else ()
+        return functools.partial(self._engine.read, views, pending, True)
 
-    def _write(self, selection: Selection, value: Any) -> None:
+    def _write(self, selection: Selection, value: Any, casts: Casts = ()) -> None:
+        """`casts` come ahead of that to the array's own type."""
         self._settings.check_writable(self._store)
+        if not isinstance(value, np.ndarray) and assignment.needs_pieces(value):
+            if (batch := self._batch()) is None:
+                return self._write_pieces(selection, value, casts)
+            batch.total_with(math.prod(value.shape) * self.dtype.itemsize)  # before it is loaded
+        value = cast_in_turn(value, casts)
         if type(value) is _FieldValues:
             value = value.as_records(self._engine.metadata.fill, selection.shape)
         else:
@@ -306,6 +296,13 @@ class Array(PublicNode):
             batch.add(selection, value)
         elif value.size:
             self._commit([selection.view(value)])
+
+    def _write_pieces(self, selection: Selection, data: Any, casts: Casts) -> None:
+        source = source_of(as_source(data.lazy if isinstance(data, Array) else data))
+        if casts:
+            source = SelectedSource(source, selections.of_box(boxes.whole(source.shape)), casts)
+        self._changes += 1
+        assignment.assign(self._engine, selection, source)
 
     def _exact(self, value: Any) -> np.ndarray:
         metadata = self._engine.metadata
@@ -460,11 +457,6 @@ class Array(PublicNode):
         """`a.blocks[selection] = value`. With `fields`, only those of each record change."""
         self._set(self.blocks, selection, value, fields)
 
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("len() of unsized object")
-        return self.shape[0]
-
     def __iter__(self) -> Iterator[Any]:
         return self._rows(range(len(self)))
 
@@ -492,10 +484,7 @@ class Array(PublicNode):
     def __eq__(self, other: object) -> bool:
         """Two Arrays are equal if they are the same object. Comparing one with a value is refused,
         like `<`, since the single False that Python would give passes for a mask."""
-        values: tuple[type, ...] = (numbers.Number, list, datetime.date, datetime.timedelta)
-        if self.dtype.kind in "USTOVMm":
-            values += (str, bytes, tuple)
-        if isinstance(other, values) and not isinstance(other, np.generic):
+        if self._is_value(other):
             raise TypeError(
                 "an Array is not compared item by item: read it first, as in a[...] == 2"
             )
@@ -535,21 +524,15 @@ def engine_of(array: Array) -> Engine:
 
 
 def as_source(data: Any) -> Any:
-    """Returns what a copy should read: our own arrays are read faster through their engines."""
+    """Returns what a copy should read: our own arrays and views are read faster through their
+    engines, unless the caller is inside a batch."""
     if isinstance(data, Array):
         return data._node.engine or data
+    if isinstance(data, LazyView):
+        access, selection, casts = data._node
+        if engine := access.array._node.engine:
+            return SelectedSource(source_of(engine), selection, casts)
     return data
-
-
-def _checked_out(out: np.ndarray, selection: Selection, dtype: np.dtype) -> np.ndarray:
-    """`out`, or a stand-in to copy from where libshard cannot fill it directly."""
-    if not isinstance(out, np.ndarray) or out.dtype != dtype:
-        raise TypeError(f"out must be a NumPy array of {dtype}")
-    if out.shape != selection.shape:
-        raise ValueError(f"out has shape {out.shape}, but the selection has {selection.shape}")
-    if not out.flags.writeable:
-        raise ValueError("out is read-only")
-    return np.empty(out.shape, dtype) if selection.points else out
 
 
 def _chunks_in(engine: Engine, position: tuple[int, ...]) -> int:

@@ -12,9 +12,16 @@ from pyshard.engine.base import Engine
 from pyshard.engine.factory import open_engine
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
+from pyshard.format.metadata import new_documents
+from pyshard.format.metadata.portability import PORTABLE_CODECS
+from pyshard.format.types import dtypes
 from pyshard.groups import Group
-from pyshard.nodes import lookup
+from pyshard.jobs.selected_source import SelectedSource
+from pyshard.jobs.sources import Source
+from pyshard.jobs.stored_source import StoredSource
+from pyshard.nodes import drafts, lookup
 from pyshard.stores import Location
+from pyshard.views import LazyView
 
 
 class StoreOptions(NamedTuple):
@@ -28,10 +35,23 @@ class StoreOptions(NamedTuple):
     single_writer: bool | None
 
 
+class OpenSource(NamedTuple):
+    source: Source
+    model: Engine  # whose layout a new array takes
+    identity: bytes  # within its store; it must be the same for one run to continue another
+
+
 class Endpoint:
     """A job's source, opened with the mode "r", or its target, with "r+"."""
 
-    def __init__(self, given: Array | Group | StoreLike, mode: str, options: StoreOptions) -> None:
+    def __init__(
+        self, given: Array | LazyView | Group | StoreLike, mode: str, options: StoreOptions
+    ) -> None:
+        self._view = given if isinstance(given, LazyView) else None
+        if isinstance(given, LazyView):
+            if mode != "r":
+                raise TypeError("a view cannot be a job's target: assign to it, or give its array")
+            given = given._node.access.array
         self._engine = engine_of(given) if isinstance(given, Array) else None
         self._zarr_format = None
         if isinstance(given, Array | Group):
@@ -64,6 +84,34 @@ class Endpoint:
         if own and (own.node.raw, own.settings) == (node.raw, self.settings):
             return own
         return open_engine(node, self.settings)
+
+    def source(self) -> OpenSource:
+        """For an array or a view of one."""
+        stored = StoredSource(engine := self.engine())
+        if self._view is None:
+            return OpenSource(stored, engine, engine.node.raw)
+        items = self._view._node
+        items.check_within(engine.metadata.shape, engine.dtype)
+        source = SelectedSource(stored, items.selection, items.casts)
+        model = _model_of(self._view, source, engine)
+        return OpenSource(source, model, engine.node.raw + items.as_bytes())
+
+
+def _model_of(view: LazyView, source: Source, array: Engine) -> Engine:
+    """Describes an array that could hold a view. Its chunks are never read."""
+    fill, metadata = source.fill(), array.metadata
+    is_kept = metadata.zarr_format == 3 and view.dtype == array.dtype
+    is_kept &= all(name in PORTABLE_CODECS for name in metadata.codec_names)
+    document = new_documents.array_document(
+        shape=view.shape,
+        dtype=bytes if view.dtype == dtypes.BYTES else view.dtype,
+        chunks=view.chunks,
+        shards="auto" if metadata.shards else None,
+        compressors=list(metadata.stored_codecs.compressors) if is_kept else "auto",
+        fill_value=None if fill is None else fill[()],
+        dimension_names=view.dimension_names,
+    )
+    return open_engine(drafts.array(array.store, document).node, array.settings)
 
 
 def check_apart(source: Location, target: Location) -> None:

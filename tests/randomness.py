@@ -133,3 +133,38 @@ def outer_key(rng, shape):
     )
     coords = [np.arange(length)[entry] for length, entry in zip(shape, entries, strict=True)]
     return entries, np.ix_(*map(np.atleast_1d, coords)), tuple(len(c) for c in coords if c.ndim)
+
+
+def view_of(rng, view, model):
+    """Takes the same random steps on a lazy view and on a NumPy array that is not empty."""
+    for _ in range(rng.integers(1, 5)):
+        if (step := rng.random()) < 0.2:
+            order = rng.permutation(model.ndim).tolist()
+            view, model = view.transpose(order), model.transpose(order)
+        elif model.ndim:
+            chosen = key(rng, model.shape)
+            if (part := np.asarray(model[chosen])).size or step > 0.9:
+                view, model = view[chosen], part
+        if not model.size:
+            break
+    return view, model
+
+
+def any_array(rng, store, dtype="int32"):
+    """A sharded, plain, rectilinear or sparse array, and its values."""
+    import pyshard
+
+    ndim = int(rng.integers(1, 4))
+    shape = rng.integers(2, [0, 200, 40, 16][ndim], ndim).tolist()
+    chunks = rng.integers(1, [0, 30, 9, 6][ndim], ndim).tolist()
+    shards = pick(rng, [None, (chunks * rng.integers(1, 4, ndim)).tolist()])
+    if rng.random() < 0.25:
+        chunks[0], shards = [1, *rng.integers(1, 7, shape[0]).tolist()], None
+    model = np.full(shape, pick(rng, [0, 7]), dtype)
+    layout = dict(chunks=chunks, shards=shards, fill_value=model.flat[0])
+    array = pyshard.create_array(store, shape, dtype, **layout)
+    starts = rng.integers(0, shape, (2, ndim)).tolist()
+    boxes = [tuple(slice(at, at + 3) for at in start) for start in starts]
+    for box in pick(rng, [boxes, [...]]):
+        array[box] = model[box] = rng.integers(0, 100, model[box].shape)
+    return array, model

@@ -9,18 +9,19 @@ from typing import Any, Unpack
 
 from pyshard.argument_types import ChunksLike, CodecsLike, Lengths, StoreLike
 from pyshard.arrays import Array
-from pyshard.conversion import from_zarr, ozx
+from pyshard.conversion import from_view, from_zarr, ozx
 from pyshard.conversion.storage_choice import LayoutOptions
 from pyshard.conversion.tiff.files import FileVersions, tiff_files
 from pyshard.endpoints import Endpoint, StoreOptions
 from pyshard.groups import Group
 from pyshard.jobs.job import JobOptions
 from pyshard.options import JobKeywords, JobStoreKeywords, picked, spelled_out
+from pyshard.views import LazyView
 
 
 @spelled_out(JobKeywords)
 def convert(
-    source: Array | Group | StoreLike,
+    source: Array | LazyView | Group | StoreLike,
     target: Array | Group | StoreLike,
     chunks: ChunksLike = None,
     shards: Lengths | str | None = "auto",
@@ -41,6 +42,7 @@ def convert(
     `verify` compares the result with the source. `dry_run` writes nothing, and returns the plan as
     text. The job fails, and publishes nothing, if the source changes meanwhile.
 
+    A lazy view becomes an array without attributes.
     A TIFF file, or a folder of them, becomes OME-Zarr with a pyramid, as `ome.open` returns it.
     A target whose name ends with ".ozx" becomes OME-Zarr in a single file.
     """
@@ -57,7 +59,12 @@ def convert(
         client=given["client"],
     )
     run: Callable[[Endpoint, LayoutOptions, JobOptions], Any]
-    if paths := tiff_files(source):
+    if isinstance(source, LazyView):
+        if ozx.is_archive(target):
+            raise ValueError("an .ozx file holds OME-Zarr: give the view to ome.write_image")
+        old = None
+        run = functools.partial(from_view.convert, Endpoint(source, "r", options))
+    elif paths := tiff_files(source):
         from pyshard.conversion.tiff import images  # it loads all of OME-Zarr
 
         old = None

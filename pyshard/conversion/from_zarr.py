@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable, Sequence
 
 from pyshard import endpoints
 from pyshard.arrays import Array
@@ -34,6 +35,34 @@ def _confirm_finished(job: Job, target: Endpoint) -> None:
         raise ExistsError(f"{target.store}: it is not this conversion's result: {error}") from None
 
 
+def carry_out(
+    job: Job,
+    change: NewTree,
+    old: Endpoint,
+    new: Endpoint,
+    place: Destination,
+    options: JobOptions,
+    describe: Callable[[], str],
+    notes: Sequence[str] = (),
+) -> str | None:
+    """Runs or resumes a conversion, or for a dry run only returns its plan."""
+    is_begun = place.mark is not None or place.has_staged(change.job)
+    is_finished = options.resume and not options.overwrite and place.is_node and not is_begun
+    if not is_finished:
+        place.check(change)
+    if options.dry_run:
+        return describe()
+    for note in notes:
+        warnings.warn(printable(note), stacklevel=5)
+    if is_finished:
+        _confirm_finished(job, new)
+    else:
+        if place.is_node and options.overwrite:
+            endpoints.check_links(old.store, new.store)
+        place.put(change)
+    return None
+
+
 def convert(
     old: Endpoint, new: Endpoint, layout: LayoutOptions, options: JobOptions
 ) -> Array | Group | str:
@@ -59,18 +88,7 @@ def convert(
     change = job.change(
         overwrite, resume, other_files=files.comparers(new.store), needs_empty_folder=True
     )
-    is_begun = place.mark is not None or place.has_staged(change.job)
-    is_finished = resume and not overwrite and place.is_node and not is_begun
-    if not is_finished:
-        place.check(change)
-    if options.dry_run:
-        return plan.describe(runner)
-    for note in plan.notes:
-        warnings.warn(printable(note), stacklevel=4)
-    if is_finished:
-        _confirm_finished(job, new)
-    else:
-        if place.is_node and overwrite:
-            endpoints.check_links(old.store, new.store)
-        place.put(change)
-    return open_node(plan.drafts[""].node, new.settings)
+    text = carry_out(
+        job, change, old, new, place, options, lambda: plan.describe(runner), plan.notes
+    )
+    return text or open_node(plan.drafts[""].node, new.settings)

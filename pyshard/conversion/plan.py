@@ -175,7 +175,7 @@ class ConversionPlan:
         """Returns the text of a dry run."""
         lines = [f"{self.source} -> {self.target}"]
         lines += (
-            f"  {path or '/'}: {_describe(each, runner)}" for path, each in self.arrays.items()
+            f"  {path or '/'}: {describe_array(each, runner)}" for path, each in self.arrays.items()
         )
         lines += (f"  {key}: copy {format_bytes(n)}" for key, n in sorted(self.files.items()))
         lines += (f"note: {note}" for note in self.notes)
@@ -197,7 +197,7 @@ def _check_some_fit(layout: LayoutOptions, sources: dict[str, Engine], levels: s
             raise ValueError(f"{name} {shape} has {len(shape)} dimensions, and no array has")
 
 
-def _describe(plan: ArrayPlan, runner: Runner) -> str:
+def describe_array(plan: ArrayPlan, runner: Runner) -> str:
     (source, snapshot, sink), target = plan.copy, plan.target
     metadata = target.metadata
     chunk = metadata.encoding.inner or metadata.encoding

@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from pyshard._native import Listed, View
+from pyshard._native import View
 from pyshard.engine.base import Engine
 from pyshard.errors import LimitError
 from pyshard.format import selections
@@ -81,18 +81,25 @@ class Batch:
     def views(self) -> list[View]:
         return [view for view, _ in self._writes]
 
-    def add(self, selection: Selection, value: np.ndarray) -> None:
-        distinct = selections.without_repeats(value)
-        size = value.nbytes if selection.points else distinct.nbytes
-        size += sum(2 * axis.coords.nbytes for axis in selection.axes if isinstance(axis, Listed))
-        if value.dtype.kind in "TO":
-            size += sum(map(len, distinct.flat))
+    def total_with(self, size: int) -> int:
+        """Returns the bytes that it would hold with a write of this size, if that is allowed."""
         total = (self._writes[-1][1] if self._writes else 0) + size + _BOOKKEEPING_BYTES
         if total > self._memory_limit:
             raise LimitError(
                 f"{self._where}: the batch would hold {total} bytes, past its limit of "
                 f"{self._memory_limit}; use smaller batches, or raise batch(memory_limit=...)"
             )
+        return total
+
+    def add(self, selection: Selection, value: np.ndarray) -> None:
+        distinct = selections.without_repeats(value)
+        if selection.points:
+            size = value.nbytes + 16 * value.size * len(selection.axes)
+        else:
+            size = distinct.nbytes + sum(2 * getattr(axis, "nbytes", 0) for axis in selection.axes)
+        if value.dtype.kind in "TO":
+            size += sum(map(len, distinct.flat))
+        total = self.total_with(size)
         copy = distinct.copy()
         view = selection.view(
             copy if copy.shape == value.shape else np.broadcast_to(copy, value.shape)

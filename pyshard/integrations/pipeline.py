@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from pyshard._native import Listed
 from pyshard.errors import require
 from pyshard.format import selections
 from pyshard.format.selections import Selection
@@ -90,7 +89,7 @@ def _in_array(key: Any, objects: Objects, position: tuple[int, ...]) -> Selectio
     selection.axes = [
         range(axis.start + origin, axis.stop + origin, axis.step)
         if isinstance(axis, range)
-        else Listed(axis.coords + origin, axis.positions)
+        else axis + origin
         for axis, origin in zip(selection.axes, engine.grid.origin(position), strict=True)
     ]
     return selection

@@ -28,7 +28,7 @@ from pyshard.stores import Location
 _DEFAULTS = {"shape": None, "dtype": None} | dict(new_documents.array_document.__kwdefaults__ or {})
 
 
-def _can_be_sliced(data: Any) -> bool:
+def can_be_sliced(data: Any) -> bool:
     """Whether it can be read a piece at a time. pandas objects look so, but index by label."""
     has_all = all(hasattr(data, name) for name in ("shape", "dtype", "__getitem__"))
     if not has_all or hasattr(data, "iloc") or not len(data.shape):
@@ -54,7 +54,7 @@ def source_of(data: Any, convert: Callable[[Any], np.ndarray] = _as_array) -> So
         source = StoredSource(data)
         source.is_portable = False  # nothing says that a cluster can reach it
         return source
-    if not _can_be_sliced(data):
+    if not can_be_sliced(data):
         return NumpySource(convert(data))
     lazy = dask_array_in(data)
     return SlicedSource(data) if lazy is None else DaskSource(lazy)

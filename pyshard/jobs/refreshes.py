@@ -107,15 +107,17 @@ def _among(cells: Box, occupied: set[Shape] | None) -> Iterable[Shape]:
     return sorted(each for each in occupied if all(map(range.__contains__, cells, each)))
 
 
-def _occupied_units(transfer: Transfer, changed: Sequence[Box]) -> set[Shape] | None:
+def occupied_units(
+    source: Source, target: Engine, unit: Shape, changed: Sequence[Box]
+) -> set[Shape] | None:
     """The tasks in which either array has anything stored, if listings tell that cheaply."""
-    count = sum(boxes.size_of(boxes.cells_of(box, transfer.unit)) for box in changed)
+    count = sum(boxes.size_of(boxes.cells_of(box, unit)) for box in changed)
     if count < WORTH_LISTING:
         return None
     most = min(count * KEYS_PER_TASK, sys.maxsize - 1)
-    if (read := transfer.source.stored_cells(transfer.unit, most)) is None:
+    if (read := source.stored_cells(unit, most)) is None:
         return None
-    written = listed_cells(transfer.target, transfer.unit, most)
+    written = listed_cells(target, unit, most)
     return None if written is None else read | written
 
 
@@ -127,7 +129,7 @@ def refresh(source: Source, target: Engine, changed: Iterable[Box], runner: Runn
     wanted = list(filter(boxes.size_of, clipped))
 
     def compute(is_locked: bool) -> None:
-        occupied = _occupied_units(transfer, wanted)
+        occupied = occupied_units(source, target, transfer.unit, wanted)
         if is_locked and len(wanted) == 1:  # it may cover whole shards, which need not be read
             runner.run("downsample", transfer.work(wanted[0], occupied))
         else:

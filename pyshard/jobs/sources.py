@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import abc
 import copy
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Self, TypeVar
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -23,8 +24,6 @@ from pyshard.stores import Location
 
 VARIABLE_ITEM_BYTES = 256  # a guess, with the Python objects
 
-T = TypeVar("T")
-
 
 def item_bytes(dtype: np.dtype) -> int:
     return VARIABLE_ITEM_BYTES if dtype.kind in "TO" else dtype.itemsize
@@ -37,6 +36,17 @@ def same_items(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     size = a.dtype.itemsize
     bits = f"u{size}" if size in (1, 2, 4, 8) else f"V{size}"
     return np.asarray(a.view(bits) == b.astype(a.dtype, copy=False).view(bits))
+
+
+def is_fill_of(target: ArrayMetadata, value: np.ndarray | None) -> bool:
+    """Whether a value, when it is cast, is what the target reads as where nothing is stored."""
+    if target.fill_is_null or value is None:
+        return False
+    try:
+        with warnings.catch_warnings(action="ignore"):  # the copy itself warns of a bad cast
+            return bool(same_items(target.fill, exact_values(value, target.dtype, None)))
+    except (TypeError, ValueError, OverflowError):
+        return False
 
 
 class Buffer:
@@ -83,10 +93,6 @@ class Source(abc.ABC):
         """Returns it as the source of an array that may have another type and fill value."""
         return self
 
-    def transposed(self, order: Sequence[int]) -> Source:
-        """Returns it with its axes in another order. Nothing is read or copied."""
-        return _TransposedSource(self, order)
-
     def load(self, target: ArrayMetadata) -> np.ndarray:
         """Returns all of it, in the target's type."""
         values = np.empty(self.shape, target.dtype)
@@ -104,6 +110,10 @@ class Source(abc.ABC):
 
     def stored_cells(self, cell: Shape, most_keys: int) -> set[Shape] | None:
         """Returns the cells of a grid that are not empty, if a listing of so many keys tells."""
+        return None
+
+    def fill(self) -> np.ndarray | None:
+        """Returns what it reads as where it has nothing stored. None if it has no such parts."""
         return None
 
     def stored_parts(self, region: Box) -> StoredParts | None:
@@ -198,50 +208,3 @@ class NumpySource(SlicedSource):
         # A cast between numbers cannot fail, so it is left to the copy, which needs less memory.
         is_numbers = self.dtype.kind in "biufc" and target.dtype.kind in "biufc"
         return self if is_numbers and self.values is not None else NumpySource(self.load(target))
-
-    def transposed(self, order: Sequence[int]) -> Source:
-        return NumpySource(self._data.transpose(order))
-
-
-def _picked(items: tuple[T, ...], order: Sequence[int]) -> tuple[T, ...]:
-    return tuple(items[dim] for dim in order)
-
-
-class _TransposedSource(Source):
-    def __init__(self, inner: Source, order: Sequence[int]) -> None:
-        self._inner, self._order = inner, tuple(order)
-        self._undo = tuple(map(self._order.index, range(len(order))))
-        self.shape, self.chunks = _picked(inner.shape, order), _picked(inner.chunks, order)
-        self.dtype, self.copies, self.skips_empty = inner.dtype, inner.copies, inner.skips_empty
-        self.is_concurrent, self.is_portable = inner.is_concurrent, inner.is_portable
-        self.is_remote = inner.is_remote
-
-    def read(self, parts: list[tuple[Box, np.ndarray]]) -> None:
-        undo = self._undo
-        self._inner.read([(_picked(box, undo), out.transpose(undo)) for box, out in parts])
-
-    def for_target(self, target: ArrayMetadata) -> Source:
-        return self._inner.for_target(target).transposed(self._order)
-
-    def snapshot(self) -> Snapshot | None:
-        return self._inner.snapshot()
-
-    def by_cell(self, snapshot: Snapshot, cell: Shape) -> dict[Shape, StoredObjects]:
-        found = self._inner.by_cell(snapshot, _picked(cell, self._undo))
-        return {_picked(position, self._order): objects for position, objects in found.items()}
-
-    @property
-    def chunk_bytes(self) -> int:
-        return self._inner.chunk_bytes
-
-    def open(self, memory: int, scratch: Location) -> None:
-        self._inner.open(memory, scratch)
-
-    def close(self) -> None:
-        self._inner.close()
-
-    def for_task(self, share: TaskBudget, objects: StoredObjects | None = None) -> Self:
-        return type(self)(self._inner.for_task(share, objects), self._order)
-
-    def is_empty(self, box: Box) -> bool:
-        return self._inner.is_empty(_picked(box, self._undo))

@@ -6,7 +6,6 @@ import copy
 import itertools
 import math
 import operator
-import warnings
 from collections.abc import Iterable
 from typing import Self
 
@@ -21,7 +20,7 @@ from pyshard.format.selections import view_of
 from pyshard.format.types.values import exact_values
 from pyshard.jobs.occupancy import Occupancy, stored_chunks
 from pyshard.jobs.snapshots import ListedStore, Snapshot, StoredObjects, source_changed
-from pyshard.jobs.sources import Source, StoredParts, item_bytes, same_items
+from pyshard.jobs.sources import Source, StoredParts, is_fill_of, item_bytes
 from pyshard.jobs.tasks import TaskBudget
 
 WORTH_LISTING = 64  # objects or tasks; fewer are cheaper to try
@@ -74,19 +73,11 @@ class StoredSource(Source):
 
     def for_target(self, target: ArrayMetadata) -> Source:
         own = copy.copy(self)
-        own.skips_empty = self._fill_becomes(target)
+        own.skips_empty = is_fill_of(target, self.fill())
         return own
 
-    def _fill_becomes(self, target: ArrayMetadata) -> bool:
-        """Whether this array's fill value, when it is cast, is the target's."""
-        if target.fill_is_null:
-            return False
-        try:
-            with warnings.catch_warnings(action="ignore"):  # the copy itself warns of a bad cast
-                fill = exact_values(self.engine.metadata.fill, target.dtype, None)
-        except (TypeError, ValueError, OverflowError):
-            return False
-        return bool(same_items(target.fill, fill))
+    def fill(self) -> np.ndarray:
+        return self.engine.metadata.fill
 
     def snapshot(self) -> Snapshot | None:
         engine = self.engine

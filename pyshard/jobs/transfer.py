@@ -29,6 +29,7 @@ class Transfer(Schedule):
     """The sink that encodes and stores. The bytes that it stores do not depend on the memory."""
 
     is_fresh = True  # every object in the target was written by this job
+    lets_target_grow = False
 
     def __init__(
         self, source: Source, target: Engine, memory: int, is_resumed: bool = False
@@ -129,7 +130,7 @@ class Transfer(Schedule):
                 if values is None:
                     values = np.broadcast_to(target.metadata.fill, boxes.shape_of(tile))
                 target.write([view_of(values, tile)])
-                if target.metadata.shape != self.shape:
+                if target.metadata.shape != self.shape and not self.lets_target_grow:
                     raise MetadataError(f"{target.node.where}: it was resized")
 
     def _views(self, tile: Box) -> list[View]:

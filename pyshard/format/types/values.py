@@ -17,6 +17,8 @@ from pyshard.format.types import dtypes, small_types
 _PLAIN = {bool, int, float, complex, str, bytes, type(None)}
 _MAX_DIMENSIONS = 64  # NumPy's
 
+Casts = tuple[np.dtype, ...]
+
 
 def numpy_dtype(source: Any) -> np.dtype:
     """The type of an array of any library. One that NumPy does not know, such as a tensor's, is
@@ -67,6 +69,34 @@ def exact_piece(
             "cannot hold: declare its true type, or cast it with astype"
         )
     return result
+
+
+def cast_in_turn(values: Any, casts: Casts) -> Any:
+    """Each cast counts, since one may round what the next could have kept."""
+    for dtype in casts:
+        values = exact_values(values, dtype, None)
+    return values
+
+
+def writable_values(
+    out: Any, dtype: np.dtype | None = None, shape: Shape | None = None
+) -> np.ndarray:
+    """Returns a user's `out` as a NumPy array that shares its memory, and checks it."""
+    values = out
+    if not isinstance(out, np.ndarray):
+        convert: Any = np.asarray if hasattr(out, "__array__") else np.from_dlpack
+        is_array = hasattr(out, "__array__") or hasattr(out, "__dlpack__")
+        # What only makes copies of itself gives two that lie apart.
+        values = convert(out) if is_array else None
+        if values is None or (values.size and not np.may_share_memory(values, convert(out))):
+            raise TypeError(f"out must be a NumPy array or a CPU tensor, not {type(out).__name__}")
+    if dtype is not None and values.dtype != dtype:
+        raise TypeError(f"out must be an array of {dtype}, not of {values.dtype}")
+    if shape is not None and values.shape != shape:
+        raise ValueError(f"out has shape {values.shape}, but the selection has {shape}")
+    if not values.flags.writeable:
+        raise ValueError("out is read-only")
+    return values
 
 
 def _loaded(value: Any) -> np.ndarray:

@@ -17,6 +17,7 @@ from pyshard.format.model import ArrayMetadata
 from pyshard.format.types import dtypes
 from pyshard.jobs.new_arrays import source_of
 from pyshard.jobs.reduced_source import ReducedSource
+from pyshard.jobs.selected_source import transposed
 from pyshard.jobs.sources import Source
 from pyshard.ome.spec.axes import DimensionNames
 from pyshard.ome.spec.geometry import Step
@@ -77,7 +78,7 @@ class Pixels(NamedTuple):
                 "the axes of an empty image must be in the order in which they are stored: time, "
                 "channel, and then space"
             )
-        source = self.source.transposed(order)
+        source = transposed(self.source, order)
         return Pixels(source.shape, self.dtype, source)
 
 
