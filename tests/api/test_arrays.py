@@ -306,7 +306,7 @@ def test_read_many_refuses_a_batch_that_does_not_fit(path):
         ([0, 4], batch, IndexError),
         ([0, 1], np.broadcast_to(batch, (2, 4)), ValueError),
         ([0, 1], batch.view("i1"), TypeError),
-        ([0, 1], list(batch), TypeError),
+        ([0, 1], batch.tolist(), TypeError),
     ):
         with pytest.raises(error):
             array.read_many(keys, out=out)

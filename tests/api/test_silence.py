@@ -61,7 +61,7 @@ def public_functions():
             yield from (f for name, f in members if inspect.isfunction(f) and name[:1] != "_")
 
 
-@pytest.mark.parametrize("function", public_functions(), ids=lambda each: each.__qualname__)
+@pytest.mark.parametrize("function", list(public_functions()), ids=lambda each: each.__qualname__)
 def test_a_misspelt_keyword_names_the_function_that_was_called(function):
     with pytest.raises(TypeError, match=rf"{function.__name__}\(\) got an unexpected keyword"):
         function(*[None] * (function is pyshard.save), thredas=1)  # save takes arrays by name

@@ -123,6 +123,13 @@ def write_last_shard(me):
     return Operation(lambda _, a: a.__setitem__(slice(4, 6), me + 1), [_written(4, 6, me + 1)])
 
 
+def assign_in_pieces(me):
+    def run(_, a):
+        a._write_pieces(a._select(slice(4, 6)), pyshard.array(rows([me + 6] * 2)), ())
+
+    return Operation(run, [_written(4, 6, me + 6)])
+
+
 def append(me):
     return Operation(lambda _, a: a.append(rows([me + 2] * 3)) and None, [_added(3, me + 2)])
 
@@ -217,7 +224,7 @@ ALL = {
     each.__name__: each
     for each in (
         *(write, write_last_shard, append, stream, grow, shrink, set_attribute, move, replace),
-        *(delete, convert, rebuild, edit_and_refresh, compact, read),
+        *(delete, convert, rebuild, edit_and_refresh, compact, read, assign_in_pieces),
     )
 }
 
