@@ -37,12 +37,18 @@ class JobOptions(NamedTuple):
         return Runner(source, target, self.memory, threads, self.progress, self.client)
 
 
+class Sink(Protocol):
+    """What stores a source. It is made from that, the target, the memory, and `is_resumed`."""
+
+    def needed_work(self, snapshot: Snapshot | None, recipe: str | None) -> Work: ...
+
+
 class Copy(NamedTuple):
     """What fills one array."""
 
     source: Source
     snapshot: Snapshot | None = None  # without one, it is taken when the job begins to write
-    sink: type[Transfer] = Transfer
+    sink: Callable[[Any, Engine, int, bool], Sink] = Transfer
 
     def work(
         self, target: Engine, runner: Runner, is_resumed: bool = False, recipe: str | None = None
@@ -126,6 +132,10 @@ class Job(NamedTuple):
             if self.other_files:
                 parts.append(self.other_files.copying(site))
             self.runner.run(self.label, work := joined(parts))
+            for sequel in work.sequels:
+                self.runner.run("pack", more := sequel())
+                self.runner.call_all(more.checks)
+                self.runner.call_all(more.cleanups)
             if self.verifies:
                 self.verify(site)
         return work

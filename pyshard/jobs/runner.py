@@ -31,11 +31,18 @@ class Runner:
         threads: int | None,
         progress: bool,
         client: Any,
+        *other_sources: Location,
     ) -> None:
         self.memory = parse_size(memory, "memory")
         self._threads, self._progress = threads, progress
-        self._cluster = None if client is None else _Cluster(client, source, target)
-        self._requests_at_once = max(source.concurrency, target.concurrency)
+        stores = source, target, *other_sources
+        self._cluster = None if client is None else _Cluster(client, *stores)
+        self._requests_at_once = max(each.concurrency for each in stores)
+
+    @property
+    def workers(self) -> int:
+        """The threads of the cluster, or 0 without one."""
+        return self._cluster.threads if self._cluster else 0
 
     def task_memory(self, source: Source) -> int:
         """Returns the memory to plan a source's tasks for. Each thread of a worker runs one."""
@@ -106,6 +113,10 @@ class _Cluster:
         for store in stores:
             if store.is_bound_to_process:
                 raise ValueError(f"{store}: Dask's workers cannot reach this process's memory")
+
+    @property
+    def threads(self) -> int:
+        return int(max(sum(self._client.nthreads().values()), 1))
 
     @property
     def threads_per_worker(self) -> int:

@@ -73,6 +73,7 @@ class Work(NamedTuple):
     is_remote: bool = False  # they mostly wait for their source
     checks: tuple[Step, ...] = ()  # they raise if a source has changed since it was listed
     cleanups: tuple[Step, ...] = ()  # they remove what only resuming would need
+    sequels: tuple[Callable[[], Work], ...] = ()  # more work, which rests on what these store
 
 
 def joined(parts: Sequence[Work]) -> Work:
@@ -89,4 +90,5 @@ def joined(parts: Sequence[Work]) -> Work:
         any(part.is_remote for part in parts),
         tuple(step for part in parts for step in part.checks),
         tuple(step for part in parts for step in part.cleanups),
+        tuple(step for part in parts for step in part.sequels),
     )

@@ -89,6 +89,7 @@ class NewTree(NamedTuple):
     resume: bool = False
     needs_empty_folder: bool = False
     keeps_attributes: bool = False  # only the chunks are new, and the old document comes back
+    is_sealed: bool = False  # `fill` ends by storing a seal, so that a kill then loses no work
 
     @property
     def root(self) -> Draft:

@@ -20,13 +20,15 @@ from pyshard.nodes.ownership import Ownership
 from pyshard.stores import Location
 
 
-def new(store: Location, key: str, job: str | None, owned: Ownership | None = None) -> Node:
-    """Returns one that is not stored yet, and differs from every other."""
+def new(
+    store: Location, key: str, job: str | None, owned: Ownership | None = None, **more: object
+) -> Node:
+    """Returns one that is not stored yet, and differs from every other. `more` joins its mark."""
     note = "pyshard has not finished writing this. Run the same job again with --resume."
     mark: Document = {"must_understand": True, "note": note, "job": job, "run": os.urandom(8).hex()}
     if owned:
         mark["owns"] = owned.to_json()
-    document = {"zarr_format": 3, "node_type": "group", UNFINISHED: mark}
+    document = {"zarr_format": 3, "node_type": "group", UNFINISHED: mark | more}
     return Node(store, key, documents.encode(document, UNFINISHED), {})
 
 

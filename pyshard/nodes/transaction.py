@@ -11,6 +11,10 @@ real document ends the change in one atomic step.
 The new files are synced before the old ones go, so that a power cut cannot take both. A job holds
 the node's claim throughout, and each of its writes checks that its placeholder is still there.
 
+A job that cannot be repeated, as when its source is the old node, stores a *seal* beside its
+chunks once they are whole. The seal is the last of its files to go, and while it is there, the next
+run can take the steps that are left without the source.
+
 Icechunk takes a chunk only after its array's document. It has room for no placeholder and no
 staging folder, and needs neither, since nothing shows outside a session until its commit.
 """
@@ -26,11 +30,13 @@ from pyshard.engine.node_documents import NODE_KEYS, Node, documents_last
 from pyshard.engine.settings import Settings
 from pyshard.errors import ExistsError, NotFoundError, PyshardError, StoreError
 from pyshard.format import documents, marks
+from pyshard.format.documents import Document
 from pyshard.nodes import collisions, consolidated, deletion, lookup, ownership, placeholders
 from pyshard.nodes.drafts import Draft, NewTree, Workspace
 from pyshard.nodes.job_claims import for_job
 from pyshard.nodes.ownership import Ownership
 from pyshard.stores import Location
+from pyshard.stores.backend import ForbiddenError
 from pyshard.stores.location import run_writes
 from pyshard.stores.permissions import Inheritance
 
@@ -101,6 +107,45 @@ class Destination:
             self._with_claim(lambda: self._put(change))
         zarr_format = change.root.node.zarr_format
         consolidated.renew(self.store, zarr_format, self._given_settings, below=True)
+
+    def finish_sealed(self) -> bytes | None:
+        """Takes the last steps of a job that was killed after it had sealed its array and begun to
+        publish it. Returns the seal, or None if there is no such job."""
+        finished: list[tuple[bytes, int]] = []
+
+        def finish() -> None:
+            for name, seal in self._sealed():
+                if self.mark:
+                    self._swap_again(name, self.mark)
+                elif name:
+                    _discard_published(self.store.child(name))
+                else:
+                    self.store.delete([marks.SEAL])
+                finished.append((seal, lookup.load(self.store).zarr_format))
+
+        if not self._sealed():
+            return None
+        self._with_claim(finish)
+        self._look()
+        for seal, zarr_format in finished:
+            consolidated.renew(self.store, zarr_format, self._given_settings, below=True)
+            return seal
+        return None
+
+    def _sealed(self) -> list[tuple[str, bytes]]:
+        """The staging folders, or "", whose seal is being published or has been, and the seals."""
+        names = (name[:-1] for name in self.names if name.startswith(marks.STAGING_PREFIX))
+        found = []
+        for name in ("", *names) if self.is_node else ():
+            folder = self.store.child(name)
+            if (seal := node_documents.read_bytes(folder, marks.SEAL)) is None:
+                continue
+            if self.mark is None:
+                is_due = folder.version(marks.UNFINISHED) is None
+            else:
+                is_due = bool(name) and self.mark.get("seal") == seal.decode(errors="replace")
+            found += [(name, seal)] * is_due
+        return found
 
     def delete(self) -> None:
         store = self.store
@@ -196,6 +241,9 @@ class Destination:
             self._swap_document(placeholder.raw)
             self._fill(Workspace(self.store, placeholder, self._settings, self.is_node), change)
             self._publish(change.root, placeholder)
+            if change.is_sealed:
+                with contextlib.suppress(ForbiddenError):  # some users may store, but not delete
+                    self.store.delete([marks.SEAL])
         except BaseException:
             with contextlib.suppress(PyshardError):
                 if change.job is None and placeholders.is_stored(placeholder):
@@ -243,7 +291,8 @@ class Destination:
             )
             deletion.clear_documents_last(store, ownership.survey(store, change.keeps), spared)
             store_documents()
-            staging.copy_files(store, {placeholder.key}, documents_last, claims.check_held)
+            left = {placeholder.key, marks.SEAL}
+            staging.copy_files(store, left, documents_last, claims.check_held)
 
     # Replacing
 
@@ -251,11 +300,11 @@ class Destination:
         """The old node stays until the new one is whole, whose data may even come from it."""
         store, name = self.store, staging_name(change.job)
         collisions.check_beside(store, ownership.survey(store, change.keeps), change)
-        main_key = next((key for key in reversed(NODE_KEYS) if key in self.names), "zarr.json")
-        staging, permissions = store.child(name), store.inheritance(main_key)
+        staging, permissions = store.child(name), self._permissions()
         is_staged = not change.is_one_document
         try:
             if self.has_staged(change.job) and not change.resume:
+                staging.discard(marks.SEAL)  # first, since it vouches for the others
                 _discard(staging)
             if is_staged:
                 self._stage(change, name, permissions)
@@ -273,6 +322,10 @@ class Destination:
                 error.add_note(f"The new files that have not reached {store} are in {staging}.")
             raise
 
+    def _permissions(self) -> Inheritance:
+        main_key = next((key for key in reversed(NODE_KEYS) if key in self.names), "zarr.json")
+        return self.store.inheritance(main_key)
+
     def _begin_staging(self, staging: Location, change: NewTree) -> Node:
         placeholder = placeholders.new(staging, marks.UNFINISHED, change.job)
         staging.replace(placeholder.key, placeholder.raw, self._settings.durable)
@@ -287,25 +340,45 @@ class Destination:
         staging.sync()
         self._look()
 
-    def _swap(self, change: NewTree, name: str, old: Ownership, permissions: Inheritance) -> None:
-        """Puts the new node, which may be in the staging folder `name`, in the old one's place."""
+    def _swap_again(self, name: str, mark: Document) -> None:
+        node = lookup.load(self.store.child(name), "array")._replace(store=self.store)
+        keeps = bool(mark.get("keeps_attributes"))
+        change = NewTree({"": Draft(node)}, lambda _: None, keeps_attributes=keeps, is_sealed=True)
+        old = None if mark.get("cleared") else Ownership.of_mark(mark)
+        self._swap(change, name, old, self._permissions())
+
+    def _swap(
+        self, change: NewTree, name: str, old: Ownership | None, permissions: Inheritance
+    ) -> None:
+        """Puts the new node, which may be in the staging folder `name`, in the old one's place.
+        `old` is None if that one's files have gone, so that any chunk there is a new one."""
         store, staging, root = self.store, self.store.child(name), change.root
         self._settings = self._settings._replace(durable=True)  # each step rests on the one before
         spared = [f"{name}/", ".zattrs"] if change.keeps_attributes else [f"{name}/"]
-        placeholder = placeholders.new(store, "zarr.json", None, old | change.owned)
-        replaced = self._retire(placeholder, old, spared)
+        seal = node_documents.read_bytes(staging, marks.SEAL) if change.is_sealed else None
+        doomed = old or Ownership({"": []})
+
+        def placeholder_for(cleared: bool) -> Node:
+            state = {"keeps_attributes": change.keeps_attributes, "cleared": cleared}
+            more = {"seal": seal.decode(), **state} if seal else {}
+            return placeholders.new(store, "zarr.json", None, doomed | change.owned, **more)
+
+        replaced = self._retire(placeholder := placeholder_for(old is None), doomed, spared)
+        if seal and old:
+            self._swap_document((placeholder := placeholder_for(True)).raw)
         if change.keeps_attributes and replaced and not placeholders.is_placeholder(replaced):
             root = Draft(root.node._replace(raw=replaced))
         if change.is_one_document:
             self._publish(root, placeholder, permissions)
             return
-        left = {marks.UNFINISHED, *root.files}
+        left = {marks.UNFINISHED, marks.SEAL, *root.files}
         staging.move_files(
             store, left, documents_last, lambda: placeholders.check_stored(placeholder, store)
         )
-        _discard(staging, spared=root.files)  # after a kill, nothing else tells what the node was
+        # After a kill, nothing else tells what the node was.
+        _discard(staging, spared=[*root.files, marks.SEAL])
         self._publish(root, placeholder, permissions)
-        _discard(staging)
+        (_discard_published if seal else _discard)(staging)
 
     # The steps that change zarr.json
 
@@ -379,6 +452,11 @@ def _discard(staging: Location, spared: Iterable[str] = ()) -> None:
     """Its placeholder goes first, which stops whoever may still be writing there."""
     staging.delete([marks.UNFINISHED])
     staging.delete_all(set(spared))
+
+
+def _discard_published(staging: Location) -> None:
+    staging.delete_all({marks.SEAL})
+    staging.delete_all()
 
 
 def put(settings: Settings, change: NewTree) -> Node:
