@@ -28,7 +28,7 @@ from pyshard.format.grid import Position
 from pyshard.format.selections import view_of
 from pyshard.jobs.block_source import BlockSource, name_of
 from pyshard.jobs.snapshots import Snapshot, StoredObjects
-from pyshard.jobs.sources import Source, item_bytes, same_items
+from pyshard.jobs.sources import Buffer, Source, item_bytes, same_items
 from pyshard.jobs.stored_source import StoredSource, decoded_bytes, on_threads
 from pyshard.jobs.tasks import Task, TaskBudget, Tick, Work, tile_room
 
@@ -81,8 +81,8 @@ class BlockSchedule(abc.ABC):
         return blocks
 
     @abc.abstractmethod
-    def process(self, box: Box) -> None:
-        """One block. It runs on any thread, on a copy of this object that a task has set up."""
+    def process(self, box: Box, values: np.ndarray) -> None:
+        """One block, with room for its values. It runs on any thread, on a task's own copy."""
 
     # Planning
 
@@ -214,7 +214,7 @@ class BlockSchedule(abc.ABC):
         blocks = [box for tile in batch for box in tile]
         affordable = share.buffer_bytes // self._block_bytes
         own.threads = max(min(share.threads or usual, affordable, len(blocks)), 1)
-        own.target = on_threads(self.target, share.threads and share.threads // own.threads)
+        own.target = on_threads(self.target, (share.threads or usual) // own.threads)
         left = set(own.unfinished(blocks))
         tick(sum(source.weight(box) for box in blocks if box not in left))
         regions: dict[Box, Tile] = {}
@@ -224,20 +224,21 @@ class BlockSchedule(abc.ABC):
         inputs = [each.for_task(share, at) for each, at in zip(source.inputs, listed, strict=True)]
         own.source = source.loaded(inputs, regions)
 
-        def process(box: Box) -> None:
-            own.process(box)
+        def process(box: Box, values: np.ndarray) -> None:
+            own.process(box, values)
             tick(source.weight(box))
 
         own.for_each(process, [box for box in blocks if box in left])
 
-    def for_each(self, function: Callable[[Box], None], blocks: list[Box]) -> None:
+    def for_each(self, function: Callable[[Box, np.ndarray], None], blocks: list[Box]) -> None:
         """After a failure, the calls that have begun come to their end, and no other begins."""
         left, ended, failed = iter(blocks), list[bool](), list[bool]()
 
         def take_turns(_: int) -> None:
+            buffer = Buffer(self.source.dtype)
             try:
                 while not (ended or failed) and (box := next(left, None)) is not None:
-                    function(box)
+                    function(box, buffer.shaped(box))
             except BaseException:
                 failed.append(True)
                 raise
@@ -260,8 +261,7 @@ class BlockComparison(BlockSchedule):
                     )
         return work
 
-    def process(self, box: Box) -> None:
-        values = np.empty(boxes.shape_of(box), self.source.dtype)
+    def process(self, box: Box, values: np.ndarray) -> None:
         self.source.read([(box, values)])
         self._compare(box, values)
 

@@ -162,8 +162,11 @@ class BlockTransfer(BlockSchedule):
         resume_record.clear(self.target, lambda each: grid.position_of(origin(each)) in wanted)
 
     def _copy(self, copier: type[Transfer], recipe: str | None) -> Work:
-        sink = copier(StoredSource(self.target), self.final, self.memory, self.is_resumed)
-        return sink.needed_work(Snapshot(self.target), recipe)
+        source, snapshot = StoredSource(self.target), Snapshot(self.target)
+        if 8 * len(snapshot.objects) < self.target.grid.object_count:
+            # Tasks that fit both grids are wide, and would be mostly empty.
+            source.chunks = self.final.decoded_shape
+        return copier(source, self.final, self.memory, self.is_resumed).needed_work(snapshot, recipe)
 
     def _seal(self, job: str, versions: str, checks: Sequence[Step]) -> None:
         final = self.final
@@ -199,7 +202,7 @@ class BlockTransfer(BlockSchedule):
         kept = {b for b, each in self._earlier.items() if each and each.versions == self._versions}
         return [box for box in blocks if box not in kept]
 
-    def _find_earlier(self, box: Box) -> None:
+    def _find_earlier(self, box: Box, values: np.ndarray) -> None:
         """Notes a block's receipt, or None for one that its values do not bear out."""
         if (raw := _read(self._receipts, self._key(box))) is None:
             return
@@ -208,7 +211,6 @@ class BlockTransfer(BlockSchedule):
             return
         receipt = Receipt(*words)
         if self.target.store.may_tear:
-            values = np.empty(boxes.shape_of(box), self.target.dtype)
             try:
                 self.target.read([view_of(values, box)])
             except CorruptDataError:
@@ -217,14 +219,13 @@ class BlockTransfer(BlockSchedule):
                 return
         self._earlier[box] = receipt
 
-    def process(self, box: Box) -> None:
+    def process(self, box: Box, values: np.ndarray) -> None:
         arguments, key = self.source.arguments(box), self._key(box)
         checksum = _checksum(arguments)  # first, since the function may change them
         if box in self._earlier:
             if (earlier := self._earlier[box]) and earlier.arguments == checksum:
                 return
             self._receipts.discard(key)  # it must never stand for the new values
-        values = np.empty(boxes.shape_of(box), self.source.dtype)
         self.source.compute(box, arguments, values)
         del arguments
         self.target.write([view_of(values, box)])
