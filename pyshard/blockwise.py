@@ -12,7 +12,7 @@ import numpy as np
 
 from pyshard import endpoints
 from pyshard.argument_types import DataLike, DataTypeLike, ShapeLike, StoreLike
-from pyshard.arrays import Array, as_source
+from pyshard.arrays import Array
 from pyshard.endpoints import Endpoint, StoreOptions
 from pyshard.engine.base import Engine, parse_metadata
 from pyshard.engine.factory import open_engine
@@ -31,16 +31,16 @@ from pyshard.jobs.result_layout import document_for
 from pyshard.jobs.runner import Runner
 from pyshard.jobs.selected_source import SelectedSource
 from pyshard.jobs.sources import Source, item_bytes
-from pyshard.jobs.stored_source import StoredSource
 from pyshard.nodes import drafts
 from pyshard.nodes.transaction import Destination, staging_name
 from pyshard.options import JobKeywords, JobStoreKeywords, picked, spelled_out
 from pyshard.stores import Location
+from pyshard.views import LazyView
 
 BLOCK_BYTES = 4 << 20  # of a default block: storing one then costs little more than its bytes
 LEAST_BLOCKS = 256  # that the default leaves, to share among threads and to resume from
 
-SourceLike = Array | DataLike | StoreLike
+SourceLike = Array | LazyView | DataLike | StoreLike
 
 
 @spelled_out(JobKeywords)
@@ -83,11 +83,14 @@ def map_blocks(
     inputs = [_Input.of(each, options) for each in listed]
     job = _Mapping.checked(function, inputs, new, block, halo, dtype, bool(skip_empty), given)
 
+    may_continue = resume and not overwrite
     if seal and job.has_made(seal):
-        pass
-    elif is_open or (resume and not overwrite and _has_begun(place, job.rebuild_name)):
+        pass  # only its last steps were left
+    elif seal and job.may_read_target:  # the function must not be applied to its own result
+        job.confirm()
+    elif is_open or (may_continue and _has_begun(place, job.rebuild_name)):
         job.rebuild(resume)
-    elif resume and not overwrite and place.is_node and not _has_begun(place, job.name, True):
+    elif may_continue and place.is_node and not (place.mark or _has_begun(place, job.name)):
         job.confirm()
     else:
         job.create(place, overwrite, resume)
@@ -97,42 +100,37 @@ def map_blocks(
     return target
 
 
-def _has_begun(place: Destination, name: str, or_any_other: bool = False) -> bool:
-    if or_any_other and place.mark is not None:
-        return True
+def _has_begun(place: Destination, name: str) -> bool:
+    """Whether this job has begun to replace what is there. An empty folder does not count."""
     staging = place.store.child(staging_name(name))
     return place.has_staged(name) and staging.version(marks.UNFINISHED) is not None
 
 
 class _Input(NamedTuple):
     source: Source
-    engine: Engine | None  # of our array that it is, or is a view of
+    end: Endpoint | None = None  # if it is one of our arrays, or a view of one
+    model: Engine | None = None  # whose layout a new array then takes
 
     @classmethod
     def of(cls, given: Any, options: StoreOptions) -> _Input:
-        is_data = hasattr(given, "shape") or hasattr(given, "__array__") or type(given) is list
-        if isinstance(given, Array) or hasattr(given, "store_path") or not is_data:
-            engine = Endpoint(given, "r", options).engine()
-            return cls(StoredSource(engine), engine)
-        source = source_of(as_source(given))
-        if isinstance(source, SelectedSource) and isinstance(source.inner, StoredSource):
-            source.is_portable = True  # the Runner checks that
-            return cls(source, source.inner.engine)
-        return cls(source, None)
+        is_zarr = isinstance(given, Array | LazyView) or hasattr(given, "store_path")
+        if not is_zarr and (hasattr(given, "shape") or type(given) is list):
+            return cls(source_of(given))
+        source, model, _ = (end := Endpoint(given, "r", options)).source()
+        return cls(source, end, model)
 
     def is_at(self, store: Location) -> bool:
-        return self.engine is not None and self.engine.store.place == store.place
+        return self.end is not None and self.end.store.place == store.place
 
     def description(self, target: Location) -> object:
         """What must be the same for one run to continue another. Its values need not be."""
         source, facts = self.source, list[object]()
         if isinstance(source, SelectedSource):
-            axes = [a if isinstance(a, range) else a.tolist() for a in source.selection.axes]
-            facts += axes, list(source.selection.dims), source.casts
+            facts += source.selection.as_bytes(), source.casts
         if self.is_at(target):  # the job may have replaced it already
             return "the target", source.shape, facts
-        if engine := self.engine:
-            facts += engine.store.place, engine.node.document | {"attributes": None}
+        if self.end and self.model:
+            facts += self.end.store.place, self.model.node.document | {"attributes": None}
         return source.shape, source.dtype, facts
 
 
@@ -179,12 +177,12 @@ class _Mapping(NamedTuple):
         block = None if block is None else _checked_block(block, found[0])
         halo = shapes.as_shape(halo, "halo", 0, len(found[0]))
         dtype = None if dtype is None else dtypes.from_user(dtype)
-        engines = [each.engine for each in inputs if each.engine and not each.is_at(new.store)]
-        for engine in engines:
-            endpoints.check_apart(engine.store, new.store)
-        threads = new.settings.threads or next((e.settings.threads for e in engines), None)
+        others = [each.end for each in inputs if each.end and not each.is_at(new.store)]
+        for old in others:
+            endpoints.check_apart(old.store, new.store)
+        threads = new.settings.threads or next((old.settings.threads for old in others), None)
         limits = given["memory"], threads, given["progress"], given["client"]
-        runner = Runner(new.store, new.store, *limits, *(each.store for each in engines))
+        runner = Runner(new.store, new.store, *limits, *(old.store for old in others))
         facts = [each.description(new.store) for each in inputs], block, halo, dtype, skip_empty
         name = hashlib.sha256(ascii(facts).encode()).hexdigest()
         return cls(function, inputs, new, block, halo, dtype, skip_empty, runner, name)
@@ -197,6 +195,11 @@ class _Mapping(NamedTuple):
     @property
     def _is_in_place(self) -> bool:
         return any(each.is_at(self.new.store) for each in self.inputs)
+
+    @property
+    def may_read_target(self) -> bool:
+        """Another library's array may be made from any of ours."""
+        return self._is_in_place or not all(each.end for each in self.inputs)
 
     def has_made(self, seal: Seal) -> bool:
         """Whether an array that has just been published is what this call would make."""
@@ -212,13 +215,11 @@ class _Mapping(NamedTuple):
         if block is None and metadata.rectilinear and not metadata.shards:
             return target.grid
         if block is None:
-            is_exact = self.skip_empty and not any(self.halo)  # only stored chunks are computed
-            size = max(
-                item_bytes(each.dtype) for each in (target, *(i.source for i in self.inputs))
-            )
-            most = min(BLOCK_BYTES // size, math.prod(metadata.shape) // LEAST_BLOCKS) * (
-                not is_exact
-            )
+            types = target.dtype, *(each.source.dtype for each in self.inputs)
+            most = BLOCK_BYTES // max(map(item_bytes, types))
+            most = min(most, math.prod(metadata.shape) // LEAST_BLOCKS)
+            if self.skip_empty and not any(self.halo):  # then only stored chunks are computed
+                most = 0
             is_small = target.grid.is_regular and math.prod(target.object_shape) <= most
             unit = target.object_shape if is_small else metadata.chunks
             block = shapes.grow(unit, metadata.shape, most // math.prod(unit))
@@ -243,15 +244,12 @@ class _Mapping(NamedTuple):
 
     def _check_links(self) -> None:
         for each in self.inputs:
-            if each.engine and not each.is_at(self.new.store):
-                endpoints.check_links(each.engine.store, self.new.store)
-
-    def _draft(self) -> drafts.Draft:
-        source, engine = self.inputs[0]
-        return drafts.array(self.new.store, document_for(source, engine, self.dtype))
+            if each.end and not each.is_at(self.new.store):
+                endpoints.check_links(each.end.store, self.new.store)
 
     def create(self, place: Destination, overwrite: bool, resume: bool) -> None:
-        draft = self._draft()
+        source, _, model = self.inputs[0]
+        draft = drafts.array(self.new.store, document_for(source, model, self.dtype))
         job = self._job(open_engine(draft.node, self.new.settings), True, self.name)
         if place.is_node and overwrite:
             self._check_links()
@@ -279,8 +277,8 @@ class _Mapping(NamedTuple):
             is_alike = is_alike and dtypes.native(self.dtype) == dtypes.native(found.dtype)
         if not is_alike or self._is_in_place:
             raise ExistsError(
-                f"{node.store}: it is finished, and this job has left nothing there to resume; "
-                "pass overwrite=True to replace it"
+                f"{node.store}: it is finished, and has nothing of this job's to resume; to begin "
+                "the job, leave out resume and pass overwrite=True"
             )
         target = self.new.engine()
         blocks = self._source_for(target, False)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import abc
 import copy
+import functools
 import itertools
 import math
 import operator
@@ -53,6 +54,19 @@ def _stored_boxes(source: Source, snapshot: Snapshot | None) -> Iterable[Box] | 
     cells = source.by_cell(snapshot, source.chunks)
     parts = (boxes.overlap(boxes.cell_box(each, source.chunks), whole) for each in cells)
     return itertools.filterfalse(listed.is_empty, parts)
+
+
+def _objects_in(
+    cells: Iterable[Shape], by_cell: dict[Shape, StoredObjects], snapshot: Snapshot
+) -> StoredObjects:
+    objects = StoredObjects(len(snapshot.grid.shape))
+    for row in {row for each in cells for row in by_cell.get(each, ())}:
+        objects.add(row)
+    return objects
+
+
+def _check_same(snapshot: Snapshot) -> None:
+    snapshot.check_same(snapshot.again())
 
 
 def _around(blocks: Sequence[Box]) -> Box:
@@ -180,17 +194,15 @@ class BlockSchedule(abc.ABC):
         tile = self._tile(most)
         cell = tuple(map(operator.mul, tile, source.chunks))
         pairs = zip(source.inputs, snapshots, strict=True)
-        by_cell = [each.by_cell(s, cell) if s and count else None for each, s in pairs]
+        by_cell = [each.by_cell(s, cell) if s and count else {} for each, s in pairs]
 
         def task(batch: list[Tile]) -> Task:
             regions = (boxes.cells_of(source.with_halo(_around(each)), cell) for each in batch)
             cells = {position for each in regions for position in boxes.positions(each)}
-            listed: Listed = []
-            for snapshot, found in zip(snapshots, by_cell, strict=True):
-                listed.append(objects := snapshot and StoredObjects(len(snapshot.grid.shape)))
-                if found and objects is not None:
-                    for row in {row for each in cells for row in found.get(each, ())}:
-                        objects.add(row)
+            listed = [
+                None if snapshot is None else _objects_in(cells, found, snapshot)
+                for snapshot, found in zip(snapshots, by_cell, strict=True)
+            ]
             size = sum(source.weight(box) for each in batch for box in each)
             return Task(self.run, (batch, listed), size)
 
@@ -203,7 +215,7 @@ class BlockSchedule(abc.ABC):
             max(source.chunk_bytes, decoded_bytes(self.target)),
             is_concurrent=False,
             is_portable=source.is_portable,
-            checks=tuple(lambda s=s: s.check_same(s.again()) for s in snapshots if s),  # type: ignore[misc]
+            checks=tuple(functools.partial(_check_same, each) for each in snapshots if each),
         )
 
     # Running

@@ -145,7 +145,7 @@ class BlockSource(Source):
                 raise
             raise ValueError(
                 f"the function returned {values.dtype} for the block {name_of(box)}, with values "
-                f"that the target's {self.dtype} cannot hold: give another dtype, or cast with astype"
+                f"that the target's {self.dtype} cannot hold: give another dtype, or use astype"
             ) from None
 
     def read(self, parts: list[tuple[Box, np.ndarray]]) -> None:

@@ -163,10 +163,14 @@ class BlockTransfer(BlockSchedule):
 
     def _copy(self, copier: type[Transfer], recipe: str | None) -> Work:
         source, snapshot = StoredSource(self.target), Snapshot(self.target)
+        if self.final.metadata.fill_is_null:  # only skipped blocks may then be left out
+            source.skips_empty = self.source.function.skip_empty
         if 8 * len(snapshot.objects) < self.target.grid.object_count:
             # Tasks that fit both grids are wide, and would be mostly empty.
             source.chunks = self.final.decoded_shape
-        return copier(source, self.final, self.memory, self.is_resumed).needed_work(snapshot, recipe)
+        return copier(source, self.final, self.memory, self.is_resumed).needed_work(
+            snapshot, recipe
+        )
 
     def _seal(self, job: str, versions: str, checks: Sequence[Step]) -> None:
         final = self.final
@@ -238,7 +242,7 @@ def _scratch_array(source: BlockSource, target: Engine) -> tuple[Engine, type[Tr
     Where blocks are whole chunks, they are encoded as the target needs them, and only once."""
     metadata, store, encoding = target.metadata, source.scratch.child("values"), target.encoding
     is_plain = target.has_index and encoding.order == tuple(sorted(encoding.order))
-    copier = Transfer
+    copier: type[Transfer] = Transfer
     if is_plain and _is_lossless(encoding) and _fits(source, metadata.chunks):
         shards = boxes.shape_of(boxes.aligned(boxes.whole(source.chunks), metadata.chunks))
         document = target.node.document | {"chunk_grid": v3.grid_document(shards), "attributes": {}}
@@ -254,8 +258,6 @@ def _scratch_array(source: BlockSource, target: Engine) -> tuple[Engine, type[Tr
             fill_value=metadata.fill[()],
             zarr_format=metadata.zarr_format,
         )
-        if metadata.fill_is_null:  # then every chunk is stored, here as there
-            document["fill_value"] = None
     node = drafts.of_document(store, "array", document).node
     if target.store.takes_other_files:
         return open_engine(node, target.settings, owner=target.owner), copier

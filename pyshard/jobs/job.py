@@ -37,18 +37,12 @@ class JobOptions(NamedTuple):
         return Runner(source, target, self.memory, threads, self.progress, self.client)
 
 
-class Sink(Protocol):
-    """What stores a source. It is made from that, the target, the memory, and `is_resumed`."""
-
-    def needed_work(self, snapshot: Snapshot | None, recipe: str | None) -> Work: ...
-
-
 class Copy(NamedTuple):
     """What fills one array."""
 
     source: Source
     snapshot: Snapshot | None = None  # without one, it is taken when the job begins to write
-    sink: Callable[[Any, Engine, int, bool], Sink] = Transfer
+    sink: Callable[..., Any] = Transfer  # a class with the same arguments and `needed_work`
 
     def work(
         self, target: Engine, runner: Runner, is_resumed: bool = False, recipe: str | None = None

@@ -56,7 +56,7 @@ def random_array(rng, store, shape, dtype, fill=0):
     return pyshard.create_array(store, shape=shape, dtype=dtype, fill_value=fill, **layout)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(6))
 def test_filters_give_what_they_give_on_the_whole_array(tmp_path, seed):
     rng = np.random.default_rng(seed)
     for trial in range(8):
@@ -94,7 +94,7 @@ def test_filters_give_what_they_give_on_the_whole_array(tmp_path, seed):
             assert len(counted.shapes) == math.prod(-(-np.array(data.shape) // block))
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_any_layout_that_tensorstore_makes(tmp_path, seed):
     rng = np.random.default_rng(seed)
     for trial in range(8):

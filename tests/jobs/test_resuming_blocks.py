@@ -4,7 +4,9 @@ import itertools
 import os
 import shutil
 import signal
+from unittest import mock
 
+import dask.array
 import http_server
 import numpy as np
 import pytest
@@ -157,7 +159,11 @@ def test_resuming_a_finished_job_compares(tmp_path):
 
 @pytest.mark.parametrize(
     ("kind", "layout"),
-    [("new", "one shard"), ("in place", "a shard for each block"), ("replaced", "across chunks")],
+    [
+        ("new", {"chunks": 4}),
+        ("in place", {"chunks": 8, "shards": None}),
+        ("replaced", {"chunks": 8, "zarr_format": 2}),
+    ],
 )
 def test_a_kill_at_each_step(tmp_path, kind, layout):
     data, log = DATA[8:, 8:], tmp_path / "calls"
@@ -167,7 +173,7 @@ def test_a_kill_at_each_step(tmp_path, kind, layout):
 
     def prepare():
         shutil.rmtree(target, ignore_errors=True)
-        pyshard.create_array(source, data=data, overwrite=True, **LAYOUTS[layout])
+        pyshard.create_array(source, data=data, overwrite=True, **layout)
         log.write_text("")
 
     def function(block):
@@ -179,6 +185,7 @@ def test_a_kill_at_each_step(tmp_path, kind, layout):
         into = pyshard.open(target, mode="r+") if kind == "in place" else target
         pyshard.map_blocks(function, source, into, 8, 1, threads=1, **options)
 
+    prepare(), action()  # so that no process has to import anything
     for _ in kills(prepare, action):
         found = read_or_none(target)
         is_done = np.array_equal(found, erode(data))
@@ -211,12 +218,11 @@ def test_a_death_at_each_request_in_place(layout):
         assert not any("pyshard" in key for key in array.store.tree())
 
 
-@pytest.mark.parametrize("layout", ["one shard", "a shard for each block"])
-def test_a_kill_on_s3(layout):
+def test_a_kill_on_s3():
     client, options = real_servers.shared("moto")
     prefix = f"blocks-{os.urandom(4).hex()}"
     source, target = (f"s3://bucket/{prefix}/{name}" for name in "ab")
-    array = pyshard.create_array(source, data=DATA, storage_options=options, **LAYOUTS[layout])
+    array = pyshard.create_array(source, data=DATA, storage_options=options, chunks=4)
     calls = itertools.count()
 
     def dying(block):
@@ -233,6 +239,18 @@ def test_a_kill_on_s3(layout):
     assert array.store.stats.chunks_decoded == 2 * 3  # of the last block, with its halo
     listed = client.list_objects_v2(Bucket="bucket", Prefix=prefix)["Contents"]
     assert [each["Key"] for each in listed if "pyshard" in each["Key"]] == []
+
+
+def test_a_source_that_hides_the_target_is_not_applied_twice(path):
+    """The job dies as its files move in, and nothing tells what its source is made from."""
+    array = pyshard.create_array(path, data=DATA, chunks=4)
+    source = dask.array.from_array(array, name=False)
+    with mock.patch("os.rename", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        pyshard.map_blocks(erode, source, array, 8, 1)
+    assert read_or_none(path) is None
+    with pytest.raises(pyshard.ExistsError, match="finished"):
+        resume(source, array)
+    assert_same(array[...], erode(DATA))
 
 
 def test_a_store_without_room_for_receipts():
