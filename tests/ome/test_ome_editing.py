@@ -125,7 +125,7 @@ def test_deleting_labels_never_leaves_an_entry_that_points_at_nothing(path, imag
 
 
 @VERSIONS
-def test_an_update_moves_levels_and_labels_and_keeps_all_else(path, image, version):
+def test_an_update_moves_levels_and_labels_and_keeps_all_else(path, image, data, version):
     group = pyshard.open_group(path / "A/1/0", "r+")
     attributes = group.attrs.asdict()
     own = attributes.get("ome", attributes)
@@ -143,7 +143,8 @@ def test_an_update_moves_levels_and_labels_and_keeps_all_else(path, image, versi
         assert each.scales == ((1, 0.5, 0.25), (1, 1, 0.5), (1, 2, 1))
         assert each.translations == ((0, 8, 3), (0, 8.25, 3.125), (0, 8.75, 3.375))
         assert [axis.unit for axis in each.axes] == [None, "micrometer", "micrometer"]
-        assert [(c.label, c.window["end"]) for c in each.channels] == [("DAPI", 65535), ("b", 900)]
+        ends = [(channel.label, channel.window["end"]) for channel in each.channels]
+        assert ends == [("DAPI", data[0].max()), ("b", 900)]
         assert (each.name, each.attrs["stain"], each.attrs["note"]) == ("cells", "DAPI", 1)
         labels = each.labels["ids"]
         assert labels.axes == each.axes[1:]

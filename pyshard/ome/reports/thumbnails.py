@@ -111,13 +111,11 @@ def _shrunk(values: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 
 def _declared_window(channel: Channel, top: float, dtype: np.dtype) -> tuple[float, float] | None:
     """Writers with no better idea give the type's range, which can leave a picture blank."""
-    window = channel.window or {}
-    start, end = window.get("start", ""), window.get("end", "")
-    if not all(type(n) in (int, float) and abs(n) < 1e300 for n in (start, end)) or start == end:
+    if (declared := channels.declared_range(channel)) is None:
         return None
-    is_default = (start, end) == channels.default_window(dtype) and dtype.itemsize > 1
-    is_blank = top > 1 if dtype.kind in "fc" else top < end / 8
-    return None if is_default and is_blank else (float(start), float(end))
+    is_default = declared == channels.default_window(dtype) and dtype.itemsize > 1
+    is_blank = top > 1 if dtype.kind in "fc" else top < declared[1] / 8
+    return None if is_default and is_blank else declared
 
 
 def _window(

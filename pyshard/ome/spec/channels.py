@@ -14,6 +14,8 @@ from pyshard.ome.spec.axes import Axis
 from pyshard.ome.spec.namespace import objects
 
 _COLORS = ("FF0000", "00FF00", "0000FF", "FF00FF", "00FFFF", "FFFF00")
+_LIMITS = {"start": "min", "end": "max"}
+_KEYS = (*_LIMITS, *_LIMITS.values())
 
 
 class Channel(NamedTuple):
@@ -44,6 +46,10 @@ def count_of(axes: Sequence[Axis], shape: Shape) -> int:
     return next((n for axis, n in zip(axes, shape, strict=True) if axis.type == "channel"), 1)
 
 
+def dimension_of(axes: Sequence[Axis]) -> int | None:
+    return next((dim for dim, axis in enumerate(axes) if axis.type == "channel"), None)
+
+
 def default_color(number: int, count: int) -> str:
     return _COLORS[number % len(_COLORS)] if count > 1 else "FFFFFF"
 
@@ -51,6 +57,15 @@ def default_color(number: int, count: int) -> str:
 def default_window(dtype: np.dtype) -> tuple[int, int]:
     limits = np.iinfo(dtype) if dtype.kind in "iu" else None
     return (int(limits.min), int(limits.max)) if limits else (0, 1)
+
+
+def declared_range(channel: Channel) -> tuple[float, float] | None:
+    """The start and the end of its window, if those are two different numbers."""
+    window = channel.window or {}
+    start, end = window.get("start", ""), window.get("end", "")
+    if not all(type(n) in (int, float) and abs(n) < 1e300 for n in (start, end)) or start == end:
+        return None
+    return float(start), float(end)
 
 
 def hex_color(color: Any) -> str | None:
@@ -85,16 +100,49 @@ def from_user(given: Sequence[Any], count: int) -> list[Document]:
     return list(map(_checked, given))
 
 
+def are_fitted(given: Sequence[Document], dtype: np.dtype) -> bool:
+    """Whether any window is left to the data. In a photograph, fitting would tint the colours."""
+    names = [entry.get("label", "").lower() for entry in given]
+    if dtype == np.uint8 and names in (["", "", ""], ["r", "g", "b"], ["red", "green", "blue"]):
+        return False
+    needed = {"start", "end"} if dtype.kind in "iu" else {"start", "end", "min", "max"}
+    return dtype.kind != "b" and any(needed - entry.get("window", {}).keys() for entry in given)
+
+
+def with_windows(
+    given: Sequence[Document], fitted: Sequence[Document], dtype: np.dtype
+) -> Document:
+    """The "omero" of a new image. A limit that the user gives also stands for that end."""
+    old = []
+    for entry, window in zip(given, fitted, strict=True):
+        own = entry.get("window", {})
+        ends = {end: own[limit] for end, limit in _LIMITS.items() if limit in own}
+        old.append({"window": window | ends})
+    return merged({"channels": old}, given, dtype)
+
+
+def _window(old: Document, change: Document, dtype: np.dtype) -> Document:
+    """What the change leaves open gives way to what it says."""
+    low, high = default_window(dtype)
+    window = {"min": low, "max": high} | old | change
+    window = {"start": window["min"], "end": window["max"]} | window
+    if not change or any(type(window[key]) not in (int, float) for key in _KEYS):
+        return window
+    if window["start"] >= window["end"] and "start" not in change:
+        window["start"] = min(window["min"], low)
+    if window["start"] >= window["end"] and "end" not in change:
+        window["end"] = max(window["max"], high)
+    shown = window["start"], window["end"]
+    return window | {"min": min(window["min"], *shown), "max": max(window["max"], *shown)} | change
+
+
 def merged(omero: Document, changes: Sequence[Document], dtype: np.dtype) -> Document:
     """Viewers need a colour and a window for each channel, so both have defaults."""
     old = objects(omero, "channels", [])
-    low, high = default_window(dtype)
 
     def channel(number: int, change: Document) -> Document:
         entry = old[number] if number < len(old) else {}
-        window = {"min": low, "max": high} | field(entry, "window", dict, {})
-        window |= change.get("window", {})
-        window = {"start": window["min"], "end": window["max"]} | window
+        window = _window(field(entry, "window", dict, {}), change.get("window", {}), dtype)
         defaults = {"active": True, "color": default_color(number, len(changes))}
         return defaults | entry | change | {"window": window}
 

@@ -8,6 +8,8 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pyshard import _native
 from pyshard.engine import kernels, node_documents
 from pyshard.engine.base import parse_metadata
@@ -19,7 +21,7 @@ from pyshard.format.metadata import new_documents, ngff
 from pyshard.format.model import ArrayMetadata
 from pyshard.jobs.job import Copy, Follower, Job, JobOptions
 from pyshard.nodes import drafts, lookup
-from pyshard.nodes.drafts import NewTree
+from pyshard.nodes.drafts import Draft, NewTree, Workspace
 from pyshard.ome.cache import DocumentCache
 from pyshard.ome.spec import axes, channels, geometry, multiscales, namespace, transforms
 from pyshard.ome.spec.axes import Axis
@@ -27,7 +29,10 @@ from pyshard.ome.spec.geometry import Step
 from pyshard.ome.spec.transforms import Placement
 from pyshard.ome.writing import changes
 from pyshard.ome.writing.sources import Pixels, level_source
+from pyshard.ome.writing.windows import Survey
 from pyshard.stores import Location
+
+MOST_UNNAMED_CHANNELS = 64  # more are a spectrum, which no viewer shows as channels
 
 
 class ImageOptions(NamedTuple):
@@ -70,6 +75,7 @@ class Design(NamedTuple):
     method: str
     ome: Document  # the keys beside "multiscales"
     attributes: Mapping[str, Any] | None  # the user's
+    channels_to_fit: Sequence[Document] = ()  # as the user gave them
 
     @property
     def paths(self) -> list[str]:
@@ -89,10 +95,25 @@ class NewImage(NamedTuple):
 
     job: Job
     overwrite: bool
+    revisions: Mapping[str, Callable[[], Draft]] = {}  # for `revised`
 
     def change(self) -> NewTree:
         store = self.job.tree[""].node.store
-        return self.job.change(self.overwrite, keeps=_members_to_keep(store))
+        change = self.job.change(self.overwrite, keeps=_members_to_keep(store))
+        return revised(change, self.revisions)
+
+
+def revised(change: NewTree, revisions: Mapping[str, Callable[[], Draft]]) -> NewTree:
+    """Makes the groups at these paths again once the pixels are stored, ahead of any document."""
+    tree, fill_arrays = dict(change.tree), change.fill
+    if fill_arrays is None:
+        return change
+
+    def fill(site: Workspace) -> None:
+        fill_arrays(site)
+        tree.update({path: revision() for path, revision in revisions.items()})
+
+    return change._replace(tree=tree, fill=fill)
 
 
 def _in_order(given: Any, order: Sequence[int]) -> Any:
@@ -137,10 +158,12 @@ def prepare(
     identity = Placement.identity(len(names))
     first = transforms.placement_from_user(image.scale, image.translation, names, identity)
     found, first, pixels = [given[d] for d in order], first.picked(order), pixels.transposed(order)
-    ome = {}
+    ome, count = {}, channels.count_of(found, pixels.shape)
+    listed: list[Document] = [{}] * count if count <= MOST_UNNAMED_CHANNELS else []
     if image.channels is not None:
-        listed = channels.from_user(image.channels, channels.count_of(found, pixels.shape))
+        listed = channels.from_user(image.channels, count)
         ome["omero"] = channels.merged({}, listed, pixels.dtype)
+    is_given = isinstance(attributes, Mapping) and "omero" in attributes
     if not isinstance(image.name, str | None):
         raise TypeError(f"name must be a string, not {image.name!r}")
     factors = geometry.choose_factors(
@@ -156,6 +179,7 @@ def prepare(
         image.method,
         ome,
         attributes,
+        listed if channels.are_fitted(listed, pixels.dtype) and not is_given else (),
     )
     return from_design(cache, path, pixels, design, arrays.transposed(order), run)
 
@@ -219,8 +243,21 @@ def from_design(
         )
         followers[name] = Follower(above, source_from)
         extent = tuple(map(min, step.covered(extent), level.shape))
-    copies = {"0": Copy(pixels.source.for_target(metadata))}
-    return NewImage(Job("write", runner, tree, copies, followers=followers), run.overwrite)
+    source, revisions = pixels.source.for_target(metadata), {}
+    if design.channels_to_fit:
+        survey = Survey(pixels.shape, channels.dimension_of(design.axes), metadata.fill)
+        source = survey.watching(source)
+        revisions[""] = functools.partial(_with_windows, tree[""], design, survey, pixels.dtype)
+    job = Job("write", runner, tree, {"0": Copy(source)}, followers=followers)
+    return NewImage(job, run.overwrite, revisions)
+
+
+def _with_windows(group: Draft, design: Design, survey: Survey, dtype: np.dtype) -> Draft:
+    given, fitted = design.channels_to_fit, survey.windows()
+    if not any(fitted):
+        return group
+    design = design._replace(ome={"omero": channels.with_windows(given, fitted, dtype)})
+    return drafts.group(group.node.store, group.node.zarr_format, design.to_json())
 
 
 def _members_to_keep(target: Location) -> Callable[[str], bool]:
