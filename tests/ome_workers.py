@@ -33,6 +33,14 @@ def add_to_plate(path, worker, barrier):
     ome.open(path / "A/1/image", "r+").write_labels(str(worker), np.full((4, 4), worker))
 
 
+def describe_labels(path, worker):
+    image = ome.open(path, "r+")
+    for number in range(5):
+        colors = {5 * worker + number + 1: (worker, number, 0)}
+        image.labels["ids"].update(colors=colors, properties={number: {str(worker): number}})
+        image.update(scale={"zyx"[worker]: number + 1})
+
+
 def overwrite_and_die(path, version, steps):
     """Doubles an image in place, and is killed ahead of one of the changes to its folder."""
     counter = itertools.count()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
@@ -27,8 +28,10 @@ from pyshard.ome.options import (
 from pyshard.ome.pyramid import Pyramid
 from pyshard.ome.reports import notebook, thumbnails
 from pyshard.ome.reports.descriptions import FoundImages
+from pyshard.ome.spec import labels as label_spec
 from pyshard.ome.spec.axes import Axis
 from pyshard.ome.spec.channels import Channel, ChannelsLike
+from pyshard.ome.spec.labels import ColorsLike, PropertiesLike
 from pyshard.ome.spec.multiscales import Multiscale
 from pyshard.ome.spec.transforms import Vector, VectorLike
 from pyshard.ome.writing import labels, pyramids, streams, updates
@@ -102,6 +105,20 @@ class Image(OmeGroup[Multiscale]):
         return Labels(self._node)
 
     @property
+    def colors(self) -> dict[int, tuple[int, ...]]:
+        """A label image's RGBA, by label value. `update(colors=...)` changes them."""
+        ome = self._node.ome
+        with self._node.located():
+            return label_spec.colors(ome)
+
+    @property
+    def properties(self) -> dict[int, dict[str, Any]]:
+        """A label image's properties, by label value. `update(properties=...)` changes them."""
+        ome = self._node.ome
+        with self._node.located():
+            return copy.deepcopy(label_spec.properties(ome))
+
+    @property
     def pyramid_unfinished(self) -> bool:
         """Whether `build_pyramid` is running or was interrupted.
 
@@ -129,6 +146,8 @@ class Image(OmeGroup[Multiscale]):
         channels: ChannelsLike | None = None,
         name: str | None = None,
         attributes: Mapping[str, Any] | None = None,
+        colors: ColorsLike | None = None,
+        properties: PropertiesLike | None = None,
     ) -> None:
         """Corrects the metadata. Whatever is not given stays as it is, and so do the pixels.
 
@@ -136,8 +155,13 @@ class Image(OmeGroup[Multiscale]):
         first voxel, each for every axis or by the names of some. The other levels and the labels
         follow, so these are refused while a job replaces or rebuilds one of those. `channels` and
         `attributes` are as for `ome.write_image`, and are merged in. `name` replaces its name.
+
+        A label image also takes `colors` and `properties`, as for `write_labels`. They are merged
+        in, and None for a label value removes what it has.
         """
-        options = UpdateOptions(scale, translation, units, channels, name, attributes)
+        options = UpdateOptions(
+            scale, translation, units, channels, name, attributes, colors, properties
+        )
         updates.update(self._node, options)
 
     @spelled_out(WriteLabelsKeywords)
@@ -146,8 +170,9 @@ class Image(OmeGroup[Multiscale]):
     ) -> Image:
         """Adds a label image with this image's levels and coordinates, and returns it.
 
-        `data` holds integers. It has the image's axes, those without the channel, or the spatial
-        ones; name any other choice in `axes`, unless `data` names its own dimensions.
+        `data` holds integers, in the shape of any of the image's levels. It has the image's axes,
+        those without the channel, or the spatial ones; name any other choice in `axes`, unless
+        `data` names its own dimensions.
         """
         pixels = Pixels.of(data)
         options = label_options(keywords), array_options(keywords), run_options(keywords)
@@ -162,10 +187,9 @@ class Image(OmeGroup[Multiscale]):
 
         It has the image's axes without the channel, or else those that `axes` names.
         """
-        axes = keywords.get("axes")
         options = label_options(keywords), array_options(keywords), run_options(keywords)
         labels.write(
-            self._node, name, lambda image: labels.empty_pixels(image, dtype, axes), *options
+            self._node, name, lambda image: labels.empty_pixels(image, dtype, options[0]), *options
         )
         return _label_image(self._node, name)
 

@@ -60,13 +60,25 @@ class _ImageKeywords(TypedDict, total=False):
     ]
     channels: Annotated[
         ChannelsLike | None,
-        Option(None, 'For each, a label, or a mapping with "label", "color" and "window".'),
+        Option(
+            None,
+            """For each, a label, or a mapping with "label", "color" and "window". A window that
+            is not given is fitted to the data, or without data is the type's range.""",
+        ),
     ]
 
 
 class _LabelKeywords(TypedDict, total=False):
     axes: Annotated[
         str | Sequence[str] | None, Option(None, "The names of the image's axes that it has.")
+    ]
+    level: Annotated[
+        int | None,
+        Option(
+            None,
+            """The image's level whose resolution it has. By default the first that has the data's
+            shape, or without data the first of all.""",
+        ),
     ]
     method: Annotated[
         str, Option("mode", 'What makes a lower level: "mode", "median", "min", "max" or "stride".')

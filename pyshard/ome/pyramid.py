@@ -95,6 +95,14 @@ class Pyramid(Sequence[Array]):
         with self.node.located():
             return geometry.steps_between(*arguments)
 
+    def inferred_placements(self) -> list[Placement]:
+        """Where the file's scales say nothing, a level lies where its shape implies."""
+        found = [self.first_placement()]
+        for own, step in zip(self.placements()[1:], self.steps(), strict=True):
+            is_told = own is not None and own.scale != found[-1].scale
+            found.append(own if own and is_told else step.placement.then(found[-1]))
+        return found
+
     def usual_method(self) -> str:
         own = self.node.model.own_method
         if own in METHODS and not (own == "mean" and is_labels(self.node)):

@@ -38,6 +38,8 @@ def written(tmp_path, rng, version):
         version=version,
     )
     image.write_labels("cells", data[0] // 300, colors={1: (255, 0, 0)}, properties={1: {"a": 2}})
+    coarse = image.write_labels("coarse", data[0, ::2, ::2] // 300)
+    coarse.update(colors={2: (0, 0, 255)}, properties={2: {"a": 3}})
     acquisitions = [{"id": n, "name": f"round {n}", "maximumfieldcount": 1} for n in (0, 4)]
     plate = ome.create_plate(
         tmp_path / "plate", "AB", [1, 2], wells=["B/2"], acquisitions=acquisitions, version=version
@@ -85,6 +87,7 @@ def test_it_meets_the_strict_schemas(corpus, tmp_path, written, version):
     for kind, name in [
         *(("image", name) for name in ("image", "image/labels/cells", "plate/A/1/1")),
         ("label", "image/labels/cells"),
+        *((kind, "image/labels/coarse") for kind in ("image", "label")),
         ("plate", "plate"),
         ("well", "plate/B/2"),
     ]:
@@ -105,7 +108,8 @@ def test_ome_zarr_models_accepts_it(tmp_path, written, version):
         warnings.simplefilter("error")
         image = models.Image.from_zarr(zarr.open_group(tmp_path / "image", mode="r"))
         assert image.labels is not None
-        models.ImageLabel.from_zarr(zarr.open_group(tmp_path / "image/labels/cells", mode="r"))
+        for name in ("cells", "coarse"):
+            models.ImageLabel.from_zarr(zarr.open_group(tmp_path / "image/labels" / name, mode="r"))
         plate = models.HCS.from_zarr(zarr.open_group(tmp_path / "plate", mode="r"))
         assert len(list(plate.well_groups)) == 2
 
@@ -115,11 +119,12 @@ def test_ome_zarr_py_reads_it(tmp_path, written, version):
     if version == "0.6" and sys.version_info < (3, 12):
         pytest.skip("the releases for this Python do not have 0.6")
     parse_url, reader = peer("ome_zarr.io").parse_url, peer("ome_zarr.reader").Reader
-    image, _, cells = reader(parse_url(tmp_path / "image"))()
+    image, _, cells, coarse = reader(parse_url(tmp_path / "image"))()
     assert np.array_equal(image.data[0].compute(), written)
     assert image.metadata["channel_names"] == ["DAPI", "GFP"]
     assert len(cells.data) == 3
     assert np.array_equal(cells.data[0].compute(), written[0] // 300)
+    assert np.array_equal(coarse.data[0].compute(), written[0, ::2, ::2] // 300)
     if version == "0.6":  # its reader of plates does not know coordinate systems
         return
     plate = next(iter(reader(parse_url(tmp_path / "plate"))()))

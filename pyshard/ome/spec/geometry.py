@@ -119,6 +119,11 @@ class Step(NamedTuple):
         )
 
 
+def factors_from(factors: Sequence[Shape], level: int) -> list[Shape]:
+    """Those of labels that begin at a lower level, and still need as many levels as the image."""
+    return [*factors[level:], *factors[-1:] * level]
+
+
 def _ratio_of_lengths(axis: Axis, long: int, short: int) -> float:
     """For a file with no scales. Time and channels that differ have grown, and were not reduced."""
     if axis.type in ("time", "channel") or not long or not short:

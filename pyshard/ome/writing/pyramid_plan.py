@@ -118,14 +118,16 @@ def check_resumable(image: Pyramid, plan: PyramidPlan) -> None:
 
 
 def _label_factors(image: Pyramid, label: Pyramid, factors: list[Shape]) -> list[Shape]:
-    """The image's own, if the labels have its resolution."""
+    """The image's own, if the labels have the resolution of one of its levels."""
     dims = {axis.name: dim for dim, axis in enumerate(image.axes)}
-    shape, own = image.level_shape(0), label.level_shape(0)
-    if all(
-        axis.name in dims and (axis.type != "space" or length in (1, shape[dims[axis.name]]))
-        for axis, length in zip(label.axes, own, strict=True)
-    ):
-        return [tuple(step[dims[axis.name]] for axis in label.axes) for step in factors]
+    own = label.level_shape(0)
+    for level, shape in enumerate(geometry.shapes(image.level_shape(0), factors)):
+        if all(
+            axis.name in dims and (axis.type != "space" or length in (1, shape[dims[axis.name]]))
+            for axis, length in zip(label.axes, own, strict=True)
+        ):
+            steps = geometry.factors_from(factors, level)
+            return [tuple(step[dims[axis.name]] for axis in label.axes) for step in steps]
     return choose_factors(label, len(factors) + 1, None)
 
 

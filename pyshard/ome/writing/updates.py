@@ -13,10 +13,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pyshard.format.documents import Document, field, plain_attributes
-from pyshard.ome.labels import label_names, label_node, label_nodes
+from pyshard.ome.labels import label_names, label_node, label_nodes, seems_labels
 from pyshard.ome.node import ImageNode
 from pyshard.ome.pyramid import Pyramid
-from pyshard.ome.spec import channels, multiscales, namespace, notes, transforms
+from pyshard.ome.spec import channels, labels, multiscales, namespace, notes, transforms
 from pyshard.ome.spec.axes import units_from_user
 from pyshard.ome.spec.coordinates import Coordinates, moved
 from pyshard.ome.writing import changes
@@ -31,10 +31,13 @@ class UpdateOptions(NamedTuple):
     channels: Sequence[Any] | None
     name: str | None
     attributes: Mapping[str, Any] | None
+    colors: labels.ColorsLike | None
+    properties: labels.PropertiesLike | None
 
 
-def _coordinates(image: Pyramid) -> Coordinates:
-    return Coordinates.of(image.axes, image.first_placement())
+def _coordinates(image: Pyramid, level: int = 0) -> Coordinates:
+    placement = image.inferred_placements()[level] if level else image.first_placement()
+    return Coordinates.of(image.axes, placement)
 
 
 def _label_targets(image: ImageNode, old: Coordinates, new: Coordinates) -> Document:
@@ -66,10 +69,10 @@ def finish(image: ImageNode) -> None:
     changes.update(image, lambda old: notes.with_note(old, None, notes.UPDATE))
 
 
-def align(image: ImageNode, name: str) -> None:
-    """Puts a new label image where its image is now. The caller has the image's turn."""
+def align(image: ImageNode, name: str, level: int) -> None:
+    """Puts new labels where that level of their image is now. The caller has the image's turn."""
     label = label_node(image, name)
-    own, now = _coordinates(Pyramid(label)), _coordinates(Pyramid(image))
+    own, now = _coordinates(Pyramid(label)), _coordinates(Pyramid(image), level)
     if own != (target := Coordinates({axis: now.get(axis, own[axis]) for axis in own})):
         _move(label, target)
 
@@ -112,6 +115,12 @@ def _change(image: Pyramid, options: UpdateOptions) -> None:
     if options.channels is not None:
         count = channels.count_of(image_axes, image.level_shape(0))
         listed, dtype = channels.from_user(options.channels, count), image[0].dtype
+    values = labels.from_user(options.colors, options.properties)
+    if values and not seems_labels(image.node):
+        raise ValueError(
+            f"{image.node.where}: only a label image has colors and properties; update one of its "
+            "`labels`, or its `channels`"
+        )
 
     def change(old: Document) -> Document:
         ome = namespace.ome_part(old)
@@ -120,6 +129,9 @@ def _change(image: Pyramid, options: UpdateOptions) -> None:
         if options.channels is not None:
             omero = channels.merged(field(ome, "omero", dict, {}), listed, dtype)
             new = namespace.with_ome(new, version, {"omero": omero})
+        if values:
+            own = field(ome, "image-label", dict, labels.image_label(version, None, None))
+            new = namespace.with_ome(new, version, {"image-label": labels.merged(own, values)})
         if not moves:
             return new
         before = Coordinates.of(first.axes or image_axes, first.first_placement(len(names)))
