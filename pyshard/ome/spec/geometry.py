@@ -119,9 +119,9 @@ class Step(NamedTuple):
         )
 
 
-def factors_from(factors: Sequence[Shape], level: int) -> list[Shape]:
+def factors_from(factors: list[Shape], level: int) -> list[Shape]:
     """Those of labels that begin at a lower level, and still need as many levels as the image."""
-    return [*factors[level:], *factors[-1:] * level]
+    return factors[level:] + factors[-1:] * level
 
 
 def _ratio_of_lengths(axis: Axis, long: int, short: int) -> float:
