@@ -64,6 +64,7 @@ def test_every_source_is_read_once(tmp_path, data):
     stored = pyshard.create_array(tmp_path / "a", data=data, chunks=(1, 2, 32, 32), cache=0)
     assert fitted(stored, **options) == EXPECTED
     assert stored.store.stats.chunks_decoded == stored.nchunks
+    assert fitted(stored.lazy[::-1].astype("f4"), **options) == EXPECTED[::-1]
 
     np.save(tmp_path / "a.npy", data)
     assert fitted(np.load(tmp_path / "a.npy", mmap_mode="r"), **options) == EXPECTED
