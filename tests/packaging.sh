@@ -21,7 +21,7 @@ try() {
   user/bin/pip install --quiet "$2"
   user/bin/python "$root/examples/demo.py"
   user/bin/pyshard --version > /dev/null
-  ls user/lib/*/site-packages/pyshard/py.typed
+  ls user/lib/*/site-packages/pyshard/{py.typed,napari.yaml}
 }
 try "$1" "git+file://$root"
 try "$2" dist/*.tar.gz

@@ -78,7 +78,8 @@ class Workspace(NamedTuple):
 
 
 class NewTree(NamedTuple):
-    """`tree` has the new node at "", and its members. `fill` writes their chunks."""
+    """`tree` has the new node at "", and its members. `fill` writes their chunks, and may give
+    a group in `tree` other attributes."""
 
     tree: Mapping[str, Draft]
     fill: Callable[[Workspace], None] | None = None

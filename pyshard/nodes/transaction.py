@@ -216,17 +216,20 @@ class Destination:
             _store_files(site.store, files, keys, site.settings)
 
     def _put_documents_first(self, change: NewTree) -> None:
-        store, settings, files = self.store, self._settings, change.root.files | change.member_files
+        store, settings, stored = self.store, self._settings, dict[str, bytes]()
 
         def store_documents() -> None:
-            for keys in reversed(documents_last(list(files))):
+            files = change.root.files | change.member_files
+            for keys in reversed(documents_last([k for k in files if files[k] != stored.get(k)])):
                 _store_files(store, files, keys, settings)
+            stored.update(files)
 
         if not self.is_node:
             try:
                 store_documents()
                 if change.fill:
                     change.fill(Workspace(store, change.root.node, settings))
+                    store_documents()  # those that it has revised
             except BaseException:
                 with contextlib.suppress(PyshardError):
                     deletion.clear_documents_last(store, change.owned)

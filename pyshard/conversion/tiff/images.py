@@ -81,19 +81,18 @@ def _opened(files: FileVersions) -> Iterator[list[_Series]]:
 
 def _image(
     cache: DocumentCache, path: str, series: _Series, layout: LayoutOptions, options: JobOptions
-) -> Job:
+) -> NewImage:
     compressors = "auto" if layout.compressors == KEEP else layout.compressors
 
-    def plan(chunks: Any, shards: Any) -> Job:
+    def plan(chunks: Any, shards: Any) -> NewImage:
         arrays, pixels = ArrayOptions(chunks, shards, compressors, None), Pixels.of(series.stack)
-        new = images.prepare(cache, path, VERSION, pixels, None, series.options(), arrays, options)
-        return new.job
+        return images.prepare(cache, path, VERSION, pixels, None, series.options(), arrays, options)
 
     axes = tuple(series.stack.axes)
     for option, lengths in layout.given(dict).items():
         if unknown := lengths.keys() - set(axes):
             raise ValueError(f"{option} names {sorted(unknown)}, but the axes are {list(axes)}")
-    usual = open_engine(plan("auto", "auto").tree["0"].node, cache.settings)
+    usual = open_engine(plan("auto", "auto").job.tree["0"].node, cache.settings)
     layout = layout._replace(chunks=None) if layout.chunks == "auto" else layout
     return plan(*chosen_shapes(usual, layout.for_member(usual, True).by_axis(usual, axes)))
 
@@ -134,19 +133,21 @@ def convert(
         raise ValueError("an import of TIFF cannot be resumed; begin it again with overwrite")
     cache = DocumentCache(target.store, target.settings, 3)
     with _opened(files) as found:
+        checks: dict[str, Any] = {"verifies": options.verify, "last_check": files.check}
         if len(found) == 1:
-            job = _image(cache, "", found[0], layout, options)
+            new = _image(cache, "", found[0], layout, options)
+            change = new._replace(job=new.job._replace(**checks)).change()
         else:
             members = {
                 str(number): _image(cache, str(number), series, layout, options)
                 for number, series in enumerate(found)
             }
-            job = _collection(cache, members)
-        job = job._replace(verifies=options.verify, last_check=files.check)
-        if len(found) == 1:
-            change = NewImage(job, options.overwrite).change()._replace(needs_empty_folder=True)
-        else:
-            change = job.change(options.overwrite, needs_empty_folder=True)
+            job = _collection(cache, {name: new.job for name, new in members.items()})
+            revisions = {
+                name: each for name, new in members.items() for each in new.revisions.values()
+            }
+            change = images.revised(job._replace(**checks).change(options.overwrite), revisions)
+        change = change._replace(needs_empty_folder=True)
         if options.dry_run:
             Destination(target.store, target.settings).check(change)
             return "\n".join(map(printable, _describe(change, cache)))
