@@ -161,15 +161,13 @@ def test_resuming_a_finished_job_compares(tmp_path):
     ("kind", "layout"),
     [
         ("new", {"chunks": 4}),
-        ("in place", {"chunks": 8, "shards": None}),
-        ("replaced", {"chunks": 8, "zarr_format": 2}),
+        ("in place", {"chunks": 8, "zarr_format": 2}),
     ],
 )
 def test_a_kill_at_each_step(tmp_path, kind, layout):
     data, log = DATA[8:, 8:], tmp_path / "calls"
     target = tmp_path / "b"
     source = tmp_path / "a" if kind == "new" else target
-    options = {"overwrite": True, "dtype": "u2"} if kind == "replaced" else {}
 
     def prepare():
         shutil.rmtree(target, ignore_errors=True)
@@ -183,7 +181,7 @@ def test_a_kill_at_each_step(tmp_path, kind, layout):
 
     def action():
         into = pyshard.open(target, mode="r+") if kind == "in place" else target
-        pyshard.map_blocks(function, source, into, 8, 1, threads=1, **options)
+        pyshard.map_blocks(function, source, into, 8, 1, threads=1)
 
     prepare(), action()  # so that no process has to import anything
     for _ in kills(prepare, action):
@@ -193,28 +191,33 @@ def test_a_kill_at_each_step(tmp_path, kind, layout):
         is_begun = any(target.rglob("pyshard_unfinished")) or any(target.rglob(".pyshard-whole"))
         if found is not None and not is_begun:
             continue  # it has not begun, or has ended
-        values, _ = resume(source, target, function, dtype=options.get("dtype"))
-        assert_same(values, erode(data).astype(options.get("dtype", "u1")))
+        values, _ = resume(source, target, function)
+        assert_same(values, erode(data))
         assert len(log.read_text()) <= 2 + 1 and ours_in(target) == []
 
 
-@pytest.mark.parametrize("layout", ["one shard", "a shard for each block"])
-def test_a_death_at_each_request_in_place(layout):
+@pytest.mark.parametrize(
+    ("layout", "dtype"),
+    [("one shard", None), ("a shard for each block", None), ("one shard", "u2")],
+)
+def test_a_death_at_each_request_in_place(layout, dtype):
     """A store that cannot rename copies the new shards in."""
     data = DATA[8:, 8:]
     for step in itertools.count():
         array = pyshard.array(data, attributes={"unit": "nm"}, **LAYOUTS[layout])
-        function = Counted(erode)
+        function, store = Counted(erode), array.store
+        arguments = function, store, store if dtype else array, 8, 1, dtype
         try:
             with failing(4 * step, for_good=True):
-                pyshard.map_blocks(function, array, array, 8, 1, threads=1)
+                pyshard.map_blocks(*arguments, overwrite=True, threads=1)
             return
         except pyshard.StoreError:
             has_ended = np.array_equal(read_or_none(array.store), erode(data))
         if not has_ended or any("whole" in key for key in array.store.tree()):
-            pyshard.map_blocks(function, array, array, 8, 1, resume=True)
-        assert_same(array[...], erode(data))
-        assert len(function.shapes) <= 2 + 1 and array.attrs["unit"] == "nm"
+            pyshard.map_blocks(*arguments, overwrite=True, resume=True)
+        array.refresh()
+        assert_same(array[...], erode(data).astype(dtype or "u1"))
+        assert len(function.shapes) <= 2 + 1 and ("unit" in array.attrs) == (not dtype)
         assert not any("pyshard" in key for key in array.store.tree())
 
 
