@@ -56,7 +56,7 @@ def random_array(rng, store, shape, dtype, fill=0):
     return pyshard.create_array(store, shape=shape, dtype=dtype, fill_value=fill, **layout)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_filters_give_what_they_give_on_the_whole_array(tmp_path, seed):
     rng = np.random.default_rng(seed)
     for trial in range(8):

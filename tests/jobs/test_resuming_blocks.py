@@ -208,7 +208,7 @@ def test_a_death_at_each_request_in_place(layout, dtype):
         function, store = Counted(erode), array.store
         arguments = function, store, store if dtype else array, 8, 1, dtype
         try:
-            with failing(4 * step, for_good=True):
+            with failing(7 * step, for_good=True):
                 pyshard.map_blocks(*arguments, overwrite=True, threads=1)
             return
         except pyshard.StoreError:
