@@ -49,6 +49,7 @@ from pyshard.stores import MemoryStore, Store
 from pyshard.views import LazyView, read_many
 
 if TYPE_CHECKING:
+    from pyshard.blockwise import map_blocks
     from pyshard.conversion.api import convert
     from pyshard.downsampling import downsample
 
@@ -83,6 +84,7 @@ __all__ = [
     "full_like",
     "group",
     "load",
+    "map_blocks",
     "ones",
     "ones_like",
     "open",
@@ -95,7 +97,11 @@ __all__ = [
     "zeros_like",
 ]
 
-_LAZY = {"convert": "pyshard.conversion.api", "downsample": "pyshard.downsampling"}
+_LAZY = {
+    "convert": "pyshard.conversion.api",
+    "downsample": "pyshard.downsampling",
+    "map_blocks": "pyshard.blockwise",
+}
 
 
 def __getattr__(name: str) -> Any:

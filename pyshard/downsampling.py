@@ -10,25 +10,23 @@ from pyshard import endpoints
 from pyshard.argument_types import ShapeLike, StoreLike
 from pyshard.arrays import Array
 from pyshard.endpoints import Endpoint, StoreOptions
-from pyshard.engine import kernels, node_documents, upkeep
+from pyshard.engine import kernels
 from pyshard.engine.base import Engine, parse_metadata
 from pyshard.engine.factory import open_engine
 from pyshard.engine.node_documents import Node
-from pyshard.errors import MetadataError, NotFoundError, UnsupportedError
-from pyshard.format import boxes, documents, marks, shapes
+from pyshard.errors import NotFoundError
+from pyshard.format import boxes, shapes
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.metadata.new_documents import document_like
 from pyshard.format.model import ArrayMetadata
+from pyshard.jobs import rebuilds
 from pyshard.jobs.job import Copy, Job
 from pyshard.jobs.reduced_source import ReducedSource
 from pyshard.jobs.refreshes import refresh
 from pyshard.jobs.runner import Runner
 from pyshard.nodes import drafts, lookup
-from pyshard.nodes.attributes import Attributes
-from pyshard.nodes.drafts import Draft
 from pyshard.nodes.transaction import Destination, staging_name
 from pyshard.options import JobKeywords, JobStoreKeywords, picked, spelled_out
-from pyshard.stores.resolve import from_path
 
 REBUILD = "rebuild"  # one name for all, so that any can finish what another has left
 
@@ -163,38 +161,11 @@ class _Downsampling(NamedTuple):
         else:
             coarse = new.engine()
         self._check_fit(coarse, may_round_down=False)
-        if coarse.chunks_at:
-            raise UnsupportedError(
-                f"{coarse.node.store}: its chunks are in another store; open it there"
-            )
-        if coarse.store.is_link:  # a transaction does not replace what a link leads to
-            real = from_path(coarse.store.place)
-            coarse = open_engine(coarse.node._replace(store=real), new.settings)
         endpoints.check_links(self.old.store, new.store)
-        node, reduced = staged or coarse.node, self._reduced(coarse.metadata)
-        tree = {"": _draft_like(coarse, node)}
-
-        def take_latest() -> None:
-            now = parse_metadata(latest := node_documents.reload(node))
-            if now.shape != reduced.shape or not now.stores_like(coarse.metadata):
-                raise MetadataError(f"{node.where}: it was resized or replaced meanwhile")
-            tree[""] = _draft_like(coarse, latest)
-
+        reduced = self._reduced(coarse.metadata)
         copies = {"": Copy(reduced, reduced.snapshot())}
-        job = Job(
-            "downsample",
-            self.runner,
-            tree,
-            copies,
-            REBUILD,
-            last_check=take_latest,
-            recipe=self.name,
-        )
-        Destination(coarse.store, coarse.settings).put(
-            job.change(True, resume, keeps_attributes=True)
-        )
-        if upkeep.is_marked_unfinished(attributes := Attributes(tree[""].node, coarse.settings)):
-            del attributes[marks.REBUILD_ATTRIBUTE]
+        job = Job("downsample", self.runner, {}, copies, REBUILD, self.name)
+        rebuilds.rebuild(coarse, job, resume, staged)
 
 
 def _changed_box(region: Any, shape: Shape, factors: Shape, method: str) -> Box:
@@ -211,14 +182,6 @@ def _changed_box(region: Any, shape: Shape, factors: Shape, method: str) -> Box:
             for axis, by in zip(box, factors, strict=True)
         )
     return boxes.cells_of(box, factors)
-
-
-def _draft_like(coarse: Engine, node: Node) -> Draft:
-    """Returns a draft of the document as it is, with the separator that open handles use."""
-    if not coarse.metadata.keys_are_announced:
-        document = node.document | {"dimension_separator": coarse.grid.separator}
-        node = node_documents.parse(node.store, node.key, documents.encode(document, node.where))
-    return Draft(node._replace(store=coarse.store))
 
 
 def _staged_document(place: Destination) -> Node | None:

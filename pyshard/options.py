@@ -297,7 +297,7 @@ class JobStoreKeywords(_UrlKeywords, InheritedKeywords):
 
 
 class JobKeywords(RunKeywords, JobStoreKeywords, total=False):
-    """Those of `convert` and `downsample`."""
+    """Those of `convert`, `downsample` and `map_blocks`."""
 
     resume: Annotated[bool, Option(False, "Finishes a job that was interrupted, or starts it.")]
     overwrite: Annotated[

@@ -196,6 +196,16 @@ def rebuild(me):
     return Operation(run, [_downsampled], ([_without("low")],))
 
 
+def map_blocks(me):
+    def run(group, a):
+        pyshard.map_blocks(abs, a.lazy[::2], group["low"], (2, 4), 1, **QUIET)
+
+    def step(state):
+        return state | {"low": _a(state, len(ROWS))[: len(ROWS) : 2]}
+
+    return Operation(run, [step], ([_without("low")],))
+
+
 def edit_and_refresh(me):
     def run(group, a):
         a[0] = me + 5
@@ -225,6 +235,7 @@ ALL = {
     for each in (
         *(write, write_last_shard, append, stream, grow, shrink, set_attribute, move, replace),
         *(delete, convert, rebuild, edit_and_refresh, compact, read, assign_in_pieces),
+        map_blocks,
     )
 }
 
