@@ -131,6 +131,39 @@ shard_status shard_items_to_strings(const shard_items *table, const void *handle
 shard_status shard_layout_set_index_codec(shard_layout *layout, int depth, const shard_codec *codec,
                                           shard_error *error);
 
+/* ---- Statistics ------------------------------------------------------------------------------ */
+
+typedef enum shard_statistic {
+  SHARD_LEAST,        /* the target has the source's type, and must start with one of its items */
+  SHARD_GREATEST,     /* likewise */
+  SHARD_WRAPPING_SUM, /* of integers, in 64 bits */
+  SHARD_REAL_SUM      /* in doubles */
+} shard_statistic;
+
+/* All buffers are aligned, in C order without gaps, and do not overlap. */
+typedef struct shard_accumulation {
+  shard_statistic statistic;
+  shard_number number;
+  size_t item_size; /* 1, 2, 4 or 8; of floats, 4 or 8 */
+  bool skips_nan;   /* only for floats. Otherwise a NaN makes its result NaN. */
+  int ndim;
+  const int64_t *shape;
+  const int64_t *target_shape; /* 1 along the axes that are reduced, and otherwise `shape` */
+  const void *source;
+  void *target;
+  /* Of the target's shape, for real sums. Those of 8-byte items need `errors`, and add to it what
+   * rounding took from the target. Those that skip NaNs need `counts`, of the other items. */
+  double *errors, *counts;
+} shard_accumulation;
+
+/* Takes the source into the target, on this thread. The order of the additions depends only on the
+ * shapes, so every processor gives the same sums. */
+shard_status shard_accumulate(const shard_accumulation *job, shard_error *error);
+
+/* Moves some of `*count` aligned items of 1, 2, 4 or 8 bytes to the front, and counts those. Every
+ * bit pattern is among them, and few are there twice unless there are thousands of patterns. */
+shard_status shard_drop_repeats(void *items, size_t *count, size_t item_size, shard_error *error);
+
 /* ---- Locks ----------------------------------------------------------------------------------- */
 
 /* Like shard_lock_acquire, but leaves `*lock` NULL if another holds it for over `seconds`. */

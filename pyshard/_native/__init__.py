@@ -29,7 +29,13 @@ from pyshard._native.operations import (
     write_bytes,
 )
 from pyshard._native.packer import Packer
-from pyshard._native.reduction import METHODS, downsample, read_downsampled
+from pyshard._native.reduction import (
+    METHODS,
+    accumulate,
+    downsample,
+    drop_repeats,
+    read_downsampled,
+)
 from pyshard._native.views import Bytes, Listed, ObjectViews, StoredBytes, View
 
 __all__ = [
@@ -58,10 +64,12 @@ __all__ = [
     "Split",
     "StoredBytes",
     "View",
+    "accumulate",
     "compact",
     "covers",
     "decode_index",
     "downsample",
+    "drop_repeats",
     "has_orphan",
     "lock_is_held",
     "merge_ranges",
