@@ -160,7 +160,7 @@ typedef struct shard_accumulation {
  * shapes, so every processor gives the same sums. */
 shard_status shard_accumulate(const shard_accumulation *job, shard_error *error);
 
-/* Moves some of `*count` aligned items of 1, 2, 4 or 8 bytes to the front, and counts those. Every
+/* Moves some of `*count` items of 1, 2, 4 or 8 bytes to the front, and counts those. Every
  * bit pattern is among them, and few are there twice unless there are thousands of patterns. */
 shard_status shard_drop_repeats(void *items, size_t *count, size_t item_size, shard_error *error);
 

@@ -6,8 +6,8 @@
 #define JOIN(name, variant, type) PASTE(name, variant, type)
 
 enum {
-  LANES = 32,     /* the results that a long row of floats is first reduced to */
-  COLUMNS = 1024, /* whose results stay in the first cache while the rows pass */
+  LANES = 32, /* the results that a long row of floats is first reduced to */
+  ROWS = 4,   /* that are taken at once, so that their results are loaded and stored once */
 };
 
 /* The last two axes of a source, of which one is reduced, and the first of their results. */

@@ -16,10 +16,10 @@
 #define ITEM int64_t
 #include "reduce/accumulate_items.h"
 #define ITEM float
-#define IS_FLOAT
+#define FLOAT_BITS uint32_t
 #include "reduce/accumulate_items.h"
 #define ITEM double
-#define IS_FLOAT
+#define FLOAT_BITS uint64_t
 #include "reduce/accumulate_items.h"
 
 #define OF(type) JOIN(accumulate, VARIANT, type)

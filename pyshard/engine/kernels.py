@@ -18,7 +18,7 @@ def check_method(method: str, dtype: np.dtype) -> None:
         raise TypeError(f"{dtype} has no {method}: use mode or stride")
 
 
-def _plain(dtype: np.dtype) -> np.dtype:
+def plain_type(dtype: np.dtype) -> np.dtype:
     """A type that libshard or NumPy can work in, and that holds all of this one's values."""
     if dtype.name == "float16" or small_types.is_small(dtype):
         return np.dtype({"f": "f4", "c": "c8"}.get(small_types.kind(dtype), "i1"))
@@ -29,7 +29,7 @@ def working_copies(method: str, dtype: np.dtype) -> int:
     """How many times its own size a source may take up while it is reduced."""
     if dtype.kind not in "biufMm" and method == "mode":
         return 4 + 32 // dtype.itemsize
-    return 1 if _plain(dtype) == dtype else 5
+    return 1 if plain_type(dtype) == dtype else 5
 
 
 def reduce(
@@ -38,7 +38,7 @@ def reduce(
     dtype = source.dtype
     if method == "stride" and dtype.kind not in "iu":
         target[...] = source[tuple(slice(None, None, factor) for factor in factors)]
-    elif (plain := _plain(dtype)) != dtype or dtype != target.dtype:
+    elif (plain := plain_type(dtype)) != dtype or dtype != target.dtype:
         result = np.empty(target.shape, plain)
         reduce(source.astype(plain), result, factors, method, options)
         target[...] = result
