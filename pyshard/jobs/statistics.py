@@ -8,7 +8,6 @@ import math
 import operator
 import threading
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -37,13 +36,12 @@ class Outcome(NamedTuple):
     has_nan_slice: bool  # one had nothing but NaNs, which were skipped
 
 
-@dataclass
 class _Partial:
     """Some boxes of a column."""
 
-    place: Box  # in the result
-    accumulator: Accumulator
-    count: int = 0  # of the items that each of its slices has had
+    def __init__(self, place: Box, accumulator: Accumulator) -> None:
+        self.place, self.accumulator = place, accumulator  # the place is in the result
+        self.count = 0  # of the items that each of its slices has had
 
 
 def compute(source: Source, statistic: Statistic, array: Engine) -> Outcome:
