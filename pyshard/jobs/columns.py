@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import random
 from array import array
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -24,6 +25,7 @@ TILE_BYTES = 2 << 20  # it is still in the processor's cache when it is reduced
 REMOTE_TILE_BYTES = 16 << 20  # whose requests are in flight together
 WORTH_LISTING_CHUNKS, WORTH_LISTING_BYTES = 1024, 256 << 20  # either will do
 SPARSE = 16  # with more than this part of its items stored, it is quicker to read them all
+SAMPLES = 4
 
 
 class Columns(NamedTuple):
@@ -52,7 +54,7 @@ def of(source: Source, axes: Sequence[int], tile: Shape, lists: bool) -> Columns
     """With `lists`, it first asks the source what is stored."""
     order = sorted(range(len(tile)), key=axes.__contains__)
     try:
-        if lists and (stored := _stored(source, axes, order)):
+        if lists and not _seems_dense(source) and (stored := _stored(source, axes, order)):
             return stored
     except ForbiddenError:  # a bucket may let anyone read, and nobody list
         pass
@@ -69,6 +71,19 @@ def _spans(source: Source, dim: int, most: int) -> Iterator[range]:
         stop = stop if stop > start else source.chunk_around(dim, start).stop
         yield range(start, stop)
         start = stop
+
+
+def _seems_dense(source: Source) -> bool:
+    """Whether some scattered items are all stored. Listing small files takes as long as reading
+    them, except on a server, where it is these questions that take long."""
+    scatter = random.Random(0)
+
+    def is_stored() -> bool:
+        item = map(scatter.randrange, source.shape)
+        found = source.stored_parts(tuple(range(at, at + 1) for at in item))
+        return found is not None and next(found.boxes, None) is not None
+
+    return not source.is_remote and all(is_stored() for _ in range(SAMPLES))
 
 
 def _stored(source: Source, axes: Sequence[int], order: Sequence[int]) -> Columns | None:
