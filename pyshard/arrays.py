@@ -15,7 +15,6 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from pyshard._native import ABSENT, View
 from pyshard.argument_types import DataLike, OutputLike, ShapeLike
-from pyshard.array_base import ArrayBase
 from pyshard.display import text
 from pyshard.engine import batches, dask_tokens, node_documents, upkeep
 from pyshard.engine.base import Engine
@@ -33,10 +32,12 @@ from pyshard.jobs import assignment
 from pyshard.jobs.new_arrays import source_of
 from pyshard.jobs.occupancy import read_index, stored_chunks
 from pyshard.jobs.selected_source import SelectedSource
+from pyshard.jobs.sources import Source
 from pyshard.nodes import array_shape, document_repair
 from pyshard.nodes.attributes import Attributes
 from pyshard.nodes.streams import Stream
 from pyshard.public_node import OpenNode, PublicNode
+from pyshard.reductions import Reducible
 from pyshard.stores.location import run_reads
 from pyshard.views import ArrayAccess, LazyView, Read, ViewedItems, read_many
 
@@ -45,7 +46,7 @@ ITERATION_BYTES = 256 << 20
 Fields = str | Sequence[str]  # of a structured type
 
 
-class Array(PublicNode, ArrayBase):
+class Array(PublicNode, Reducible):
     """A Zarr array. Get one from `create_array`, `open_array` or a group.
 
     Index it as in NumPy: `a[key]` reads into a new NumPy array, and `a[key] = values` writes. Only
@@ -225,6 +226,10 @@ class Array(PublicNode, ArrayBase):
     def lazy(self) -> LazyView:
         """A view of all of it. `a.lazy[key]` selects items without reading them."""
         return LazyView(ViewedItems(self._access(), selections.of_box(boxes.whole(self._shape))))
+
+    def _source(self) -> tuple[Source, OpenNode]:
+        node = self._node
+        return source_of(node.engine or self), node
 
     def _access(self) -> ArrayAccess:
         dtype = self._engine.dtype
@@ -529,9 +534,7 @@ def as_source(data: Any) -> Any:
     if isinstance(data, Array):
         return data._node.engine or data
     if isinstance(data, LazyView):
-        access, selection, casts = data._node
-        if engine := access.array._node.engine:
-            return SelectedSource(source_of(engine), selection, casts)
+        return data._node.stored_source() or data
     return data
 
 

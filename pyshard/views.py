@@ -12,7 +12,6 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from pyshard._native import View
 from pyshard.argument_types import DataTypeLike, OutputLike
-from pyshard.array_base import ArrayBase
 from pyshard.errors import MetadataError, ShrunkError
 from pyshard.executor import run_all
 from pyshard.format import selections
@@ -20,6 +19,11 @@ from pyshard.format.boxes import Shape
 from pyshard.format.selections import Selection
 from pyshard.format.types import dtypes
 from pyshard.format.types.values import Casts, cast_in_turn, writable_values
+from pyshard.jobs.new_arrays import source_of
+from pyshard.jobs.selected_source import SelectedSource
+from pyshard.jobs.sources import Source
+from pyshard.public_node import OpenNode
+from pyshard.reductions import Reducible
 
 MOST_ARRAYS_AT_ONCE = 64
 
@@ -52,12 +56,17 @@ class ViewedItems(NamedTuple):
         if any(axis.stop > n for axis, n in zip(self.selection.bounds(), shape, strict=True)):
             raise ShrunkError(f"{store}: out of bounds, since the array has shrunk to {shape}")
 
+    def stored_source(self) -> Source | None:
+        """Returns what reads them through the array's engine. None inside the array's batch."""
+        engine = self.access.array._node.engine
+        return engine and SelectedSource(source_of(engine), self.selection, self.casts)
+
     def as_bytes(self) -> bytes:
         """Returns what tells it from other views of the same array."""
         return repr(self.casts).encode() + self.selection.as_bytes()
 
 
-class LazyView(ArrayBase):
+class LazyView(Reducible):
     """Some items of an array, not yet read. Get one from `a.lazy`.
 
     Indexing, `transpose` and `astype` give another view, and read nothing. `result()` reads the
@@ -100,6 +109,10 @@ class LazyView(ArrayBase):
             return None
         axes = map(selection.axis_along, range(self.ndim))
         return tuple(None if axis is None else names[axis] for axis in axes)
+
+    def _source(self) -> tuple[Source, OpenNode]:
+        items = self._node
+        return items.stored_source() or source_of(self), items.access.array._node
 
     def _narrowed(self, inner: Selection) -> LazyView:
         access, selection, casts = self._items
