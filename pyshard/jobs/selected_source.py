@@ -46,17 +46,20 @@ class SelectedSource(Source):
 
     def read(self, parts: list[tuple[Box, np.ndarray]]) -> None:
         inner, is_listed = self.inner, self.selection.has_lists
-        for box, out in parts:
-            part = self._part(box)
-            buffer = np.empty(out.shape, inner.dtype) if self.casts or is_listed else out
-            if is_listed:
-                assert isinstance(inner, StoredSource)
-                inner.engine.read([part.view(buffer)])
+        is_direct = not (self.casts or is_listed)
+        own = [
+            (self._part(box), out if is_direct else np.empty(out.shape, inner.dtype))
+            for box, out in parts
+        ]
+        if is_listed:
+            assert isinstance(inner, StoredSource)
+            inner.engine.read([part.view(buffer) for part, buffer in own])
+            for part, _ in own:
                 inner.check_read(part.bounds())
-            else:
-                inner.read([part.as_box(buffer)])
-            if buffer is not out:
-                out[...] = exact_values(cast_in_turn(buffer, self.casts), out.dtype, None)
+        else:
+            inner.read([part.as_box(buffer) for part, buffer in own])
+        for (_, out), (_, buffer) in () if is_direct else zip(parts, own, strict=True):
+            out[...] = exact_values(cast_in_turn(buffer, self.casts), out.dtype, None)
 
     def for_target(self, target: ArrayMetadata) -> Source:
         if not self.casts:
