@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Mapping
 from typing import Any, Unpack, get_args
 
@@ -10,7 +12,7 @@ from pyshard.arrays import Array
 from pyshard.engine.factory import open_engine
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
-from pyshard.errors import ExistsError, NotFoundError
+from pyshard.errors import ExistsError, LimitError, MetadataError, NotFoundError
 from pyshard.format.types.fill import DEFAULT
 from pyshard.groups import Group, open_node, store_new_array, type_or_float
 from pyshard.nodes import consolidated, creation, lookup
@@ -24,6 +26,8 @@ from pyshard.options import (
     spelled_out,
 )
 from pyshard.stores import Location, resolve
+from pyshard.stores.backend import ForbiddenError
+from pyshard.stores.immutable import ImmutableStore
 from pyshard.stores.location import checked_path
 
 _MODES = get_args(Mode)
@@ -34,7 +38,27 @@ class _NotConsolidatedError(NotFoundError, ValueError):
     """zarr-python's callers expect a ValueError."""
 
 
-def locate(store: StoreLike, mode: str, keywords: StoreKeywords) -> tuple[Location, Settings]:
+def _copied_documents(zarr_format: Any, store: Location) -> dict[str, Any] | None:
+    """What a group's consolidated metadata says that its members' keys hold, if it can be used."""
+    entries = None
+    with contextlib.suppress(ForbiddenError, LimitError, MetadataError):
+        group = lookup.find(store, "group", zarr_format)
+        entries = consolidated.read(group) if group and group.kind == "group" else None
+    found: dict[str, Any] = {}
+    for path, (key, document, attributes) in (entries or {}).items():
+        own: dict[str, Any] = {}
+        if key != "zarr.json":
+            own = {".zarray": None, ".zgroup": None, ".zattrs": attributes}
+        own[key] = {
+            name: each for name, each in document.items() if name != "consolidated_metadata"
+        }
+        found |= {f"{path}/{name}": each for name, each in own.items()}
+    return found
+
+
+def locate(
+    store: StoreLike, mode: str, keywords: StoreKeywords, use_copies: bool = True
+) -> tuple[Location, Settings]:
     """Turns a user's store and its options into our records. The mode is "r" or "r+"."""
     given = picked(StoreKeywords, keywords)
     settings = Settings.checked(
@@ -45,10 +69,15 @@ def locate(store: StoreLike, mode: str, keywords: StoreKeywords) -> tuple[Locati
         given["cache"],
         given["single_writer"],
     )
+    if given["immutable"] and settings.writable:
+        raise ValueError("immutable=True is only for reading, with mode 'r'")
     path = "" if given["path"] is None else given["path"]
     found = resolve(store, path, given["storage_options"])
     if settings.writable:
         settings.check_writable(found)
+    if given["immutable"]:
+        load_copies = functools.partial(_copied_documents, keywords.get("zarr_format"))
+        found = ImmutableStore.opened(found, load_copies if use_copies else None)
     return found, settings
 
 
@@ -67,7 +96,11 @@ def _describes_array(keywords: Mapping[str, object]) -> bool:
 
 
 def _open(
-    kind: str | None, store: StoreLike, mode: Mode, keywords: OpenArrayKeywords
+    kind: str | None,
+    store: StoreLike,
+    mode: Mode,
+    keywords: OpenArrayKeywords,
+    use_copies: bool = True,
 ) -> tuple[Node, Settings]:
     """Opens or creates, as the mode says. Without a `kind`, the keywords say which to create."""
     zarr_format, has_data = keywords.get("zarr_format"), keywords.get("data") is not None
@@ -75,7 +108,7 @@ def _open(
         raise ValueError(f"mode must be one of {', '.join(map(repr, _MODES))}, not {mode!r}")
     if has_data and mode in ("r", "r+"):
         raise ValueError(f"data is for a new array, and mode {mode!r} creates none")
-    found, settings = locate(store, "r" if mode == "r" else "r+", keywords)
+    found, settings = locate(store, "r" if mode == "r" else "r+", keywords, use_copies)
     if mode in ("r", "r+"):
         return lookup.load(found, kind, zarr_format), settings
 
@@ -123,11 +156,13 @@ def open_group(
     """Opens a group. `store` and `mode` are as for `open_array`, and members inherit the options.
 
     `attributes` are those of a new group. With `use_consolidated=True`, the group must have
-    consolidated metadata. Members are opened from their own documents in any case.
+    consolidated metadata. Members are opened from their own documents, unless the group is
+    `immutable` and `use_consolidated` is not False.
     """
     if use_consolidated and mode in ("w", "w-"):
         raise ValueError("a new group has no consolidated metadata")
-    node, settings = _open("group", store, mode, {**keywords, "attributes": attributes})
+    use_copies = use_consolidated is not False
+    node, settings = _open("group", store, mode, {**keywords, "attributes": attributes}, use_copies)
     if use_consolidated and consolidated.read(node) is None:
         raise _NotConsolidatedError(
             f"{node.store}: it has no consolidated metadata; run consolidate_metadata on it"

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import functools
+import os
 import queue
+import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from pyshard import threads
+from pyshard import errands, threads
 from pyshard.threads import Answer
 
 INLINE_BATCH = 256
+PATIENCE_SECONDS = 2  # with another thread's request, after which we make our own
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -27,7 +30,7 @@ class Call(NamedTuple):
 class Executor:
     """Yields answers in batches, on the caller's thread; each has its call as its tag. Calls in
     `follow_ups` start ahead of the `initial` ones, which are drawn only as there is room. With a
-    `concurrency` of 1, they run on the caller's thread."""
+    `concurrency` of 1, they run on the caller's thread, as in an errand that gets no other."""
 
     def __init__(self, concurrency: int, initial: Iterable[Call], max_bytes: int = 0) -> None:
         self.follow_ups: deque[Call] = deque()
@@ -36,29 +39,40 @@ class Executor:
         self._answers: queue.SimpleQueue[Answer] = queue.SimpleQueue()
         self._count = self._bytes = 0
 
+    def _has_calls(self, count: int) -> bool:
+        if len(self.follow_ups) < count and (drawn := next(self._initial, None)):
+            self.follow_ups.append(drawn)
+        return len(self.follow_ups) >= count
+
     def start_more(self) -> None:
         inline = self._concurrency == 1  # answers still gather, to be used together
         while self._count < (INLINE_BATCH if inline else self._concurrency):
-            if not self.follow_ups and (drawn := next(self._initial, None)):
-                self.follow_ups.append(drawn)
-            if not self.follow_ups:
+            if not self._has_calls(1):
                 return
-            if self._bytes and self._bytes + self.follow_ups[0].size > self._max_bytes:
+            call = self.follow_ups[0]
+            if self._bytes and self._bytes + call.size > self._max_bytes:
                 return
-            call = self.follow_ups.popleft()
+            is_started = not inline and self._start(call)
+            if self._count and not (is_started or inline):
+                return
+            self.follow_ups.popleft()
             self._count += 1
             self._bytes += call.size
-            if inline:
+            if not is_started:
                 self._answers.put(threads.answer(call.function, call, Exception))
-            else:
-                threads.start(call.function, call, self._answers)
+
+    def _start(self, call: Call) -> bool:
+        # An errand's own thread has no Ctrl-C to watch for, and makes a lone call sooner itself.
+        if errands.current() and not self._count and not self._has_calls(2):
+            return False
+        return errands.start(call.function, call, self._answers, call.size)
 
     def __iter__(self) -> Iterator[list[Answer]]:
         while True:
             self.start_more()
             if not self._count:
                 return
-            batch = [threads.wait(self._answers)]
+            batch = [errands.wait(self._answers)]
             while not self._answers.empty():
                 batch.append(self._answers.get())
             self._count -= len(batch)
@@ -130,3 +144,33 @@ def finish(function: Callable[[], R]) -> R:
     if not threads.is_main():
         return function()
     return run_to_the_end(2, lambda _: function(), [None])[0]
+
+
+_turns: dict[Hashable, tuple[int, threading.Lock]] = {}  # each with the thread that has it
+os.register_at_fork(after_in_child=_turns.clear)
+
+
+def after_the_first(key: Hashable, function: Callable[[], R], alone: bool = False) -> R:
+    """For a function that fills a cache. If another thread is running one for the same key, this
+    waits for that first, but not for long. With `alone`, it waits until no other is running."""
+    mine = threading.get_ident(), threading.Lock()
+    mine[1].acquire()
+    try:
+        while (first := _turns.setdefault(key, mine))[0] != mine[0]:  # a signal handler's is equal
+            seconds = errands.POLL_SECONDS if alone else PATIENCE_SECONDS
+            if not errands.waiting(_has_ended, first[1], seconds) and not alone:
+                _turns.pop(key, None)
+            if not alone:
+                break
+            errands.check()
+        return function()
+    finally:
+        if _turns.get(key) is mine:
+            _turns.pop(key, None)
+        mine[1].release()
+
+
+def _has_ended(turn: threading.Lock, seconds: float) -> bool:
+    if has_ended := turn.acquire(timeout=seconds):
+        turn.release()
+    return has_ended

@@ -107,6 +107,7 @@ class Group(PublicNode, Mapping[str, "Array | Group"]):
 
     def refresh(self) -> None:
         """Loads the attributes, and the names in consolidated metadata, as they are now."""
+        self._store.forget()
         self._directory = self._directory.refreshed()
         self._attrs = Attributes(self._directory.node, self._settings)
 

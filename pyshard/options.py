@@ -138,6 +138,8 @@ _DURABLE = "Whether each write is synced before it returns, so that it survives 
 _WRITE_STRATEGY = '"auto" appends a small write to its shard where it can; "rewrite" never does.'
 _SINGLE_WRITER = """Your word that nobody else writes here. A store without locks or conditional
     writes refuses partial writes, attributes, appends and resizes without it."""
+_IMMUTABLE = """Your word that nothing here changes while it is open, with mode "r". Cached chunks,
+    indexes and consolidated metadata are then used with no further request."""
 _INHERITED = "\nNone keeps that of the open array or group."
 
 
@@ -148,6 +150,7 @@ class StoreKeywords(_UrlKeywords, _ResourceKeywords, total=False):
     durable: Annotated[bool, Option(False, _DURABLE)]
     write_strategy: Annotated[WriteStrategy, Option("auto", _WRITE_STRATEGY)]
     single_writer: Annotated[bool, Option(False, _SINGLE_WRITER)]
+    immutable: Annotated[bool, Option(False, _IMMUTABLE)]
 
 
 class InheritedKeywords(_ResourceKeywords, total=False):

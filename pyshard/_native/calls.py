@@ -51,6 +51,12 @@ _ERRORS: dict[int, type[Exception]] = {
 _GRID_ERROR = ffi.typeof("shard_grid_error *")
 _unused_grid_errors: list[Any] = []  # making one is a noticeable part of a small read
 
+
+class _ThisThread(threading.local):
+    errand: Any = None  # the awaited call that it works for; see errands.py
+
+
+this_thread = _ThisThread()
 _raised = threading.local()
 missing_packages: set[str] = set()  # of the compressors that could not be bound
 
@@ -71,6 +77,8 @@ def keep_exception(_kind: Any, exception: BaseException, _traceback: Any) -> Non
 @ffi.def_extern(error=True, onerror=keep_exception)
 def on_poll(_user: Any) -> bool:
     """Entering Python runs its signal handlers. If one raises, the call is cancelled."""
+    if this_thread.errand:
+        this_thread.errand.check()
     return False
 
 

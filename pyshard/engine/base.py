@@ -18,6 +18,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
+from pyshard import errands
 from pyshard._native import Layout, Options, Packer, Result, StoredBytes, View
 from pyshard.engine import claims, node_documents
 from pyshard.engine.node_documents import Node
@@ -112,7 +113,7 @@ class ArrayDocument:
             grid = ChunkGrid(metadata.shape, metadata.encoding.shape, metadata.keys)
         else:
             grid, search = UnannouncedGrid(metadata, self._search), self._search
-        guard = None if self.chunks_at else self.owner or node
+        guard = None if self.chunks_at or node.store.is_immutable else self.owner or node
         return State(node, metadata, grid, guard, {}, search)
 
     def adopt(self, node: Node, as_of: int | None = None) -> State:
@@ -213,6 +214,8 @@ class Engine(abc.ABC):
 
     def write(self, views: Sequence[View], scope: WriteScope | None = None) -> None:
         """No view may be empty. It follows changes to the shape and the attributes."""
+        if errands.running_writes:
+            errands.outlast_stopped_writes(lambda target: target.place == self.store.place)
         store_fill = True if scope and scope.follows_a_stall else None
         attempt, state = self.prepare_write(views, store_fill), self.document.state
         keeps_all = not self.settings.bounded

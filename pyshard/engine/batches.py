@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import math
 import os
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from pyshard._native import Listed, View
+from pyshard.engine import awaits
 from pyshard.engine.base import Engine
 from pyshard.errors import LimitError
 from pyshard.format import selections
 from pyshard.format.selections import Selection
+from pyshard.threads import GuardedLock
 
 DEFAULT_MEMORY_LIMIT = 1 << 30
 _BOOKKEEPING_BYTES = 1024  # of each write
@@ -69,19 +72,40 @@ class _WriteIndex:
 
 
 class Batch:
+    """Awaited reads and writes use it from other threads, and may outlast its block."""
+
     def __init__(self, where: str, memory_limit: int) -> None:
         self._where, self._memory_limit = where, memory_limit
         self._writes: list[tuple[View, int]] = []  # each with the bytes held so far
         self._index, self._indexed = _WriteIndex(), 0  # filled only once the batch is read
+        self._lock = GuardedLock()
+        self._store_late: Callable[[list[View]], None] | None = None  # once it has ended
 
     def __len__(self) -> int:
         return len(self._writes)
 
-    @property
-    def views(self) -> list[View]:
-        return [view for view, _ in self._writes]
+    def end(self, commit: Callable[[list[View]], None]) -> None:
+        """Stores its writes. One that is still on its way is then stored by itself."""
+        with self._lock:
+            writes, self._writes, self._store_late = self._writes, [], commit
+            commit([view for view, _ in writes])
+
+    def drop(self) -> None:
+        """Unless it has ended. A write that is still on its way is then refused."""
+
+        def refuse(_: list[View]) -> None:
+            raise ValueError(f"{self._where}: not stored, since the batch that it is in has failed")
+
+        with self._lock:
+            self._writes, self._store_late = [], self._store_late or refuse
 
     def add(self, selection: Selection, value: np.ndarray) -> None:
+        with self._lock:
+            if (store_late := self._store_late) is None:
+                return self._add(selection, value)
+        store_late([selection.view(value)])
+
+    def _add(self, selection: Selection, value: np.ndarray) -> None:
         distinct = selections.without_repeats(value)
         size = value.nbytes if selection.points else distinct.nbytes
         size += sum(2 * axis.coords.nbytes for axis in selection.axes if isinstance(axis, Listed))
@@ -101,15 +125,17 @@ class Batch:
 
     def overlapping(self, views: list[View]) -> list[View]:
         """At least the writes that the views overlap, in their order."""
-        while self._indexed < len(self):
-            self._index.add(self._indexed, selections.bounds_of(self._writes[self._indexed][0]))
-            self._indexed += 1
-        near = set().union(*(self._index.near(selections.bounds_of(view)) for view in views))
-        return [self._writes[number][0] for number in sorted(near) if number < len(self)]
+        with self._lock:
+            while self._indexed < len(self):
+                self._index.add(self._indexed, selections.bounds_of(self._writes[self._indexed][0]))
+                self._indexed += 1
+            near = set().union(*(self._index.near(selections.bounds_of(view)) for view in views))
+            return [self._writes[number][0] for number in sorted(near) if number < len(self)]
 
     def keep_first(self, count: int) -> None:
-        del self._writes[count:]
-        self._indexed = min(self._indexed, count)
+        with self._lock:
+            del self._writes[count:]
+            self._indexed = min(self._indexed, count)
 
 
 class Batches(dict[Hashable, Batch]):
@@ -122,6 +148,28 @@ class Batches(dict[Hashable, Batch]):
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Batches, ()
+
+
+_open: dict[int, Batches] = {}  # where each open batch is, by its id
+
+
+def carried(function: Callable[..., T], *arguments: Any) -> Callable[[], T]:
+    """Returns a call for another thread, which runs inside the batches that this one is in now."""
+    found = [(each, each.current()) for each in list(_open.values())]
+    if not (lent := [pair for pair in found if pair[1] is not None]):
+        return functools.partial(function, *arguments)
+
+    def inside() -> T:
+        guest = _owner()
+        try:
+            for batches, batch in lent:
+                batches[guest] = batch  # type: ignore[assignment]
+            return function(*arguments)
+        finally:
+            for batches, _ in lent:
+                batches.pop(guest, None)
+
+    return inside
 
 
 class BatchBlock(Generic[T]):
@@ -146,13 +194,28 @@ class BatchBlock(Generic[T]):
         self._earlier = len(self._batch)
         self._owner = _owner() if outer is None else None
         if self._owner:
+            _open[id(self._batch)] = self._batches
             self._batches[self._owner] = self._batch
         return self._result
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         if self._owner:
-            del self._batches[self._owner]
-        if kind:
+            del self._batches[self._owner], _open[id(self._batch)]
+            if kind:
+                self._batch.drop()
+            else:
+                self._batch.end(self._commit)
+        elif kind:
             self._batch.keep_first(self._earlier)
-        elif self._owner:
-            self._commit(self._batch.views)
+
+    async def __aenter__(self) -> T:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        if kind or not self._owner:
+            return self.__exit__(kind)
+        del self._batches[self._owner], _open[id(self._batch)]
+        try:
+            await awaits.write(self._engine, functools.partial(self._batch.end, self._commit))
+        finally:
+            self._batch.drop()  # if it was cancelled before its turn

@@ -1,13 +1,15 @@
 """Whether an array's document still holds, in a store where asking costs a request."""
 
+import functools
 import os
 import queue
 import time
 from collections.abc import Callable, Hashable
 
-from pyshard import threads
+from pyshard import errands
 from pyshard.engine.node_documents import Node
 from pyshard.errors import StaleMetadataError
+from pyshard.executor import after_the_first
 from pyshard.format.documents import MAX_DOCUMENT_BYTES
 from pyshard.stores import Version
 from pyshard.threads import Answer, GuardedLock
@@ -107,14 +109,34 @@ class ReadProof:
         """Notes an object's version. Once all that were expected are met, the document is fetched
         alongside the chunks that are still due."""
         identity = version and version.identity
-        is_known = key in self._before.objects and self._before.objects[key] == identity
-        if not is_known:
+        if not self._is_proven(key, identity):
             self._unproven[key] = identity
         is_last = self._awaited == {key}
         self._awaited.discard(key)
         if is_last and self._unproven and self._guard.store.is_remote:
             self._early = dict(self._unproven), queue.SimpleQueue()
-            threads.start(self.check, None, self._early[1])
+            prove = functools.partial(self._prove, self._early[0])
+            if not errands.start(prove, None, self._early[1]):
+                self._early = None
+
+    def _is_proven(self, key: str, identity: Hashable) -> bool:
+        return self._before.objects.get(key, ...) == identity
+
+    def _prove(self, objects: dict[str, Hashable]) -> None:
+        """Reads that meet the same objects at the same time share one request."""
+        before = self._before
+
+        def ask() -> None:
+            if not all(map(self._is_proven, objects, objects.values())):
+                self.check()
+                if len(before.objects) > MAX_REMEMBERED:
+                    before.objects = {}
+                before.objects |= objects
+
+        if self._guard.store.may_remember_versions:
+            after_the_first((before, *objects), ask)
+        else:
+            self.check()
 
     def check(self) -> None:
         if self._watch.check(self._guard) is not self._before:
@@ -124,11 +146,7 @@ class ReadProof:
         """Raises StaleMetadataError unless all objects so far are proven."""
         early, self._early = self._early, None
         if early and early[0] == self._unproven:
-            threads.wait(early[1]).result()
+            errands.wait(early[1]).result()
         elif self._unproven:
-            self.check()
-        if self._guard.store.may_remember_versions:
-            if len(self._before.objects) > MAX_REMEMBERED:
-                self._before.objects = {}
-            self._before.objects |= self._unproven
+            self._prove(self._unproven)
         self._unproven = {}

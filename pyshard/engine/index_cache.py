@@ -1,4 +1,5 @@
-"""The shard indexes of stores that are not local. Every use is checked against the version."""
+"""The shard indexes of stores that are not local. Unless the store is immutable, every use is
+checked against the version."""
 
 from collections import OrderedDict
 from collections.abc import Hashable

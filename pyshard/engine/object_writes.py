@@ -15,7 +15,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pyshard import _native
+from pyshard import _native, errands
 from pyshard._native import ABSENT, Bytes, ObjectViews, View
 from pyshard._native.operations import encode_index
 from pyshard.engine import claims, node_documents, ranged_reads
@@ -53,6 +53,7 @@ class ObjectWrite:
         state: State,
         scope: WriteScope = KEEP_ALL,
     ) -> None:
+        errands.check()
         self._engine, self._store, self._watch = engine, engine.store, watch
         self._key, self.state, self.scope = key, state, scope
         self._old: Version | None = None
@@ -104,6 +105,7 @@ class ObjectWrite:
                 or self._reaches_beyond(true_origin, now.metadata.shape)
             ):
                 raise
+        errands.check()  # the last chance to stop before the object changes
 
     def refresh(self) -> None:
         """Takes the document as it is now, for a write that does not depend on the shape."""

@@ -10,7 +10,7 @@ import functools
 import time
 from collections.abc import Callable, Sequence
 
-from pyshard import _native
+from pyshard import _native, errands
 from pyshard._native import (
     Grid,
     ItemTable,
@@ -30,6 +30,7 @@ from pyshard.engine.object_writes import ObjectWrite
 from pyshard.engine.regular import RegularEngine
 from pyshard.engine.settings import Settings
 from pyshard.errors import CorruptDataError, MetadataError, StaleMetadataError
+from pyshard.executor import after_the_first
 from pyshard.format.grid import Position
 from pyshard.format.model import Encoding
 from pyshard.stores import Version
@@ -108,10 +109,16 @@ class ObjectEngine(RegularEngine):
                 return False
             return True
 
+        def write_in_turn(state: State, scope: WriteScope, began: float, part: ObjectViews) -> bool:
+            """Hundreds of awaited writes to one object would make each other's conditions fail."""
+            once = functools.partial(write, state, scope, began, part)
+            return after_the_first((self.store.place, part.key), once, alone=True)
+
         def attempt(state: State, scope: WriteScope) -> None:
             nonlocal left
+            writer = write_in_turn if errands.current() else write
             while left := left or next(batches, []):
-                each = functools.partial(write, state, scope, time.monotonic())
+                each = functools.partial(writer, state, scope, time.monotonic())
                 done = run_writes(self.store, each, left, self.object_bytes, MAX_BYTES_IN_FLIGHT)
                 if left := [part for part, is_done in zip(left, done, strict=True) if not is_done]:
                     raise StaleMetadataError(state.node.where)

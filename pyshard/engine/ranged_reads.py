@@ -20,7 +20,7 @@ from pyshard.engine import chunk_cache, index_cache
 from pyshard.engine.base import Engine
 from pyshard.engine.index_cache import ShardIndex
 from pyshard.errors import ConflictError, LimitError
-from pyshard.executor import Call, Executor
+from pyshard.executor import Call, Executor, after_the_first
 from pyshard.stores import Blob, Version
 from pyshard.stores.protocol import Span
 from pyshard.threads import Answer
@@ -152,16 +152,41 @@ class _ObjectRead:
         if not self._layout.index_count and self._may_skip_fetching:
             version = chunk_cache.last_version(self._store, self._part.key)
             if version and self._read_cached(None, version).all():
-                return [self._request(range(1), _no_more, version)]  # to show it is current
+                return self._confirm(version)
         if not self._layout.index_count or self._attempt > RANGED_ATTEMPTS:
             return [self._request(None, _no_more)]
         if cached := index_cache.find(self._cache_key):
-            # Even if only absent chunks are wanted, the index must be shown to be current.
-            return self._fetch_chunks(cached, None) or [
-                self._request(range(1), _no_more, cached.version)
-            ]
-        first_bytes = min(self._bytes_with_index(), self._limit)
-        return [self._request(index_span(self._layout, first_bytes), self._use_index)]
+            return self._use_cached(cached)
+        is_covered = _native.covers(self._layout, self._part, "", self._options)
+        first_bytes = min(
+            MAX_REQUEST_BYTES if is_covered else self._bytes_with_index(), self._limit
+        )
+        request = self._request(index_span(self._layout, first_bytes), self._use_index)
+        costs = self._store.costs
+        may_share = costs.is_slow and costs.may_share_indexes and self._attempt == 1
+        return [self._shared(request) if may_share and not is_covered else request]
+
+    def _shared(self, request: Call) -> Call:
+        """While another read is fetching this index, waits for that. Its answer may be older than
+        this read, so it is used like any cached one."""
+
+        def fetch() -> ShardIndex | Blob | None:
+            if cached := index_cache.find(self._cache_key):
+                return cached
+            blob: Blob | None = request.function()
+            if blob:
+                self._load_index(blob)
+            return blob
+
+        return request._replace(function=lambda: after_the_first(self._cache_key, fetch))
+
+    def _use_cached(self, index: ShardIndex) -> list[Call]:
+        # Even if only absent chunks are wanted, the index must be shown to be current.
+        return self._fetch_chunks(index, None) or self._confirm(index.version)
+
+    def _confirm(self, version: Version) -> list[Call]:
+        """Shows that what came from the caches is current."""
+        return [] if self._store.is_immutable else [self._request(range(1), _no_more, version)]
 
     @property
     def _may_skip_fetching(self) -> bool:
@@ -182,8 +207,6 @@ class _ObjectRead:
     def _bytes_with_index(self) -> int:
         """How much to ask for at first, in the hope that it is the whole shard."""
         engine, costs = self._engine, self._store.costs
-        if _native.covers(self._layout, self._part, "", self._options):
-            return MAX_REQUEST_BYTES
         if not engine.settings.fetch_small_shards:
             return 0
         if engine.object_bytes <= SMALL_SHARD_BYTES:
@@ -202,6 +225,9 @@ class _ObjectRead:
             self._is_oversized, self._limit = True, object_limit(self._engine)
             return self.start()
         blob = answer.result()
+        if isinstance(blob, ShardIndex):
+            self._store.costs.may_guess_small |= self._guessed  # the guess was not tried
+            return self._use_cached(blob)
         if isinstance(blob, _Refused):
             return [self._request(span, then, blob.expect) for span in blob.spans]
         if isinstance(blob, list):
@@ -225,7 +251,9 @@ class _ObjectRead:
     def _load_index(self, blob: Blob) -> ShardIndex:
         entries = decode_index(self._layout, blob, f"{self._store}/{self._part.key}")
         index = ShardIndex(entries, blob.version)
-        if blob.version.reliable and self._store.may_remember_versions:
+        may_keep = blob.version.reliable and self._store.may_remember_versions
+        self._store.costs.may_share_indexes = may_keep
+        if may_keep:
             index_cache.replace(self._cache_key, index)
         return index
 
@@ -315,6 +343,7 @@ def read(reading: Reading, objects: Iterable[ObjectViews]) -> None:
                 received += len(answer.value.data)
         executor.start_more()
         _decode(reading)
+    _decode(reading)  # if it took no request
     store.costs.observe_transfer(received, time.monotonic() - began)
 
 

@@ -15,6 +15,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from pyshard import errands
 from pyshard._native import Layout, Listed, Options, Result, StoredBytes, View
 from pyshard.engine.base import KEEP_ALL, Attempt, Engine, NewShard, State, WriteScope
 from pyshard.engine.objects import MAX_BYTES_IN_FLIGHT
@@ -192,6 +193,7 @@ class RectilinearEngine(Engine):
         wanted, unstored = cut(views, _grid_of(state).axes), cut(pending, _grid_of(state).axes)
 
         def read_block(block: Block) -> None:
+            errands.check()  # libshard polls only in long calls
             parts = [piece.view() for piece in wanted[block]]
             writes = [piece.view() for piece in unstored.get(block, ())]
             self._engine_for(block).read(parts, writes, cached)
@@ -213,6 +215,7 @@ class RectilinearEngine(Engine):
         left = prepare(axes)
 
         def write_block(state: State, scope: WriteScope, block: Block) -> None:
+            errands.check()
             bounds = scope.bounds and _shifted(scope.bounds, block)
             with contextlib.suppress(StaleMetadataError):
                 # The options for these bounds are of no use to another block, and are not kept.

@@ -7,13 +7,13 @@ lock or on condition of its version.
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures
 import dataclasses
 import math
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from pyshard import threads
+from pyshard import errands
+from pyshard.engine import awaits
 from pyshard.engine.ranged_reads import MAX_VARIABLE_BYTES
 from pyshard.engine.settings import single_writer_in_environment
 from pyshard.executor import run_to_the_end
@@ -48,6 +48,7 @@ def _write_all(store: Location, batch: list[Any], write: Write, loop: Any) -> No
         store.check_exclusion(setter.path)
 
     def write_one(item: Any) -> None:
+        errands.check()
         setter, spec, *rest = item
         key = setter.path
 
@@ -83,16 +84,5 @@ async def write_objects(batch: list[Any], write: Write, cache: dict[str, Any]) -
     if known is None or known[0] is not theirs or known[1] is not loop:
         store = own_store_for(theirs, {}) or through_zarr(theirs, loop)
         known = cache["_pyshard_store"] = theirs, loop, store
-    done: concurrent.futures.Future[None] = concurrent.futures.Future()
-    done.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            _write_all(known[2], batch, write, loop)
-        except BaseException as error:
-            done.set_exception(error)
-        else:
-            done.set_result(None)
-
-    threads.run(run)
-    await asyncio.wrap_future(done)
+    # No store is named: a plain write on the loop's thread must not wait for one that needs it.
+    await awaits.run(lambda: _write_all(known[2], batch, write, loop), None, is_write=True)

@@ -5,7 +5,6 @@ zarr-python imports this module whenever pyshard is installed, so at import it n
 
 from __future__ import annotations
 
-import asyncio
 import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -13,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from pyshard._native import Listed
+from pyshard.engine import awaits
 from pyshard.errors import require
 from pyshard.format import selections
 from pyshard.format.selections import Selection
 from pyshard.integrations import foreign_writes
-from pyshard.integrations.zarr_bridge import DeclinedError, Objects, describe
+from pyshard.integrations.zarr_bridge import DeclinedError, Objects, describe, recall
 
 _Default: Any = require("zarr.core.codec_pipeline", "zarr", "the pipeline").BatchedCodecPipeline
 
@@ -32,10 +32,13 @@ class Pipeline(_Default):
 
     async def read(self, batch_info: Iterable[Any], out: Any, drop_axes: Any = ()) -> Any:
         batch = list(batch_info)
-        objects = self._objects(batch)
+        objects = await self._objects(batch)
         if objects is None:
             return await super().read(batch, out, drop_axes)
-        await asyncio.to_thread(_read, objects, batch, out.as_numpy_array(), drop_axes)
+        read = functools.partial(_read, objects, batch, out.as_numpy_array(), drop_axes)
+        await awaits.read(objects.engine, read)
+        if not getattr(batch[0][1].config, "read_missing_chunks", True):  # so it will be asked
+            return await awaits.read(objects.engine, lambda: list(_Presence(objects)))
         return _Presence(objects)
 
     async def write(self, batch_info: Iterable[Any], value: Any, drop_axes: Any = ()) -> None:
@@ -43,14 +46,19 @@ class Pipeline(_Default):
         default = functools.partial(super().write, value=value, drop_axes=drop_axes)
         if not _has_store(batch) or batch[0][0].store.read_only:  # which zarr-python refuses
             await default(batch)
-        elif objects := self._objects(batch):
-            await asyncio.to_thread(_write, objects, batch, value.as_numpy_array(), drop_axes)
+        elif objects := await self._objects(batch):
+            write = functools.partial(_write, objects, batch, value.as_numpy_array(), drop_axes)
+            await awaits.write(objects.engine, write)
         else:
             await foreign_writes.write_objects(batch, default, self.__dict__)
 
-    def _objects(self, batch: list[Any]) -> Objects | None:
+    async def _objects(self, batch: list[Any]) -> Objects | None:
+        if not _has_store(batch):
+            return None
         try:
-            return describe(tuple(self), batch, self.__dict__) if _has_store(batch) else None
+            return recall(batch, self.__dict__) or await awaits.run(
+                functools.partial(describe, tuple(self), batch, self.__dict__), None
+            )
         except DeclinedError:
             return None
 

@@ -47,7 +47,7 @@ class EngineKeywords(OpenKeywords, DecodingKeywords, total=False):
     mode: Annotated[Literal["r", "r+"], Option("r", "Changes nothing: this engine only reads.")]
     consolidated: Annotated[
         bool | None,
-        Option(None, "Changes nothing: consolidated metadata is used where there is no listing."),
+        Option(None, "False keeps an immutable group from using its consolidated metadata."),
     ]
     cache_members: Annotated[bool, Option(True, "Changes nothing: members are opened once.")]
     use_zarr_fill_value_as_mask: Annotated[
@@ -223,7 +223,8 @@ def _open(
     if given["mode"] not in ("r", "r+"):
         raise ValueError(f"this engine only reads: mode must be 'r', not {given['mode']!r}")
     options["path"] = f"{given['path'] or ''}/{given['group'] or ''}".strip("/")
-    root = api.open_group(store, **options)
+    use_consolidated = False if given["consolidated"] is False else None
+    root = api.open_group(store, use_consolidated=use_consolidated, **options)
     fill_is_mask = given["use_zarr_fill_value_as_mask"]
     return _datasets(root, max_depth, fill_is_mask, picked(DecodingKeywords, keywords))
 

@@ -12,6 +12,7 @@ from pyshard.engine.factory import open_engine
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings, single_writer_in_environment
 from pyshard.errors import MetadataError, PyshardError, UnsupportedError
+from pyshard.executor import after_the_first
 from pyshard.format.documents import Document
 from pyshard.format.grid import KeyEncoding, Position
 from pyshard.format.model import ArrayMetadata
@@ -125,30 +126,43 @@ def _open(theirs: Any, path: str, codecs: Sequence[Any], spec: Any) -> tuple[str
     return folder, engine
 
 
-def describe(codecs: Sequence[Any], batch: list[Any], cache: dict[str, Any]) -> Objects:
+def _version(batch: list[Any]) -> tuple[Any, ...]:
+    """What must be the same for two batches to share an engine."""
+    theirs, spec, is_alone = batch[0][0].store, batch[0][1], single_writer_in_environment()
+    return id(theirs), spec.shape, spec.dtype, repr(spec.fill_value), spec.config, is_alone
+
+
+def _located(batch: list[Any], folder: str, engine: Engine) -> Objects | None:
+    start = f"{folder}/".lstrip("/")
+    keys = (each[0].path.removeprefix(start) for each in batch if each[0].path.startswith(start))
+    positions = [found for found in map(engine.grid.position, keys) if found is not None]
+    return Objects(engine, positions) if len(positions) == len(batch) else None
+
+
+def recall(batch: list[Any], cache: dict[str, Any]) -> Objects | None:
+    """Like `describe` for an array that it has met before. This takes no request."""
     from zarr.core.buffer import cpu
 
-    theirs, path, spec = batch[0][0].store, batch[0][0].path, batch[0][1]
+    spec = batch[0][1]
     if any(each[1].shape != spec.shape for each in batch):
         raise DeclinedError("the chunks differ in shape")
     if spec.prototype != cpu.buffer_prototype:
         raise DeclinedError("the buffers are not NumPy's")
-    is_alone = single_writer_in_environment()
-    version = (id(theirs), spec.shape, spec.dtype, repr(spec.fill_value), spec.config, is_alone)
-
-    def located(folder: str, engine: Engine) -> Objects | None:
-        start = f"{folder}/".lstrip("/")
-        keys = (
-            each[0].path.removeprefix(start) for each in batch if each[0].path.startswith(start)
-        )
-        positions = [found for found in map(engine.grid.position, keys) if found is not None]
-        return Objects(engine, positions) if len(positions) == len(batch) else None
-
     known = cache.get("_pyshard")
-    if known is not None and known[0] == version and (objects := located(*known[1])):
-        return objects
-    opened = _open(theirs, path, codecs, spec)
-    cache["_pyshard"] = version, opened, theirs
-    if objects := located(*opened):
-        return objects
-    raise DeclinedError("it does not know the chunk key encoding")
+    return _located(batch, *known[1]) if known and known[0] == _version(batch) else None
+
+
+def describe(codecs: Sequence[Any], batch: list[Any], cache: dict[str, Any]) -> Objects:
+    """Batches that arrive together open the array once."""
+
+    def find() -> Objects:
+        if objects := recall(batch, cache):
+            return objects
+        theirs, path, spec = batch[0][0].store, batch[0][0].path, batch[0][1]
+        opened = _open(theirs, path, codecs, spec)
+        cache["_pyshard"] = _version(batch), opened, theirs
+        if objects := _located(batch, *opened):
+            return objects
+        raise DeclinedError("it does not know the chunk key encoding")
+
+    return after_the_first(id(cache), find)

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, Protocol, TypeVar
 
+from pyshard import errands
 from pyshard.errors import ConflictError, ExistsError, LimitError, ReadOnlyError, StoreError
 from pyshard.stores.costs import RequestCosts
 from pyshard.stores.protocol import ANY, Blob, Store, Version
@@ -54,7 +55,7 @@ def until_no_conflict(attempt: Callable[[], T], where: str, repeatable: bool = T
                     f"{where}: the connection failed, and the update may or may not be stored"
                 ) from None
         took = time.monotonic() - start
-        time.sleep(random.uniform(0, min(took * 2**conflicts, max(4 * took, 0.25))))
+        errands.pause(random.uniform(0, min(took * 2**conflicts, max(4 * took, 0.25))))
     raise StoreError(f"{where}: gave up after {MAX_CONFLICTS} conflicts with other writers")
 
 

@@ -7,9 +7,14 @@ MAX_GAP = 4 << 20
 
 class RequestCosts:
     may_guess_small = True  # that a shard of unknown size arrives whole with its index
+    may_share_indexes = True  # the last one could be cached, so it pays to wait for another's
 
-    def __init__(self, concurrency: int, max_gap: int | None = None) -> None:
+    def __init__(
+        self, concurrency: int, max_gap: int | None = None, is_limited: bool = False
+    ) -> None:
         self.concurrency = concurrency
+        self.is_limited = is_limited  # the user chose the concurrency
+        self.is_slow = concurrency > 1 or is_limited  # requests wait, rather than use a CPU
         self._fixed_gap = max_gap
         self.latency = 0.02  # seconds, until measured
         self.bandwidth = 100e6  # bytes a second, of all requests together

@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from pyshard import errands
 from pyshard.errors import ConflictError, NotFoundError, StoreError, printable
 from pyshard.executor import run_all, run_to_the_end
 from pyshard.stores.backend import Backend, Edit, ForbiddenError, Lock, Turns, Write
@@ -51,6 +52,8 @@ class Location:
     As text it is escaped, for messages. `name` is its true path or URL, and `folder` the path at
     which libshard finds its keys as files, if there is one.
     """
+
+    is_immutable = False  # the user's word that nothing here changes
 
     def __init__(self, backend: Backend, prefix: str = "") -> None:
         self.backend, self.prefix = backend, prefix
@@ -235,7 +238,7 @@ class Location:
         self, key: str, span: Span = None, expect: Version | None = None, limit: int | None = None
     ) -> Blob | None:
         """With `expect`, any other version is a ConflictError, even if the server ignores it."""
-        blob = self.backend.get(self.prefix + key, span, expect, limit)
+        blob = errands.waiting(self.backend.get, self.prefix + key, span, expect, limit)
         if blob and limit is not None:
             self.backend.check_size(self.prefix + key, len(blob.data), limit)
         if expect and (blob is None or blob.version.identity != expect.identity):
@@ -248,13 +251,13 @@ class Location:
 
     def get_ranges(self, key: str, spans: list[range], expect: Version) -> list[Blob] | None:
         """Gets up to `ranges_per_request` ranges in one request. None if each must be asked for."""
-        blobs = self.backend.get_ranges(self.prefix + key, spans, expect)
+        blobs = errands.waiting(self.backend.get_ranges, self.prefix + key, spans, expect)
         if blobs and blobs[0].version.identity != expect.identity:
             raise ConflictError(f"{self}/{key}: it changed while it was being read")
         return blobs
 
     def version(self, key: str) -> Version | None:
-        return self.backend.version(self.prefix + key)
+        return errands.waiting(self.backend.version, self.prefix + key)
 
     def size_of(self, key: str) -> int | None:
         blob = self.get(key, range(1))
@@ -264,7 +267,14 @@ class Location:
         """True only if nothing has that name, and finding that out takes no request."""
         return self.backend.is_known_absent(self.prefix + key)
 
+    def forget(self) -> None:
+        """Drops what it has remembered, if it `is_immutable`."""
+
     # Listing
+
+    def copied_folders(self) -> set[str] | None:
+        """Its members' folders, if it `is_immutable` and consolidated metadata names them."""
+        return None
 
     def children(self) -> set[str]:
         """Returns the names just below. Those of folders end with a slash."""

@@ -181,7 +181,7 @@ def resolve(
     store, options = _in_memory(store), storage_options or {}
     fsspec, zarr = sys.modules.get("fsspec"), sys.modules.get("zarr")
     if isinstance(store, Location):
-        found = store
+        found = Location(store.backend, store.prefix) if store.is_immutable else store
     elif isinstance(store, Store):
         found = Location(store if isinstance(store, Backend) else CustomBackend(store))
     elif isinstance(store, str | bytes | os.PathLike):

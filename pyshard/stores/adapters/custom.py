@@ -15,6 +15,7 @@ class CustomBackend(Backend):
             store.concurrency,
             store.deletes_conditionally,
         )
+        self.costs.is_slow = True  # for all we know
         self.identity = self.fingerprint = lasting_name(store)
         self.can_list = type(store).walk is not Store.walk
         if type(store).put is Store.put:

@@ -28,7 +28,7 @@ from pyshard.stores.network.failures import HopelessError, RequestError, UnsentE
 from pyshard.stores.redaction import split_url
 
 IDLE_SECONDS = 15  # S3 closes a connection after about 20
-MAX_IDLE = 128  # for each server
+MAX_IDLE = 256  # for each server
 MAX_HEAD_LINES, MAX_LINE_BYTES = 256, 64 << 10
 UNSENT_BYTES = 128 << 10
 _TCP_NOTSENT_LOWAT = 0x201 if sys.platform == "darwin" else 25  # some builds of Python lack it

@@ -34,7 +34,8 @@ def split(storage_options: Mapping[str, Any]) -> tuple[Tuning, dict[str, Any]]:
             raise ValueError(f"storage_options[{name!r}] must be a number from {lowest} up")
         return value
 
-    costs = RequestCosts(take("concurrency", 128, 1), take("max_gap", None, 0))
+    is_limited = "concurrency" in rest
+    costs = RequestCosts(take("concurrency", 128, 1), take("max_gap", None, 0), is_limited)
     timeout = take("timeout", 30, 0.001, int | float)
     tuning = Tuning(costs, take("retries", 5, 0), timeout, take("max_object_bytes", None, 1))
     rest = {**(rest.pop("client_kwargs", None) or {}), **rest}

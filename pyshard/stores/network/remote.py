@@ -8,10 +8,10 @@ strays.py keeps it so.
 import abc
 import contextlib
 import random
-import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from pyshard import errands
 from pyshard.errors import ConflictError, StoreError, UnsupportedError
 from pyshard.executor import finish, run_to_the_end
 from pyshard.format.marks import PREFIX
@@ -77,14 +77,14 @@ class RemoteBackend(Backend):
             self.stats.add(**{"write_requests" if is_write else "read_requests": 1})
             try:
                 # A write is waited for: it must not land after what its caller does next.
-                return finish(once) if is_write else interruptibly(once)
+                return finish(once) if is_write else errands.waiting(interruptibly, once)
             except RequestError as failure:
                 if failure.status == 412:
                     raise self._conflict(key) from None
                 if not failure.is_transient or tries > self._tuning.retries:
                     raise failure.final(f"{self.name}/{key}", tries) from None
                 asked = min(failure.pause, self._tuning.timeout)
-            time.sleep(max(asked, random.uniform(0.5, 1) * min(0.05 * 2 ** min(tries, 9), 5)))
+            errands.pause(max(asked, random.uniform(0.5, 1) * min(0.05 * 2 ** min(tries, 9), 5)))
 
     def _conflict(self, key: str, maybe_applied: bool = False) -> ConflictError:
         conflict = ConflictError(f"{self.name}/{key}: another writer changed it")
