@@ -1,8 +1,8 @@
 """Calls that run on a thread while their caller awaits them: how many at once, and how one stops.
 
-An errand is an ordinary read or write. It waits for room in a *lane*, which also has to have room
-for every further thread that it starts. Where nothing is awaited, the functions here only do what
-they are given.
+An errand is an ordinary read or write. It waits for room in a *lane*, and starts further threads
+only where there is room too. Where nothing is awaited, the functions here only do what they are
+given.
 """
 
 from __future__ import annotations
@@ -100,10 +100,10 @@ class Errand:
         function: Callable[[], Any],
         finish: Callable[[Answer], None],
         is_abandoned: Callable[[], bool],
-        lane: Lane,
+        lane: Lane,  # for its further threads
         size: int,
         is_write: bool,
-        target: object = None,
+        target: object,  # where it writes
     ) -> None:
         self._function, self.finish, self._is_abandoned = function, finish, is_abandoned
         self.lane, self.size, self.is_write, self.target = lane, size, is_write, target

@@ -78,7 +78,9 @@ async def run(
 
     task = functools.partial(contextvars.copy_context().run, function)
     lane = _lane(store, is_write)
-    errand = outcome.errand = Errand(task, finish, loop.is_closed, lane, size, is_write, store)
+    # A local write may have a lazy value to fetch from afar.
+    helpers = _lane(None, True) if is_write and store and not store.costs.is_slow else lane
+    errand = outcome.errand = Errand(task, finish, loop.is_closed, helpers, size, is_write, store)
     try:
         lane.enter(errand)
         answer = await outcome

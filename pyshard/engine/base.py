@@ -212,10 +212,13 @@ class Engine(abc.ABC):
                     f"{self.store}: out of bounds, since the array has shrunk to {shape}"
                 )
 
+    def _outlast_stopped_writes(self) -> None:
+        errands.outlast_stopped_writes(lambda target: target.place == self.store.place)
+
     def write(self, views: Sequence[View], scope: WriteScope | None = None) -> None:
         """No view may be empty. It follows changes to the shape and the attributes."""
         if errands.running_writes:
-            errands.outlast_stopped_writes(lambda target: target.place == self.store.place)
+            self._outlast_stopped_writes()
         store_fill = True if scope and scope.follows_a_stall else None
         attempt, state = self.prepare_write(views, store_fill), self.document.state
         keeps_all = not self.settings.bounded

@@ -65,6 +65,7 @@ class FileEngine(RegularEngine):
                 self.refresh()
 
     def new_shard(self, position: Position, buffer_bytes: int) -> NewShard:
+        self._outlast_stopped_writes()
         path, state = f"{self.store.folder}/{self.grid.key(position)}", self.state
         packer = Packer(self.layout, self.options(state, WriteScope(state.metadata.shape)), path)
         packer.open(path)

@@ -201,6 +201,7 @@ class ObjectEngine(RegularEngine):
         return until_no_conflict(attempt, f"{self.store}/{key}")
 
     def new_shard(self, position: Position, buffer_bytes: int) -> NewShard:
+        self._outlast_stopped_writes()
         state, key, origin = self.state, self.grid.key(position), self.grid.origin(position)
         scope, where, path = WriteScope(state.metadata.shape), f"{self.store}/{key}", None
         with contextlib.ExitStack() as stack:

@@ -23,6 +23,7 @@ from zarr.storage import LocalStore, ObjectStore, WrapperStore
 import pyshard
 from pyshard import _native, errands
 from pyshard.engine import awaits
+from pyshard.jobs import assignment
 from pyshard.stores import resolve
 
 DATA = np.arange(1, 64 * 64 + 1, dtype="i4").reshape(64, 64)
@@ -129,6 +130,8 @@ def test_values_are_numpys(path, rng, kind, layout):
         out = np.zeros((2, 64), "i4")
         assert await array.read_async(np.s_[4:6], out=out) is out
         assert np.array_equal(out, DATA[4:6])
+        view = array.lazy[::-2, 3:].T.astype("f8")
+        assert np.array_equal(await view.result_async(), DATA[::-2, 3:].T)
         return await all_of(map(array.read_async, keys))
 
     for key, found in zip(keys, run(main()), strict=True):
@@ -359,6 +362,24 @@ def test_a_cancelled_write_is_waited_for_and_leaves_each_shard_old_or_new():
     assert np.array_equal(found, np.where(np.kron(is_new, np.ones((8, 8))), -1, DATA))
 
 
+def test_a_lazy_value_is_written_piece_by_piece_until_it_is_cancelled(path, monkeypatch):
+    monkeypatch.setattr(assignment, "PIECE_BYTES", 64)
+    store, source = gated(["get"])
+    array = pyshard.create_array(path, DATA.shape, DATA.dtype, chunks=(8, 8), shards=(16, 16))
+
+    async def main():
+        task = asyncio.create_task(array.write_async(..., source.lazy[::-1]))
+        await until(lambda: store.calls)
+        task.cancel()
+        store.gate.set()
+        await asyncio.wait([task])
+        assert not array[...].any()
+        await array.write_async(..., source.lazy[::-1])
+
+    run(main())
+    assert np.array_equal(array[...], DATA[::-1])
+
+
 @pytest.mark.parametrize("ending", ["cancel", "close"])
 def test_a_write_that_nobody_waits_for_does_not_land_on_a_later_one(ending):
     """The later one stores nothing by itself, since it finds the values that it wants."""
@@ -406,7 +427,7 @@ def test_they_see_and_join_the_calling_tasks_batch(path):
             array[0, 0] = -1
             await asyncio.gather(*(array.write_async(n, -2) for n in range(1, 40)))
             assert (await array.read_async(np.s_[:40, 0])).tolist() == [-1] + [-2] * 39
-            assert array[39, 0] == -2
+            assert array[39, 0] == await array.lazy[39, 0].result_async() == -2
             assert await asyncio.create_task(stranger()) == 1
             raise KeyError
 
