@@ -23,6 +23,7 @@ from pyshard.threads import Answer
 
 MAX_BYTES = 512 << 20  # that the threads of one lane hold; but one may always run
 POLL_SECONDS = 0.02
+FLOOR_SECONDS = 0.25  # after which a thread goes on without it
 EXIT_SECONDS = 5  # for which stopped errands may delay the exit. To go sooner is like a kill.
 
 T = TypeVar("T")
@@ -36,11 +37,29 @@ class Stopped(BaseException):
     """Unwinds an errand that nobody awaits any more. Like Ctrl-C, it is no error to handle."""
 
 
+class _Floor:
+    """Lets one thread at a time run Python between its requests. If hundreds wanted the
+    interpreter's lock at once, the event loop would get it only a few times a second."""
+
+    def __init__(self) -> None:
+        self._lock, self._holder = threading.Lock(), 0
+
+    def take(self) -> None:
+        if self._lock.acquire(timeout=FLOOR_SECONDS):
+            self._holder = threading.get_ident()
+
+    def leave(self) -> None:
+        if self._holder == threading.get_ident():
+            self._holder = 0
+            self._lock.release()
+
+
 class Lane:
     """Room for `width` threads. Errands get it in the order in which they came."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, is_crowded: bool) -> None:
         self._width, self._count, self._bytes = width, 0, 0
+        self.floor = _Floor() if is_crowded else None
         self._waiting: deque[Errand] = deque()
 
     def _take(self, size: int) -> bool:
@@ -107,6 +126,7 @@ class Errand:
     ) -> None:
         self._function, self.finish, self._is_abandoned = function, finish, is_abandoned
         self.lane, self.size, self.is_write, self.target = lane, size, is_write, target
+        self.floor = None if is_write else lane.floor
         self._is_stopped = False
         # Each thread enters this before it looks at the flag, and `stop` sets that before it looks
         # here. So a thread either is waited for, or stops.
@@ -150,20 +170,27 @@ class Errand:
             self._rest()
 
     def _resume(self) -> None:
+        if self.floor and not self._is_stopped:
+            self.floor.take()
         self.busy.add(threading.get_ident())
         if self.is_stopped:
             self._rest()
             raise Stopped
 
     def _rest(self) -> None:
+        if self.floor:
+            self.floor.leave()
         self.busy.discard(threading.get_ident())
         if self._is_stopped and not self.busy:
             self.finish(Answer(None, None, Stopped()))
 
     def waiting(self, function: Callable[..., T], *arguments: Any) -> T:
+        if threading.get_ident() not in self.busy:  # within another such call
+            self.check()
+            return function(*arguments)
         self._rest()
-        self.check()
         try:
+            self.check()
             return function(*arguments)
         finally:
             self._resume()
@@ -186,6 +213,12 @@ def waiting(function: Callable[..., T], *arguments: Any) -> T:
     if errand is None or errand.is_write:
         return function(*arguments)
     return errand.waiting(function, *arguments)
+
+
+def step_aside() -> None:
+    """Ahead of long work outside the interpreter, which other errands need not wait for."""
+    if (errand := this_thread.errand) and errand.floor:
+        errand.floor.leave()
 
 
 def pause(seconds: float) -> None:

@@ -32,11 +32,11 @@ os.register_at_fork(after_in_child=_own_lanes.clear)
 def _lane(store: Location | None, is_write: bool) -> Lane:
     """Reads and writes have their own, so that a write that waits for a lock holds up no read."""
     if store and store.costs.is_limited:
-        return _own_lanes.setdefault(store.costs, Lane(store.concurrency))
+        return _own_lanes.setdefault(store.costs, Lane(store.concurrency, True))
     is_slow = store is None or store.costs.is_slow
     if (lane := _lanes.get((is_slow, is_write))) is None:
         width = SLOW_THREADS if is_slow else _native.usable_cpus() + WAITING_THREADS * is_write
-        lane = _lanes.setdefault((is_slow, is_write), Lane(width))
+        lane = _lanes.setdefault((is_slow, is_write), Lane(width, is_slow))
     return lane
 
 

@@ -17,6 +17,7 @@ _ENTRY_BYTES = 1024
 class ShardIndex(NamedTuple):
     entries: np.ndarray
     version: Version
+    is_full: bool  # no chunk is absent
 
 
 _lock = process_lock()

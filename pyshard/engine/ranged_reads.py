@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyshard import _native
+from pyshard import _native, errands
 from pyshard._native import Layout, ObjectViews, Options, StoredBytes
 from pyshard.engine import chunk_cache, index_cache
 from pyshard.engine.base import Engine
@@ -29,6 +29,7 @@ MAX_REQUEST_BYTES = 8 << 20  # longer runs are split, so that decoding overlaps 
 GROUP_BYTES = 2 << 20  # of the ranges that share a request
 MAX_BYTES_IN_FLIGHT = 32 << 20
 SMALL_SHARD_BYTES = 2 << 20
+LONG_DECODING_BYTES = 128 << 10  # stored ones, which take longer than the Python around them
 RANGED_ATTEMPTS = 3
 DECODINGS = 32  # of one shard's small ranges. Each looks at all wanted chunks, so they gather.
 
@@ -250,7 +251,8 @@ class _ObjectRead:
 
     def _load_index(self, blob: Blob) -> ShardIndex:
         entries = decode_index(self._layout, blob, f"{self._store}/{self._part.key}")
-        index = ShardIndex(entries, blob.version)
+        sizes = entries[:, 1]
+        index = ShardIndex(entries, blob.version, sizes.min() > 0 and sizes.max() < _native.ABSENT)
         may_keep = blob.version.reliable and self._store.may_remember_versions
         self._store.costs.may_share_indexes = may_keep
         if may_keep:
@@ -273,7 +275,8 @@ class _ObjectRead:
 
     def _fetch_chunks(self, index: ShardIndex, have: Blob | None) -> list[Call]:
         entries = missing = index.entries
-        self._decode(StoredBytes(None, entries))  # the absent chunks
+        if not index.is_full:
+            self._decode(StoredBytes(None, entries))  # the absent chunks
         if have:
             self._decode(StoredBytes(have.data, entries, have.offset), have.version)
             starts, ends = entries[:, 0], entries.sum(axis=1)
@@ -351,4 +354,7 @@ def _decode(reading: Reading) -> None:
     if reading.ready:
         objects, stored = zip(*reading.ready, strict=True)
         reading.ready.clear()
+        sizes = (len(each.data) for each in stored if each.data is not None)
+        if errands.current() and sum(sizes) > LONG_DECODING_BYTES:
+            errands.step_aside()
         _native.read(reading.layout, objects, stored, reading.engine.store.name, reading.options)
