@@ -78,6 +78,7 @@ class Batch:
         self._where, self._memory_limit = where, memory_limit
         self._writes: list[tuple[View, int]] = []  # each with the bytes held so far
         self._index, self._indexed = _WriteIndex(), 0  # filled only once the batch is read
+        self.is_lent = False  # until then, adding a write needs no lock
         self._lock = GuardedLock()
         self._store_late: Callable[[list[View]], None] | None = None  # once it has ended
 
@@ -110,6 +111,8 @@ class Batch:
         return total
 
     def add(self, selection: Selection, value: np.ndarray) -> None:
+        if not self.is_lent:
+            return self._add(selection, value)
         with self._lock:
             if (store_late := self._store_late) is None:
                 return self._add(selection, value)
@@ -162,15 +165,19 @@ _open: dict[int, Batches] = {}  # where each open batch is, by its id
 
 def carried(function: Callable[..., T], *arguments: Any) -> Callable[[], T]:
     """Returns a call for another thread, which runs inside the batches that this one is in now."""
-    found = [(each, each.current()) for each in list(_open.values())]
-    if not (lent := [pair for pair in found if pair[1] is not None]):
+    lent = []
+    for batches in list(_open.values()):
+        if (batch := batches.current()) is not None:
+            batch.is_lent = True
+            lent.append((batches, batch))
+    if not lent:
         return functools.partial(function, *arguments)
 
     def inside() -> T:
         guest = _owner()
         try:
             for batches, batch in lent:
-                batches[guest] = batch  # type: ignore[assignment]
+                batches[guest] = batch
             return function(*arguments)
         finally:
             for batches, _ in lent:

@@ -496,7 +496,7 @@ def test_a_child_inherits_no_full_lane(monkeypatch):
         tasks = asyncio.gather(array.read_async((0, 0)), array.read_async((0, 2)))
         await until(lambda: store.calls)
         worker = multiprocessing.get_context("fork").Process(target=child, daemon=True)
-        await asyncio.to_thread(worker.start)
+        worker.start()
         worker.join(60)
         assert worker.exitcode == 0
         store.gate.set()

@@ -135,6 +135,8 @@ def test_jobs_read_it(path, tmp_path):
             copy = pyshard.convert(root, tmp_path / f"{number}", progress=False)
             assert np.array_equal(copy["inner/a"][...], DATA)
             assert np.array_equal(pyshard.array(root["inner/a"])[...], DATA)
+        copy = pyshard.convert(server.url, tmp_path / "given", immutable=True, progress=False)
+        assert np.array_equal(copy["inner/a"][...], DATA)
     assert (tmp_path / "0/notes.txt").read_text() == "kept"
 
 
