@@ -6,8 +6,7 @@ import copy
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from pyshard._native import ABSENT, View
 from pyshard.argument_types import DataLike, OutputLike, ShapeLike
 from pyshard.array_base import ArrayBase
 from pyshard.display import text
-from pyshard.engine import batches, dask_tokens, node_documents, upkeep
+from pyshard.engine import awaits, batches, dask_tokens, node_documents, upkeep
 from pyshard.engine.base import Engine
 from pyshard.engine.factory import open_engine
 from pyshard.engine.node_documents import METADATA_KEYS
@@ -247,6 +246,16 @@ class Array(PublicNode, ArrayBase):
 
     __getitem__ = read
 
+    def read_async(self, key: Any = ..., out: OutputLike | None = None) -> Coroutine[Any, Any, Any]:
+        """Like `read`, to be awaited. Once cancelled, it makes no further request, and it leaves
+        `out` alone after the await has ended."""
+        return awaits.read(self._engine, batches.carried(self.read, key, out))
+
+    def write_async(self, key: Any, value: Any) -> Coroutine[Any, Any, None]:
+        """Like `a[key] = value`, to be awaited. `value` must not change meanwhile. If it is
+        cancelled, each shard is old or new, and stays so once the await has ended."""
+        return awaits.write(self._engine, batches.carried(self.__setitem__, key, value))
+
     def read_many(self, keys: Iterable[Any], out: OutputLike | None = None) -> Any:
         """Returns `[a[key] for key in keys]`, in one pass, with shared chunks decoded once.
 
@@ -316,11 +325,12 @@ class Array(PublicNode, ArrayBase):
 
     def batch(
         self, *, memory_limit: int = batches.DEFAULT_MEMORY_LIMIT
-    ) -> AbstractContextManager[Array]:
+    ) -> batches.BatchBlock[Array]:
         """Collects this thread's writes, and stores each shard once when the block ends.
 
         Reads in the block see the writes. After an exception, none of the block's is stored. A
-        write that would hold more than `memory_limit` bytes raises LimitError.
+        write that would hold more than `memory_limit` bytes raises LimitError. `async with` stores
+        them without blocking the event loop.
         """
         limit = operator.index(memory_limit)
         return batches.BatchBlock(self, self._engine, self._batches, limit, self._commit)
@@ -369,6 +379,7 @@ class Array(PublicNode, ArrayBase):
         if self._batch() is not None:
             raise ValueError("cannot refresh inside a batch")
         old = self._engine
+        self._store.forget()
         engine = open_engine(node_documents.reload(old.node), old.settings, chunks_at=old.chunks_at)
         self._engine, self._shape = engine, engine.metadata.shape
         self._attrs = Attributes(engine.node, engine.settings, engine)

@@ -33,6 +33,7 @@ class StoreOptions(NamedTuple):
     write_strategy: str | None
     cache: int | str | None  # for the node that the job returns
     single_writer: bool | None
+    immutable: bool = False  # only of the source
 
 
 class OpenSource(NamedTuple):
@@ -60,8 +61,9 @@ class Endpoint:
             if mode == "r+":
                 settings.check_writable(self.store)
         else:
+            is_immutable = options.immutable and mode == "r"
             self.store, settings = api.locate(
-                given, mode, {"storage_options": options.storage_options}
+                given, mode, {"storage_options": options.storage_options, "immutable": is_immutable}
             )
         self.settings: Settings = settings.overridden(
             options.threads,

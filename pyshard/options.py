@@ -295,8 +295,12 @@ class RunKeywords(TypedDict, total=False):
 PROGRESS = "Whether to draw a progress bar, on a terminal or in a notebook."
 
 
-class JobStoreKeywords(_UrlKeywords, InheritedKeywords):
+class JobStoreKeywords(_UrlKeywords, InheritedKeywords, total=False):
     """A job's options for its source and its target."""
+
+    immutable: Annotated[
+        bool, Option(False, "As for open_array, for a source that is given as a store.")
+    ]
 
 
 class JobKeywords(RunKeywords, JobStoreKeywords, total=False):

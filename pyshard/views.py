@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from pyshard._native import View
 from pyshard.argument_types import DataTypeLike, OutputLike
 from pyshard.array_base import ArrayBase
+from pyshard.engine import awaits, batches
 from pyshard.errors import MetadataError, ShrunkError
 from pyshard.executor import run_all
 from pyshard.format import selections
@@ -145,6 +146,11 @@ class LazyView(ArrayBase):
         if not casts:
             return access.read(selection, out)
         return read_many([self], None if out is None else [out])[0]
+
+    def result_async(self, out: OutputLike | None = None) -> Coroutine[Any, Any, Any]:
+        """Like `result`, to be awaited. It is cancelled like `Array.read_async`."""
+        engine = self._items.access.array._engine  # noqa: SLF001 - `_node` has none inside a batch
+        return awaits.read(engine, batches.carried(self.result, out))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:

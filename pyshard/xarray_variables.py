@@ -7,6 +7,7 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
+from pyshard.engine import awaits, batches
 from pyshard.engine.dask_tokens import fresh_token
 
 
@@ -40,6 +41,10 @@ class _LazyArray(BackendArray):
         return indexing.explicit_indexing_adapter(
             key, self.shape, support, lambda each: source[(*each, ...)]
         )
+
+    async def async_getitem(self, key: Any) -> Any:
+        engine = self.array._engine  # noqa: SLF001 - `_node` has none inside a batch
+        return await awaits.read(engine, batches.carried(self.__getitem__, key))
 
 
 def lazy_values(array: Any) -> Any:

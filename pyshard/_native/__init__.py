@@ -1,7 +1,15 @@
 """libshard in Python's terms. Only this package touches `ffi` and `lib`."""
 
 from pyshard._native.array_grid import Grid, Split
-from pyshard._native.calls import Cache, Context, Counters, Options, usable_cpus, version
+from pyshard._native.calls import (
+    Cache,
+    Context,
+    Counters,
+    Options,
+    this_thread,
+    usable_cpus,
+    version,
+)
 from pyshard._native.items import HANDLE, ItemTable
 from pyshard._native.layout import (
     MAX_DIMS,
@@ -72,6 +80,7 @@ __all__ = [
     "read_downsampled",
     "refresh_name",
     "repair",
+    "this_thread",
     "usable_cpus",
     "verify",
     "version",

@@ -56,6 +56,8 @@ class MemberIndex:
         return self._named
 
     def _listing(self, store: Location) -> set[str]:
+        if (copied := store.copied_folders()) is not None:
+            return copied
         if store.can_list:
             return store.children()
         if (named := self.consolidated_names()) is None:

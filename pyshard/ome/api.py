@@ -29,6 +29,7 @@ from pyshard.ome.writing import images, plates
 from pyshard.ome.writing.sources import Pixels
 from pyshard.options import OpenKeywords, picked, spelled_out
 from pyshard.stores import Location, resolve
+from pyshard.stores.immutable import ImmutableStore
 
 # By the attribute that marks each, and in this order, since bioformats2raw marks plates and some
 # plain images as its own too.
@@ -91,6 +92,8 @@ def open(
         if pixel_storage_options is None and not found.may_have_credentials:
             pixel_storage_options = keywords.get("storage_options")
         pixels = _pixel_store(pixel_store, pixel_storage_options)
+        if found.is_immutable:
+            pixels = ImmutableStore.opened(pixels, None)
     for each in [zarr_format] if zarr_format else [3, 2]:
         if root := recognize(DocumentCache(found, settings, each, pixels)):
             return root

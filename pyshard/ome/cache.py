@@ -222,6 +222,7 @@ class DocumentCache:
 
     def refresh(self, path: str) -> None:
         """Forgets what was fetched at and below a path. Levels that are open are refreshed."""
+        self.store.forget()
         with _lock:
             self._changes += 1
             self._distinct.clear()
