@@ -12,8 +12,9 @@ from pyshard.engine.base import Engine
 from pyshard.engine.node_documents import Node
 from pyshard.errors import CorruptDataError, LimitError, StoreError, UnfinishedError
 from pyshard.format import boxes, marks
+from pyshard.format.boxes import Box
 from pyshard.format.documents import Document
-from pyshard.format.grid import ChunkGrid, Position
+from pyshard.format.grid import Position
 from pyshard.format.metadata import portability
 from pyshard.stores import Location
 
@@ -56,18 +57,22 @@ class Repair(NamedTuple):
 def positions(engine: Engine) -> Sequence[Position]:
     """The objects that may exist: those listed or, without a listing, the whole grid."""
     if engine.store.can_list:
-        return list(engine.stored_objects())
-    return list(possible_positions(engine.store, engine.grid))
+        found = list(engine.stored_objects())
+    else:
+        found = list(possible_positions(engine.store, boxes.whole(engine.grid.counts)))
+    if engine.state.guard:
+        engine.refresh()  # the objects may have gone with their array
+    return found
 
 
-def possible_positions(store: Location, grid: ChunkGrid) -> Iterator[Position]:
-    """The whole grid, for a store in which each object must be looked for."""
-    if grid.object_count > MAX_PROBES:
+def possible_positions(store: Location, cells: Box) -> Iterator[Position]:
+    """A box of the grid, for a store in which each object must be looked for."""
+    if (count := boxes.size_of(cells)) > MAX_PROBES:
         raise LimitError(
-            f"{store}: it cannot be listed, and its {grid.object_count} possible files exceed the "
-            f"limit of {MAX_PROBES} to look for"
+            f"{store}: it cannot be listed, and its {count} possible files exceed the limit of "
+            f"{MAX_PROBES} to look for"
         )
-    return boxes.positions(boxes.whole(grid.counts)) if grid.object_count else iter(())
+    return boxes.positions(cells) if count else iter(())
 
 
 def is_marked_unfinished(attributes: Mapping[str, object]) -> bool:

@@ -1,5 +1,6 @@
 """Boxes of an array, and the grids that cut them."""
 
+import bisect
 import itertools
 import math
 import operator
@@ -14,8 +15,8 @@ def whole(shape: Shape) -> Box:
     return tuple(map(range, shape))
 
 
-def around(region: Any, shape: Shape) -> Box:
-    """The smallest box around what `array[region]` would select."""
+def picked(region: Any, shape: Shape) -> Box:
+    """What `array[region]` would select along each axis, in ascending order."""
     parts = list(region) if isinstance(region, tuple | list) else [region]
     ellipses = [at for at, part in enumerate(parts) if part is ...]
     spare = len(shape) - len(parts) + len(ellipses)
@@ -27,13 +28,21 @@ def around(region: Any, shape: Shape) -> Box:
     for part, length in zip(parts, shape, strict=True):
         if isinstance(part, slice):
             chosen = range(length)[part]
-            ends = sorted((chosen[0], chosen[-1])) if chosen else (0, -1)
+            box.append(chosen if chosen.step > 0 else chosen[::-1])
+        elif isinstance(part, bool) or not hasattr(part, "__index__") or getattr(part, "ndim", 0):
+            raise TypeError(f"region takes slices and integers, not {part!r:.200}")
         elif -length <= (index := operator.index(part)) < length:
-            ends = (index % length,) * 2
+            box.append(range(index % length, index % length + 1))
         else:
             raise IndexError(f"index {index} of region is out of bounds for length {length}")
-        box.append(range(ends[0], ends[1] + 1))
     return tuple(box)
+
+
+def around(region: Any, shape: Shape) -> Box:
+    """The smallest box around what `array[region]` would select."""
+    return tuple(
+        range(axis[0], axis[-1] + 1) if axis else range(0) for axis in picked(region, shape)
+    )
 
 
 def shape_of(box: Box) -> Shape:
@@ -73,6 +82,19 @@ def overlap(a: Box, b: Box) -> Box:
     )
 
 
+def holds(outer: Box, inner: Box) -> bool:
+    return all(a.start <= b.start and b.stop <= a.stop for a, b in zip(outer, inner, strict=True))
+
+
+def places_in(ascending: Sequence[int], span: range) -> slice:
+    """Where a sequence has the items that lie in a span."""
+    return slice(*(bisect.bisect_left(ascending, at) for at in (span.start, span.stop)))
+
+
+def items_in(ascending: Sequence[int], span: range) -> Sequence[int]:
+    return ascending[places_in(ascending, span)]
+
+
 def cell_box(position: Sequence[int], cell: Shape) -> Box:
     return tuple(range(p * n, (p + 1) * n) for p, n in zip(position, cell, strict=True))
 
@@ -97,6 +119,24 @@ def cut(box: Box, cell: Shape, order: Sequence[int] | None = None) -> Iterator[B
 def cut_on_grid(box: Box, cell: Shape) -> Iterator[Box]:
     """The parts of a box in a grid that starts at the array's corner."""
     return (overlap(box, cell_box(each, cell)) for each in positions(cells_of(box, cell)))
+
+
+def with_axis(box: Box, dim: int, axis: range) -> Box:
+    return *box[:dim], axis, *box[dim + 1 :]
+
+
+def split(box: Box, dim: int, at: int) -> list[Box]:
+    parts = range(box[dim].start, at), range(at, box[dim].stop)
+    return [with_axis(box, dim, part) for part in parts]
+
+
+def halves(box: Box, cell: Shape) -> list[Box]:
+    """Two parts of a box, cut along a grid that starts at the array's corner. There are none if it
+    lies in one cell."""
+    for dim, axis in enumerate(cells_of(box, cell)):
+        if len(axis) > 1:
+            return split(box, dim, axis[len(axis) // 2] * cell[dim])
+    return []
 
 
 def offset_in(part: Box, box: Box) -> int:

@@ -169,6 +169,10 @@ class ChunkGrid:
         numbers = itertools.product(*(list(map(str, axis)) for axis in cells))
         return list(map((folder + self.prefix).__add__, map(self.separator.join, numbers)))
 
+    def keys_of(self, positions: Iterable[Position]) -> list[str]:
+        separator = self.separator  # which may take requests
+        return [self.prefix + separator.join(map(str, each)) for each in positions]
+
     def position(self, key: str) -> Position | None:
         """Returns the position that a key stands for, or None if it is any other file's."""
         found = _key_pattern(self.prefix, self.separator, len(self.shape)).fullmatch(key)
@@ -195,17 +199,22 @@ class ChunkGrid:
         """For each axis, the length of each object, cut to this shape."""
         if (count := sum(self.counts_for(shape))) > MAX_LISTED_LENGTHS:
             raise LimitError(f"{count} chunk lengths exceed the limit of {MAX_LISTED_LENGTHS}")
-        return tuple(map(Edges.lengths_within, self._edges(), shape))
+        return tuple(map(Edges.lengths_within, self.edges, shape))
 
-    def _edges(self) -> tuple[Edges, ...]:
+    @functools.cached_property
+    def edges(self) -> tuple[Edges, ...]:
         return tuple(Edges.parse(length, 0) for length in self.object_shape)
 
     def box(self, position: Position) -> Box:
         """The items of an object that lie within the array."""
         return boxes.overlap(self.cell(position), boxes.whole(self.shape))
 
+    def cells_of(self, box: Box) -> Box:
+        """The positions that a box touches. It is not empty."""
+        return boxes.cells_of(box, self.object_shape)
+
     def touched(self, box: Box) -> Iterator[Position]:
-        return boxes.positions(boxes.cells_of(box, self.object_shape))
+        return boxes.positions(self.cells_of(box))
 
 
 class RectilinearGrid(ChunkGrid):
@@ -215,10 +224,7 @@ class RectilinearGrid(ChunkGrid):
 
     def __init__(self, shape: Shape, axes: tuple[Edges, ...], keys: KeyEncoding) -> None:
         super().__init__(shape, tuple(axis.longest for axis in axes), keys)
-        self.axes = axes
-
-    def _edges(self) -> tuple[Edges, ...]:
-        return self.axes
+        self.axes = self.edges = axes
 
     def origin(self, position: Position) -> Shape:
         return tuple(axis.start for axis in self.cell(position))
@@ -233,7 +239,7 @@ class RectilinearGrid(ChunkGrid):
         pairs = zip(self.axes, shape, strict=True)
         return tuple(length and axis.position_of(length - 1) + 1 for axis, length in pairs)
 
-    def touched(self, box: Box) -> Iterator[Position]:
+    def cells_of(self, box: Box) -> Box:
         first = self.position_of(tuple(axis.start for axis in box))
         ends = self.counts_for(tuple(axis.stop for axis in box))
-        return boxes.positions(tuple(map(range, first, ends)))
+        return tuple(map(range, first, ends))

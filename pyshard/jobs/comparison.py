@@ -5,12 +5,10 @@ import numpy as np
 from pyshard.engine.base import Engine
 from pyshard.errors import CorruptDataError
 from pyshard.format.boxes import Box
-from pyshard.format.selections import view_of
-from pyshard.jobs.occupancy import Occupancy
 from pyshard.jobs.schedule import Schedule
 from pyshard.jobs.snapshots import Snapshot
 from pyshard.jobs.sources import Buffer, Source, same_items
-from pyshard.jobs.stored_source import cells_holding
+from pyshard.jobs.stored_source import StoredSource, cells_holding
 from pyshard.jobs.tasks import Tick, Work
 
 _COPIES = 3  # of a tile: the source's, the target's, and where they are the same
@@ -35,12 +33,12 @@ class Comparison(Schedule):
         return self.work(units=listed.keys() | stored, listed=listed)
 
     def process(self, box: Box, tick: Tick) -> None:
-        stored, buffer = Occupancy(self.target), Buffer(self.target.dtype)
+        stored, buffer = StoredSource(self.target).for_task(self.share), Buffer(self.target.dtype)
         with self.reading(box, tick) as tiles:
             for tile in tiles:
                 if not (self.source.is_empty(tile) and stored.is_empty(tile)):
                     found = buffer.shaped(tile)
-                    self.target.read([view_of(found, tile)])
+                    stored.read([(tile, found)])
                     if not (same := same_items(self.values(tile), found)).all():
                         raise self._difference(tile, same)
 

@@ -19,7 +19,7 @@ from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.codecs.size_limits import MAX_VARIABLE_CHUNK_BYTES, size_limit
 from pyshard.format.selections import view_of
-from pyshard.jobs.occupancy import chunks_per_shard, shard_parts
+from pyshard.jobs.occupancy import chunks_per_shard
 from pyshard.jobs.snapshots import StoredObjects
 from pyshard.jobs.sources import item_bytes, same_items
 from pyshard.jobs.stored_source import StoredSource
@@ -100,7 +100,8 @@ class Packing(Transfer):
         shard = self.target.new_shard(position, self.share.buffer_bytes // 2)
         try:
             for tile in boxes.cut(box, tuple(a * b for a, b in zip(step, chunks, strict=True))):
-                copy(shard.packer, tile)
+                if listed := self._listed_in(tile):
+                    copy(shard.packer, tile, listed)
                 tick(self.source.weight(tile))
             if self._hides_values(box):
                 return False
@@ -115,14 +116,22 @@ class Packing(Transfer):
         axes = [np.arange(a.start, a.stop) % n for a, n in zip(cells, grid, strict=True)]
         return np.asarray(np.ravel_multi_index(np.ix_(*axes), grid))
 
-    def _copy_objects(self, packer: Packer, tile: Box) -> None:
+    def _listed_in(self, box: Box) -> list[Shape]:
+        assert self.source.listed
+        return self.source.listed.positions_in(box)
+
+    def _copy_objects(self, packer: Packer, tile: Box, listed: list[Shape]) -> None:
         store, cells = self._old.store, boxes.cells_of(tile, self._old.object_shape)
-        entries = self._entries(cells).ravel()
+        entries, folder = self._entries(cells), "" if store.folder is None else f"{store.folder}/"
+        if len(listed) == entries.size:
+            entries, keys = entries.ravel(), self._old.grid.keys(cells, folder)
+        else:
+            entries = entries[tuple((np.array(listed) - [axis.start for axis in cells]).T)]
+            keys = [folder + key for key in self._old.grid.keys_of(listed)]
         if store.folder is not None:
-            packer.copy_files(entries, self._old.grid.keys(cells, f"{store.folder}/"))
+            packer.copy_files(entries, keys)
             self.source.check_read(tile)
             return
-        keys = self._old.grid.keys(cells)
         blobs = run_reads(store, lambda key: store.get(key, limit=self._limit), keys)
         found = [number for number, blob in enumerate(blobs) if blob]
         buffers = [np.frombuffer(blob.data, np.uint8) for blob in blobs if blob]
@@ -140,13 +149,15 @@ class Packing(Transfer):
         stored = ranges[..., 0] != ABSENT
         return self._entries(cells)[stored], ranges[stored].astype(np.int64)
 
-    def _copy_from_shards(self, packer: Packer, tile: Box) -> None:
+    def _copy_from_shards(self, packer: Packer, tile: Box, listed: list[Shape]) -> None:
         store = self._old.store
         gap = min(store.costs.max_gap, self._raw_bytes)
         requests: list[tuple[str, range, Version]] = []
         rows = []
-        for position, held, cells in shard_parts(self._old, tile):
-            entries, ranges = self._find(position, held, cells)
+        chunks, grid = boxes.cells_of(tile, self._old.metadata.chunks), chunks_per_shard(self._old)
+        for position in listed:
+            held = boxes.cell_box(position, grid)
+            entries, ranges = self._find(position, held, boxes.overlap(held, chunks))
             if not (index := self.source.occupancy.index(position)) or not len(entries):
                 continue
             key = self._old.grid.key(position)

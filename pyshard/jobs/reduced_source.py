@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from typing import Self
 
 import numpy as np
@@ -16,15 +15,19 @@ from pyshard.errors import LimitError, StaleMetadataError
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.model import ArrayMetadata
+from pyshard.jobs.long_blocks import SMALL_BYTES, LongBlocks
 from pyshard.jobs.snapshots import StoredObjects
-from pyshard.jobs.sources import Buffer, item_bytes, same_items
+from pyshard.jobs.sources import Buffer, StoredParts, item_bytes, same_items
 from pyshard.jobs.stored_source import StoredSource
 from pyshard.jobs.tasks import TaskBudget
+from pyshard.stores import Location
+from pyshard.stores.location import MemoryStore
 
 BLOCK_BYTES = 2 << 20  # of the source, for each thread: it is reduced while it is still cached
 PIECE_BYTES = 1 << 20  # what one thread reads and reduces by itself, within its own cache
 PIECES_PER_THREAD = 16  # in one block
 REMOTE_BLOCK_BYTES = 64 << 20  # enough for many requests at once
+LEAST_ROOM = 1 << 20  # for items of the source, however little memory there is
 
 
 class ReducedSource(StoredSource):
@@ -33,6 +36,7 @@ class ReducedSource(StoredSource):
 
     share: TaskBudget
     block: Buffer
+    _scratch: Location | None = None
     copies = 2  # the tile, and blocks of the stored array
     decodes_in_place = False
 
@@ -55,6 +59,12 @@ class ReducedSource(StoredSource):
             )
         self.skips_empty = self._keeps_fill()
         self.piece = self._piece()
+        # A chunk that lies across two blocks ties their results together.
+        self._period = tuple(max(length, 1) for length in self.shape)
+        if engine.grid.is_regular or engine.metadata.shards:
+            pairs = zip(engine.decoded_shape, self.factors, self._period, strict=True)
+            self.chunks = tuple(min(n // math.gcd(n, by), most) for n, by, most in pairs)
+            self._period = self.chunks
 
     def _piece(self) -> Shape | None:
         """Whole chunks and blocks of the source, if libshard can read and reduce it in one go."""
@@ -99,49 +109,76 @@ class ReducedSource(StoredSource):
     def chunk_bytes(self) -> int:
         return max(super().chunk_bytes, self.block_bytes // 2)
 
+    def stored_parts(self, region: Box) -> StoredParts | None:
+        return None
+
+    def open(self, memory: int, scratch: Location) -> None:
+        self._scratch = scratch
+
     def for_task(self, share: TaskBudget, objects: StoredObjects | None = None) -> Self:
         own = super().for_task(share, objects)
         own.share, own.block = share, Buffer(self.engine.dtype)
         return own
 
-    def blocks(self, tile: Box) -> Iterator[Box]:
-        """Parts of a tile that, if memory allows, have no chunk of the source in common."""
+    @property
+    def _room(self) -> int:
+        """The bytes that a task may hold of the source."""
+        return max(self.share.buffer_bytes // (4 if self.is_remote else 2), LEAST_ROOM)
+
+    @property
+    def _wanted_bytes(self) -> int:
+        """What is best read at once."""
         threads = self.share.threads or usable_cpus()
-        room = self.share.buffer_bytes // (4 if self.is_remote else 2) // self.block_bytes
-        size = REMOTE_BLOCK_BYTES if self.is_remote else BLOCK_BYTES * threads
-        wanted = min(room, size // self.block_bytes)
         if self.piece:  # no buffer is needed; small objects still cost memory, each a job
             size = min(PIECES_PER_THREAD * PIECE_BYTES * threads, 1024 * self.engine.object_bytes)
-            wanted = room = max(size, BLOCK_BYTES) // self.block_bytes
-        if boxes.size_of(tile) <= wanted:
-            return iter([tile])
-        shape, order = boxes.shape_of(tile), range(len(tile))
-        unit = tuple(map(min, self.chunks, shape))
-        common = tuple(
-            min(chunk // math.gcd(chunk, factor), length)
-            for chunk, factor, length in zip(
-                self.engine.metadata.chunks, self.factors, shape, strict=True
-            )
+            return max(size, BLOCK_BYTES)
+        size = threads * max(BLOCK_BYTES, super().chunk_bytes)
+        return min(max(size, REMOTE_BLOCK_BYTES) if self.is_remote else size, self._room)
+
+    def _step(self, tile: Box) -> Shape:
+        """The cells of a grid that cuts a tile, and no chunk of the source."""
+        shape = boxes.shape_of(tile)
+        unit = tuple(map(min, self._period, shape))
+        step = boxes.slab(unit, shape, self._wanted_bytes // self.block_bytes, range(len(tile)))
+        pairs = zip(step, tile, strict=True)
+        return tuple(length if length < len(axis) else axis.stop for length, axis in pairs)
+
+    def _long_blocks(self) -> LongBlocks:
+        stored = StoredSource(self.engine).for_task(self.share)
+        stored.engine, stored.occupancy, stored.listed = self.engine, self.occupancy, self.listed
+        return LongBlocks(
+            stored,
+            self.factors,
+            self.method,
+            self._room,
+            self._wanted_bytes,
+            self.target.fill if self.skips_empty else None,
+            self._scratch or MemoryStore(),  # which has its temporary files in the system's folder
         )
-        if math.prod(common) <= wanted:
-            unit = tuple(map(max, common, unit))
-        elif math.prod(unit) > room:
-            unit = (1,) * len(tile)
-            wanted = room
-        else:  # large chunks: one for each thread
-            wanted = max(wanted, min(threads * math.prod(unit), room))
-        return boxes.cut(tile, boxes.slab(unit, shape, wanted, order))
 
     def read(self, parts: list[tuple[Box, np.ndarray]]) -> None:
         for tile, values in parts:
-            for block in self.blocks(tile):
-                result = values[boxes.key_of(block, tile)]
-                if block != tile and self.is_empty(block):
-                    result[...] = self.target.fill
-                elif self.piece:
-                    self._read_reduced(self.fine_box(block), result, self.piece)
-                else:
-                    self._read_then_reduce(self.fine_box(block), result)
+            if values.size:
+                self._read_cut(tile, values, self._step(tile))
+
+    def _read_cut(self, box: Box, values: np.ndarray, step: Shape) -> None:
+        """Halves a box down to the cells of `step`, so that large empty parts cost little."""
+        fine, parts = self.fine_box(box), boxes.halves(box, step)
+        is_small = boxes.size_of(box) * self.block_bytes <= min(self._room, SMALL_BYTES)
+        if not parts:
+            if self.piece:
+                return self._read_reduced(fine, values, self.piece)
+            if is_small or self.method == "stride":
+                return self._read_then_reduce(fine, values)
+            if not (cut := (long_blocks := self._long_blocks()).free_cut(fine)):
+                return long_blocks.reduce(fine, values)
+            parts = [boxes.cells_of(each, self.factors) for each in cut]
+        for part in parts:
+            if self.is_empty(part):
+                values[boxes.key_of(part, box)] = self.target.fill
+            else:
+                self._read_cut(part, values[boxes.key_of(part, box)], step)
+        return None
 
     def _read_then_reduce(self, box: Box, result: np.ndarray) -> None:
         engine = self.engine

@@ -21,6 +21,7 @@ from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.grid import ChunkGrid, Position
 from pyshard.jobs import links
+from pyshard.jobs.listings import among
 from pyshard.stores import Blob, Location, Version
 from pyshard.stores.location import LocationView, run_reads
 from pyshard.stores.protocol import Span
@@ -157,7 +158,8 @@ class Snapshot:
         store = self._engine.store
         if (listing := store.versions()) is not None:
             return listing
-        return ((self.grid.key(each), None) for each in upkeep.possible_positions(store, self.grid))
+        possible = upkeep.possible_positions(store, boxes.whole(self.grid.counts))
+        return ((self.grid.key(each), None) for each in possible)
 
     def _take(self, listing: Iterator[tuple[str, Version | None]]) -> None:
         grid, counts, stamps = self.grid, self.grid.counts, self.stamps
@@ -226,17 +228,8 @@ class ListedStore(LocationView):
             raise source_changed(f"{self}/{key}")
         return blob
 
-    def cells_of(self, box: Box) -> Box:
-        """The positions that a box touches, stored or not."""
-        first = self._grid.position_of(tuple(axis.start for axis in box))
-        return tuple(map(range, first, self._grid.counts_for(tuple(axis.stop for axis in box))))
-
     def positions_in(self, box: Box) -> list[Position]:
-        if not boxes.size_of(box):
-            return []
-        if boxes.size_of(cells := self.cells_of(box)) <= len(self._keys):
-            return list(filter(self._keys.__contains__, boxes.positions(cells)))
-        return [each for each in self._keys if all(map(operator.contains, cells, each))]
+        return among(self._grid.cells_of(box), self._keys.keys()) if all(box) else []
 
     def check_files(self, box: Box) -> None:
         """Raises if a listed file is absent. libshard opens files itself, and passes over those."""

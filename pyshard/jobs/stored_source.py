@@ -13,18 +13,18 @@ from typing import Self
 import numpy as np
 
 from pyshard._native import View
+from pyshard.engine import upkeep
 from pyshard.engine.base import Engine
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.model import ArrayMetadata
 from pyshard.format.selections import view_of
 from pyshard.format.types.values import exact_values
-from pyshard.jobs.occupancy import Occupancy, stored_chunks
+from pyshard.jobs.listings import WORTH_LISTING as WORTH_LISTING
+from pyshard.jobs.occupancy import Occupancy, has_indexes, stored_chunks
 from pyshard.jobs.snapshots import ListedStore, Snapshot, StoredObjects, source_changed
 from pyshard.jobs.sources import Source, StoredParts, item_bytes, same_items
 from pyshard.jobs.tasks import TaskBudget
-
-WORTH_LISTING = 64  # objects or tasks; fewer are cheaper to try
 
 
 def on_threads(engine: Engine, threads: int | None) -> Engine:
@@ -56,6 +56,10 @@ def listed_cells(engine: Engine, cell: Shape, most_keys: int) -> set[Shape] | No
     return cells_holding(engine, positions, cell) if len(positions) <= most_keys else None
 
 
+def _is_ascending(box: Box) -> bool:
+    return all(axis and axis.step > 0 for axis in box)
+
+
 class StoredSource(Source):
     """Each of its items stands for a block of `factors` items of the stored array, of which only
     `extent` is used. Only a subclass that reduces those blocks gives either."""
@@ -71,6 +75,7 @@ class StoredSource(Source):
         self.is_remote, self.is_portable = engine.store.is_remote, True
         self.occupancy = Occupancy(engine)
         self.listed: ListedStore | None = None  # in a task that was given its objects
+        self._is_for_task = False
 
     def for_target(self, target: ArrayMetadata) -> Source:
         own = copy.copy(self)
@@ -116,20 +121,25 @@ class StoredSource(Source):
         return listed_cells(self.engine, self._fine_cell(cell), most_keys)
 
     def stored_parts(self, region: Box) -> StoredParts | None:
-        if max(self.factors, default=1) > 1 or not self.engine.store.can_list:
+        engine = self.engine
+        count = boxes.size_of(engine.grid.cells_of(region)) if all(region) else 0
+        if count > upkeep.MAX_PROBES and not engine.store.can_list:
             return None
-        parts = (boxes.overlap(each, region) for each in stored_chunks(self.engine, region))
-        return StoredParts(parts, self.engine.metadata.fill)
+        known = self.listed and self.listed.positions_in(region)
+        chunks = stored_chunks(engine, region, self._stored_shape, known)
+        return StoredParts((boxes.overlap(each, region) for each in chunks), engine.metadata.fill)
 
     def chunk_around(self, dim: int, index: int) -> range:
-        grid = self.engine.grid
-        if grid.is_regular or max(self.factors) > 1:
+        engine = self.engine
+        if engine.grid.is_regular or has_indexes(engine) or max(self.factors) > 1:
             return super().chunk_around(dim, index)
-        item = tuple(index if each == dim else 0 for each in range(len(self.shape)))
-        return grid.box(grid.position_of(item))[dim]
+        edges = engine.grid.edges[dim]
+        chunk = edges.span(edges.position_of(index))
+        return range(chunk.start, min(chunk.stop, self.shape[dim]))
 
     def for_task(self, share: TaskBudget, objects: StoredObjects | None = None) -> Self:
         own, engine = copy.copy(self), self.engine
+        own._is_for_task = True  # noqa: SLF001
         if objects is None:
             own.engine = on_threads(engine, share.threads)
             own.occupancy = Occupancy(own.engine)
@@ -157,14 +167,16 @@ class StoredSource(Source):
 
     def _views(self, box: Box, out: np.ndarray) -> list[View]:
         """Where few of many small objects are stored, the others are not even looked for."""
-        listed, grid = self.listed, self.engine.grid
-        possible = boxes.size_of(listed.cells_of(box)) if listed else 0
-        if listed and possible > WORTH_LISTING and all(axis.step == 1 for axis in box):
-            stored = listed.positions_in(box)
-            if 8 * len(stored) < possible:
-                out[...] = self.engine.metadata.fill
-                parts = (boxes.overlap(grid.box(position), box) for position in stored)
-                return [view_of(out[boxes.key_of(part, box)], part) for part in parts]
+        grid = self.engine.grid
+        possible = (
+            boxes.size_of(grid.cells_of(box)) if self._is_for_task and _is_ascending(box) else 0
+        )
+        stored = self.occupancy.objects_in(box) if possible > WORTH_LISTING else None
+        if stored is not None and 8 * len(stored) < possible:
+            out[...] = self.engine.metadata.fill
+            keys = (tuple(map(boxes.places_in, box, grid.cell(each))) for each in stored)
+            views = (view_of(out[key], tuple(map(operator.getitem, box, key))) for key in keys)
+            return [view for view in views if view.buffer.size]
         return [view_of(out, box)]
 
     def read_stored(self, parts: list[tuple[Box, np.ndarray]]) -> None:

@@ -215,3 +215,13 @@ def test_a_delete_of_what_was_listed_is_repeated(bucket):
     failed = bucket.proxy.once(lambda r: r.changes("c/0"), lambda _: Reply(503))
     store.delete(list(store.tree()))
     assert failed and not bucket.files()
+
+
+def test_clearing_a_sparse_array_keeps_a_late_put_from_landing(bucket):
+    array = bucket.create(np.zeros(12_000, "i2"))
+    late = hold_back(bucket, "c/7")
+    array[84:96] = 5
+    bucket.client.delete_object(Bucket="bucket", Key=f"{bucket.prefix}/c/7")
+    array[...] = 0
+    assert late[0].send().status in (409, 412)
+    assert not array[84:96].any()
