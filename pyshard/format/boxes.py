@@ -4,7 +4,7 @@ import bisect
 import itertools
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 Shape = tuple[int, ...]
@@ -29,7 +29,7 @@ def picked(region: Any, shape: Shape) -> Box:
         if isinstance(part, slice):
             chosen = range(length)[part]
             box.append(chosen if chosen.step > 0 else chosen[::-1])
-        elif isinstance(part, bool) or not hasattr(part, "__index__") or getattr(part, "ndim", 0):
+        elif type(part) is bool or not hasattr(part, "__index__") or getattr(part, "shape", None):
             raise TypeError(f"region takes slices and integers, not {part!r:.200}")
         elif -length <= (index := operator.index(part)) < length:
             box.append(range(index % length, index % length + 1))
@@ -130,13 +130,26 @@ def split(box: Box, dim: int, at: int) -> list[Box]:
     return [with_axis(box, dim, part) for part in parts]
 
 
-def halves(box: Box, cell: Shape) -> list[Box]:
-    """Two parts of a box, cut along a grid that starts at the array's corner. There are none if it
-    lies in one cell."""
-    for dim, axis in enumerate(cells_of(box, cell)):
-        if len(axis) > 1:
-            return split(box, dim, axis[len(axis) // 2] * cell[dim])
+def halves(box: Box, cell: Shape, dims: Iterable[int] | None = None) -> list[Box]:
+    """Two parts of a box, cut along a grid that starts at the array's corner, across the first of
+    `dims` where it has several cells. There are none if it has no such."""
+    cells = cells_of(box, cell)
+    for dim in range(len(box)) if dims is None else dims:
+        if len(cells[dim]) > 1:
+            return split(box, dim, cells[dim][len(cells[dim]) // 2] * cell[dim])
     return []
+
+
+def trimmed(box: Box, cell: Shape, is_empty: Callable[[Box], bool], enough: int) -> Box:
+    """Takes empty halves off a box, until it has no more items than `enough`."""
+    for dim in range(len(box)):
+        while size_of(box) > enough and (parts := halves(box, cell, [dim])):
+            if not is_empty(parts[0]):
+                parts.reverse()
+                if not is_empty(parts[0]):
+                    break
+            box = parts[1]
+    return box
 
 
 def offset_in(part: Box, box: Box) -> int:

@@ -30,7 +30,7 @@ def _stores_fill(array: Engine) -> bool:
 
 
 def _first(values: np.ndarray) -> np.ndarray:
-    return values[(*[0] * values.ndim, ...)]
+    return values[(0,) * values.ndim + (...,)]
 
 
 def is_fill(values: np.ndarray, fill: np.ndarray) -> bool:

@@ -27,6 +27,7 @@ from pyshard.stores.location import run_reads
 OBJECTS_AT_ONCE = 2048
 CHUNKS_AT_ONCE = 4 << 20  # of the shards that are looked at together, each taking a byte
 BOXES_AT_ONCE = 4096
+MOST_MISSES = 4  # shards that a task finds absent, before it tries a listing
 
 
 class Index(NamedTuple):
@@ -196,7 +197,7 @@ class Occupancy:
         self._indexes: dict[Shape, Index | None] = {}
         self.keeps_indexes = False  # whole, for a task that needs them again
         self._listing: tuple[Box, set[Position]] | None = None  # its own latest
-        self._worth_listing = WORTH_LISTING
+        self._worth_listing, self._has_tried_all, self._misses = WORTH_LISTING, False, 0
 
     def index(self, position: Shape) -> Index | None:
         if position in self._indexes:
@@ -206,27 +207,40 @@ class Occupancy:
             self._indexes[position] = index
         return index
 
+    def _list(self, cells: Box, tries: int) -> None:
+        array = self._array
+        proof, rows = AbsenceProof(array), listings.listed_in(array, cells, tries)
+        if rows is not None and proof.holds():
+            self._listing = cells, set(listings.positions_of(rows))
+
+    def _known_in(self, cells: Box) -> list[Position] | None:
+        if self._listing and boxes.holds(self._listing[0], cells):
+            return listings.among(cells, self._listing[1])
+        return None
+
     def objects_in(self, box: Box) -> list[Position] | None:
         """Returns those that a box has. None if each is better looked for."""
         if self._listed:
             return self._listed(box)
-        array, cells = self._array, self._array.grid.cells_of(box)
-        if self._listing and boxes.holds(self._listing[0], cells):
-            return listings.among(cells, self._listing[1])
-        if (count := boxes.size_of(cells)) <= self._worth_listing or not array.store.can_list:
-            return None
-        proof, rows = AbsenceProof(array), listings.listed_in(array, cells)
-        if rows is None or 2 * len(rows) > count:
-            self._worth_listing = 8 * count  # its neighbours will be dense too
-        if rows is None or not proof.holds():
-            return None
-        found = list(listings.positions_of(rows))
-        self._listing = cells, set(found)
+        grid = self._array.grid
+        cells = grid.cells_of(box)
+        if (found := self._known_in(cells)) is not None or not self._array.store.can_list:
+            return found
+        is_wide = (count := boxes.size_of(cells)) > self._worth_listing
+        if (is_wide or self._misses > MOST_MISSES) and not self._has_tried_all:
+            self._has_tried_all = True
+            self._list(boxes.whole(grid.counts), WORTH_LISTING)  # if it is short, it serves all
+            return self.objects_in(box)
+        if is_wide:
+            self._list(cells, count)
+            if (found := self._known_in(cells)) is None or 2 * len(found) > count:
+                self._worth_listing = 8 * count  # its neighbours will be dense too
         return found
 
     def _has_chunks(self, position: Shape, box: Box) -> bool:
         if position not in self._stored:
             self._stored[position] = _flags_in(self.index(position))
+            self._misses += self._stored[position] is None
         if (stored := self._stored[position]) is None:
             return False
         held = _chunks_of(self._array, position)

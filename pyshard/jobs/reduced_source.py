@@ -163,22 +163,28 @@ class ReducedSource(StoredSource):
 
     def _read_cut(self, box: Box, values: np.ndarray, step: Shape) -> None:
         """Halves a box down to the cells of `step`, so that large empty parts cost little."""
-        fine, parts = self.fine_box(box), boxes.halves(box, step)
-        is_small = boxes.size_of(box) * self.block_bytes <= min(self._room, SMALL_BYTES)
-        if not parts:
-            if self.piece:
-                return self._read_reduced(fine, values, self.piece)
-            if is_small or self.method == "stride":
-                return self._read_then_reduce(fine, values)
-            if not (cut := (long_blocks := self._long_blocks()).free_cut(fine)):
-                return long_blocks.reduce(fine, values)
-            parts = [boxes.cells_of(each, self.factors) for each in cut]
-        for part in parts:
+        for part in boxes.halves(box, step) or self._read_cell(box, values):
             if self.is_empty(part):
                 values[boxes.key_of(part, box)] = self.target.fill
             else:
                 self._read_cut(part, values[boxes.key_of(part, box)], step)
-        return None
+
+    def _read_cell(self, box: Box, values: np.ndarray) -> list[Box]:
+        """Returns the parts that are left to read."""
+        used = boxes.trimmed(box, self._period, self.is_empty, BLOCK_BYTES // self.block_bytes)
+        if used != box:
+            values[...] = self.target.fill
+            return [used]
+        fine, size = self.fine_box(box), boxes.size_of(box) * self.block_bytes
+        if self.piece:
+            self._read_reduced(fine, values, self.piece)
+        elif size <= min(self._room, SMALL_BYTES) or self.method == "stride":
+            self._read_then_reduce(fine, values)
+        elif cut := (long_blocks := self._long_blocks()).free_cut(fine):
+            return [boxes.cells_of(each, self.factors) for each in cut]
+        else:
+            long_blocks.reduce(fine, values)
+        return []
 
     def _read_then_reduce(self, box: Box, result: np.ndarray) -> None:
         engine = self.engine

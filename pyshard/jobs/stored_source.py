@@ -19,11 +19,13 @@ from pyshard.format.boxes import Box, Shape
 from pyshard.format.model import ArrayMetadata
 from pyshard.format.selections import view_of
 from pyshard.format.types.values import exact_values
-from pyshard.jobs.listings import WORTH_LISTING as WORTH_LISTING
+from pyshard.jobs.listings import WORTH_LISTING
 from pyshard.jobs.occupancy import Occupancy, has_indexes, stored_chunks
 from pyshard.jobs.snapshots import ListedStore, Snapshot, StoredObjects, source_changed
 from pyshard.jobs.sources import Source, StoredParts, is_fill_of, item_bytes
 from pyshard.jobs.tasks import TaskBudget
+
+_MOSTLY_ABSENT = 8  # possible objects for each that is stored
 
 
 def on_threads(engine: Engine, threads: int | None) -> Engine:
@@ -35,13 +37,15 @@ def decoded_bytes(engine: Engine) -> int:
     return max(math.prod(engine.decoded_shape) * item_bytes(engine.dtype), engine.index_size)
 
 
-def cells_holding(engine: Engine, positions: Iterable[Shape], cell: Shape) -> set[Shape]:
-    """Returns the cells of a grid over an array that hold some of these objects."""
+def cells_holding(
+    engine: Engine, positions: Iterable[Shape], cell: Shape
+) -> dict[Shape, StoredObjects]:
+    """Returns those of some objects that each cell of a grid holds, with no stamps."""
     objects, counts = StoredObjects(len(cell)), engine.grid.counts
     for each in positions:
         if all(map(operator.lt, each, counts)):
             objects.add((*each, 0))
-    return set(objects.by_cell(engine.grid, cell))
+    return objects.by_cell(engine.grid, cell)
 
 
 def listed_cells(engine: Engine, cell: Shape, most_keys: int) -> set[Shape] | None:
@@ -52,7 +56,7 @@ def listed_cells(engine: Engine, cell: Shape, most_keys: int) -> set[Shape] | No
     positions = list(itertools.islice(engine.stored_positions(), most_keys + 1))
     if engine.state.guard:
         engine.refresh()  # the objects may have gone with their array
-    return cells_holding(engine, positions, cell) if len(positions) <= most_keys else None
+    return set(cells_holding(engine, positions, cell)) if len(positions) <= most_keys else None
 
 
 def _is_ascending(box: Box) -> bool:
@@ -116,7 +120,7 @@ class StoredSource(Source):
         count = boxes.size_of(engine.grid.cells_of(region)) if all(region) else 0
         if count > upkeep.MAX_PROBES and not engine.store.can_list:
             return None
-        known = self.listed and self.listed.positions_in(region)
+        known = self.listed.positions_in(region) if self.listed else None
         chunks = stored_chunks(engine, region, self._stored_shape, known)
         return StoredParts((boxes.overlap(each, region) for each in chunks), engine.metadata.fill)
 
@@ -162,11 +166,11 @@ class StoredSource(Source):
         possible = (
             boxes.size_of(grid.cells_of(box)) if self._is_for_task and _is_ascending(box) else 0
         )
-        stored = self.occupancy.objects_in(box) if possible > WORTH_LISTING else None
-        if stored is not None and 8 * len(stored) < possible:
+        stored = self.occupancy.objects_in(box) if possible > _MOSTLY_ABSENT else None
+        if stored is not None and _MOSTLY_ABSENT * len(stored) < possible:
             out[...] = self.engine.metadata.fill
             keys = (tuple(map(boxes.places_in, box, grid.cell(each))) for each in stored)
-            views = (view_of(out[key], tuple(map(operator.getitem, box, key))) for key in keys)
+            views = (view_of(out[key], tuple(map(range.__getitem__, box, key))) for key in keys)
             return [view for view in views if view.buffer.size]
         return [view_of(out, box)]
 

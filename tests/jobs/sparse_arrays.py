@@ -39,7 +39,7 @@ class Logged(pyshard.Store):
             self.hook = None if hook(*request) else hook  # a true result ends it
 
     def keys_of(self, *kinds):
-        return {key for kind, key in self.log if kind in kinds and "zarr.json" not in key}
+        return {key for kind, key in self.log if kind in kinds and "c/" in key}
 
     def get(self, key, span, expect, limit):
         self._note("get", key)

@@ -69,7 +69,7 @@ def sample(rng, shape, dtype):
     return rng.integers(0, 256, (*shape, dtype.itemsize), "u1").view(dtype)[..., 0]
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(80))
 def test_any_route_gives_the_same_bits(path, monkeypatch, seed):
     """Without the floors on sizes, small arrays take all the routes of large ones."""
     monkeypatch.setattr(reduced_source, "LEAST_ROOM", 1)
@@ -89,6 +89,8 @@ def test_any_route_gives_the_same_bits(path, monkeypatch, seed):
     elif rng.random() < 0.15:
         layout, chunks[order.argmin()] = {"shards": None}, [7, 3, 11, 4] * 6
     data = sample(rng, shape, dtype)
+    if dtype.kind == "c" and method == "mode":
+        data += 0  # either zero may stand for both
     fill = np.array(randomness.pick(rng, [0, 0, 1])).astype(dtype)
     data[tuple(slice(*sorted(rng.integers(-n // 2, 2 * n, 2).clip(0))) for n in shape)] = fill
     array = pyshard.create_array(

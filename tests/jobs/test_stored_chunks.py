@@ -78,7 +78,8 @@ def test_any_store(tmp_path, rng, layout, kind):
 
 @pytest.mark.parametrize("separator", "./")
 def test_keys_whose_spelling_is_not_announced(tmp_path, rng, separator):
-    layout = {"chunks": 3, "zarr_format": 2, "dimension_separator": separator}
+    keys = {"name": "v2", "separator": separator}
+    layout = {"chunks": 3, "zarr_format": 2, "chunk_key_encoding": keys}
     is_set = scatter(rng, pyshard.create_array(tmp_path / "a", (30, 31), "u1", **layout), 0)
     document = json.loads((tmp_path / "a/.zarray").read_text())
     del document["dimension_separator"]
