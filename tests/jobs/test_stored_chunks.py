@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import threading
 import tracemalloc
 
 import http_server
@@ -219,3 +220,17 @@ def test_it_is_refused_beside_endless_replacements():
     store.hook = lambda kind, _: kind == "list" and not pyshard.create_array(store, **options)
     with pytest.raises(pyshard.MetadataError, match="kept being replaced"):
         list(array.stored_chunks())
+
+
+def test_remote_indexes_are_fetched_together():
+    class Remote(Logged):
+        concurrency, barrier = 8, None
+
+        def get(self, key, *more):
+            if self.barrier and key.startswith("c/"):
+                self.barrier.wait(20)
+            return super().get(key, *more)
+
+    array = volume(store := Remote())
+    store.barrier = threading.Barrier(len(KEYS))
+    assert array.nchunks_initialized == len(KEYS)
