@@ -42,7 +42,7 @@ class Copy(NamedTuple):
 
     source: Source
     snapshot: Snapshot | None = None  # without one, it is taken when the job begins to write
-    sink: type[Transfer] = Transfer
+    sink: Callable[..., Any] = Transfer  # a class with the same arguments and `needed_work`
 
     def work(
         self, target: Engine, runner: Runner, is_resumed: bool = False, recipe: str | None = None
@@ -126,6 +126,10 @@ class Job(NamedTuple):
             if self.other_files:
                 parts.append(self.other_files.copying(site))
             self.runner.run(self.label, work := joined(parts))
+            for sequel in work.sequels:
+                self.runner.run("pack", more := sequel())
+                self.runner.call_all(more.checks)
+                self.runner.call_all(more.cleanups)
             if self.verifies:
                 self.verify(site)
         return work
