@@ -19,9 +19,8 @@ from pyshard.engine import kernels
 from pyshard.format import boxes, shapes
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.types import small_types
-from pyshard.jobs.sources import Buffer, item_bytes
+from pyshard.jobs.sources import Buffer, Source, item_bytes
 from pyshard.jobs.spill import Spill
-from pyshard.jobs.stored_source import StoredSource
 from pyshard.jobs.tiles import MOST_LOADS
 from pyshard.stores import Location
 
@@ -126,11 +125,12 @@ class _Sums:
 
 
 class LongBlocks(NamedTuple):
-    """For one task. Boxes are those of the stored array, and start with a block."""
+    """For one task. Boxes are those of the source, and start with a block."""
 
-    source: StoredSource
+    source: Source
     factors: Shape
     method: str
+    kernel: Reduce
     room: int  # the bytes that it may hold, or else one chunk's
     wanted_bytes: int  # at once, where it has the choice
     of_empty: np.ndarray | None  # the result where nothing is stored, if that is known
@@ -151,10 +151,6 @@ class LongBlocks(NamedTuple):
     def _item_bytes(self) -> int:
         dtype = self.source.dtype
         return item_bytes(dtype) * kernels.working_copies(self.method, dtype)
-
-    def _reduce(self, items: np.ndarray, result: np.ndarray, factors: Shape) -> None:
-        engine = self.source.engine
-        kernels.reduce(items, result, factors, self.method, engine.options(engine.state))
 
     def _totals(self, axis: int, results: int) -> Callable[..., _Row] | None:
         """Returns those that give the very result of a whole block, if there are any."""
@@ -195,8 +191,8 @@ class LongBlocks(NamedTuple):
             stop = source.chunk_around(axis, left[depth]).start if depth < len(left) else left.stop
             stop = min(max(stop, source.chunk_around(axis, left.start).stop), left.stop)
             slab, left = boxes.with_axis(box, axis, range(left.start, stop)), range(stop, left.stop)
-            if source.is_empty(slab):
-                items = np.broadcast_to(source.engine.metadata.fill, boxes.shape_of(slab))
+            if (fill := source.fill()) is not None and source.is_empty(slab):
+                items = np.broadcast_to(fill, boxes.shape_of(slab))
             else:
                 self._read(slab, items := buffer.shaped(slab))
             yield slab[axis], items
@@ -209,7 +205,7 @@ class LongBlocks(NamedTuple):
             for start in range(held.start - held.start % factor, held.stop, factor):
                 stop = min(start + factor, box[axis].stop)
                 shape = _with(items.shape, axis, stop - start)
-                row = row or new_row(shape, items.dtype, self.factors, axis, self._reduce)
+                row = row or new_row(shape, items.dtype, self.factors, axis, self.kernel)
                 row.add(items[_along(axis, max(start - held.start, 0), stop - held.start)])
                 if stop <= held.stop:
                     number = (start - box[axis].start) // factor
@@ -226,7 +222,7 @@ class LongBlocks(NamedTuple):
                 part[...] = self.of_empty
             else:
                 read(tile, items := buffer.shaped(tile))
-                self._reduce(items, part, self.factors)
+                self.kernel(items, part, self.factors)
 
     def _across_chunks(self, box: Box, result: np.ndarray, most_items: int) -> None:
         """Takes tiles of whole blocks, which cut chunks apart. As in a copy with new chunks, those
@@ -235,7 +231,7 @@ class LongBlocks(NamedTuple):
         step = shapes.grow(self.factors, shape, most_items // math.prod(self.factors))
         tiles, chunks = boxes.divided_up(shape, step), boxes.divided_up(shape, source.chunks)
         loads = math.prod(1 + (count - 1) / n for count, n in zip(tiles, chunks, strict=True))
-        if loads <= MOST_LOADS or source.engine.is_variable:
+        if loads <= MOST_LOADS or source.dtype.kind in "TO" or (fill := source.fill()) is None:
             self._in_tiles(box, result, step, self._read)
             return
 
@@ -245,7 +241,7 @@ class LongBlocks(NamedTuple):
                 yield (tile := boxes.overlap(each, box)), boxes.offset_in(tile, box)
 
         block = boxes.slab(source.chunks, shape, most_items, range(len(box)))
-        spill = Spill(box, block, tiles_in, source.engine.metadata.fill, self.scratch, 1)
+        spill = Spill(box, block, tiles_in, fill, self.scratch, 1)
         with contextlib.closing(spill):
             spill.load(source, Buffer(source.dtype), lambda _: None)
             self._in_tiles(box, result, step, spill.read)

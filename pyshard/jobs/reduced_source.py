@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import math
+import operator
 from typing import Self
 
 import numpy as np
@@ -16,8 +18,9 @@ from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.model import ArrayMetadata
 from pyshard.jobs.long_blocks import SMALL_BYTES, LongBlocks
-from pyshard.jobs.snapshots import StoredObjects
-from pyshard.jobs.sources import Buffer, StoredParts, item_bytes, same_items
+from pyshard.jobs.selected_source import SelectedSource
+from pyshard.jobs.snapshots import Snapshot, StoredObjects
+from pyshard.jobs.sources import Buffer, Source, item_bytes, same_items
 from pyshard.jobs.stored_source import StoredSource
 from pyshard.jobs.tasks import TaskBudget
 from pyshard.stores import Location
@@ -30,47 +33,69 @@ REMOTE_BLOCK_BYTES = 64 << 20  # enough for many requests at once
 LEAST_ROOM = 1 << 20  # for items of the source, however little memory there is
 
 
-class ReducedSource(StoredSource):
-    """Boxes are those of the result, which is to be stored as `target`. If the array is padded,
-    `extent` is the part that holds data, and blocks at its edge leave the padding out."""
+def _stored_under(source: StoredSource | SelectedSource) -> StoredSource:
+    stored = source.inner if isinstance(source, SelectedSource) else source
+    assert isinstance(stored, StoredSource)
+    return stored
+
+
+class ReducedSource(Source):
+    """Each of its items stands for a block of `factors` items of `fine`, an array or a view of one.
+
+    Boxes are those of the result, which is to be stored as `target`. If the array is padded,
+    `extent` is the part that holds data, and blocks at its edge leave the padding out.
+    """
 
     share: TaskBudget
     block: Buffer
     _scratch: Location | None = None
-    copies = 2  # the tile, and blocks of the stored array
-    decodes_in_place = False
 
     def __init__(
         self,
-        engine: Engine,
+        fine: Engine | Source,
         factors: Shape,
         method: str,
         target: ArrayMetadata,
         memory: int,
         extent: Shape | None = None,
     ) -> None:
-        lengths = (max(length, 1) for length in engine.metadata.shape)
-        super().__init__(engine, tuple(map(min, factors, lengths)), extent)
+        fine = StoredSource(fine) if isinstance(fine, Engine) else fine
+        assert isinstance(fine, StoredSource | SelectedSource)
+        self.fine, self._extent = fine, fine.shape if extent is None else extent
+        self.factors = tuple(min(by, max(n, 1)) for by, n in zip(factors, fine.shape, strict=True))
+        self.shape = boxes.divided_up(self._extent, self.factors)
         self.method, self.target, self.dtype = method, target, target.dtype
+        self.is_remote, self.is_portable = fine.is_remote, fine.is_portable
+        self.copies = 1 + fine.copies  # the tile, and blocks of the finer array
         if self.block_bytes > max(memory // 2, BLOCK_BYTES):
             raise LimitError(
-                f"{engine.store}: a block of {self.factors} items does not fit in {memory} bytes "
-                "of memory; allow more, or downsample in two steps"
+                f"{self.engine.store}: a block of {self.factors} items does not fit in {memory} "
+                "bytes of memory; allow more, or downsample in two steps"
             )
         self.skips_empty = self._keeps_fill()
         self.piece = self._piece()
-        # A chunk that lies across two blocks ties their results together.
-        self._period = tuple(max(length, 1) for length in self.shape)
-        if engine.grid.is_regular or engine.metadata.shards:
-            pairs = zip(engine.decoded_shape, self.factors, self._period, strict=True)
-            self.chunks = tuple(min(n // math.gcd(n, by), most) for n, by, most in pairs)
-            self._period = self.chunks
+        tied = list(map(self._tied, range(len(self.shape))))
+        self._period, self.chunks = tuple(n for n, _ in tied), tuple(n for _, n in tied)
+
+    @property
+    def engine(self) -> Engine:
+        return _stored_under(self.fine).engine
+
+    def _tied(self, dim: int) -> tuple[int, int]:
+        """A chunk that lies across two blocks ties their results together. Returns how many along
+        an axis are tied, and how many a tile should at least hold."""
+        fine, by, length = self.fine, self.factors[dim], max(self.shape[dim], 1)
+        chunk, extent, engine = fine.chunks[dim], fine.shape[dim], self.engine
+        is_regular = engine.grid.is_regular or engine.metadata.shards is not None
+        if is_regular and (not extent or len(fine.chunk_around(dim, 0)) == min(chunk, extent)):
+            return (period := min(chunk // math.gcd(chunk, by), length)), period
+        return length, -(-chunk // by)
 
     def _piece(self) -> Shape | None:
         """Whole chunks and blocks of the source, if libshard can read and reduce it in one go."""
         source, dtype = self.engine, self.engine.metadata.dtype
         is_plain = dtype.kind in "iuf" and kernels.working_copies(self.method, dtype) == 1
-        is_plain &= source.grid.is_regular
+        is_plain &= source.grid.is_regular and isinstance(self.fine, StoredSource)
         if source.store.folder is None or not is_plain or dtype != self.target.dtype:
             return None
         chunks = source.decoded_shape
@@ -80,50 +105,77 @@ class ReducedSource(StoredSource):
         shape = tuple(max(length, 1) for length in source.metadata.shape)
         return boxes.slab(unit, shape, PIECE_BYTES // dtype.itemsize, range(len(unit)))
 
+    def _reduce(self, items: np.ndarray, result: np.ndarray, factors: Shape) -> None:
+        kernels.reduce(items, result, factors, self.method, self.engine.options(self.engine.state))
+
     def _keeps_fill(self) -> bool:
         """Whether blocks of the source's fill value give the target's, which floats need not."""
-        source, target = self.engine.metadata, self.target
-        if target.fill_is_null and not source.fill_is_null:
+        made, target = self.fine.fill(), self.target
+        if made is None or (target.fill_is_null and not self.engine.metadata.fill_is_null):
             return False
-        made = source.fill
         if made.dtype.kind in "fc" and self.method != "stride" and any(made.tobytes()):
-            shape = tuple(f + n % f for n, f in zip(source.shape, self.factors, strict=True))
+            shape = tuple(f + n % f for n, f in zip(self.fine.shape, self.factors, strict=True))
             if math.prod(shape) > 1 << 20:
                 return False
+            sample = np.broadcast_to(made, shape)
             made = np.empty(boxes.divided_up(shape, self.factors), made.dtype)
-            sample = np.broadcast_to(source.fill, shape)
-            kernels.reduce(
-                sample, made, self.factors, self.method, self.engine.options(self.engine.state)
-            )
+            self._reduce(sample, made, self.factors)
         return bool(same_items(made, target.fill).all())
 
     @property
     def block_bytes(self) -> int:
         """What making one item of the target takes."""
+        dtype = self.fine.dtype
         if self.method == "stride":
-            return item_bytes(self.engine.dtype)
-        copies = kernels.working_copies(self.method, self.engine.metadata.dtype)
-        return math.prod(self.factors) * item_bytes(self.engine.dtype) * copies
+            return item_bytes(dtype)
+        copies = kernels.working_copies(self.method, dtype)
+        return math.prod(self.factors) * item_bytes(dtype) * copies
 
     @property
     def chunk_bytes(self) -> int:
-        return max(super().chunk_bytes, self.block_bytes // 2)
+        return max(self.fine.chunk_bytes, self.block_bytes // 2)
 
-    def stored_parts(self, region: Box) -> StoredParts | None:
-        return None
+    def fine_box(self, box: Box) -> Box:
+        """Returns the items of the finer array that a box stands for."""
+        return tuple(
+            range(axis.start * factor, min(axis.stop * factor, length))
+            for axis, factor, length in zip(box, self.factors, self._extent, strict=True)
+        )
+
+    def _fine_cell(self, cell: Shape) -> Shape:
+        return tuple(map(operator.mul, cell, self.factors))
+
+    def snapshot(self) -> Snapshot | None:
+        return self.fine.snapshot()
+
+    def by_cell(self, snapshot: Snapshot, cell: Shape) -> dict[Shape, StoredObjects]:
+        return self.fine.by_cell(snapshot, self._fine_cell(cell))
+
+    def stored_cells(self, cell: Shape, most_keys: int) -> set[Shape] | None:
+        if not self.skips_empty:
+            return None
+        return self.fine.stored_cells(self._fine_cell(cell), most_keys)
+
+    def is_empty(self, box: Box) -> bool:
+        return self.skips_empty and self.fine.is_empty(self.fine_box(box))
+
+    def weight(self, box: Box) -> int:
+        return self.fine.weight(self.fine_box(box))
 
     def open(self, memory: int, scratch: Location) -> None:
         self._scratch = scratch
 
     def for_task(self, share: TaskBudget, objects: StoredObjects | None = None) -> Self:
-        own = super().for_task(share, objects)
-        own.share, own.block = share, Buffer(self.engine.dtype)
+        own = copy.copy(self)
+        own.fine = self.fine.for_task(share, objects)
+        own.share, own.block = share, Buffer(self.fine.dtype)
         return own
 
     @property
     def _room(self) -> int:
         """The bytes that a task may hold of the source."""
-        return max(self.share.buffer_bytes // (4 if self.is_remote else 2), LEAST_ROOM)
+        copies = self.fine.copies * (4 if self.is_remote else 2)
+        return max(self.share.buffer_bytes // copies, LEAST_ROOM)
 
     @property
     def _wanted_bytes(self) -> int:
@@ -132,7 +184,7 @@ class ReducedSource(StoredSource):
         if self.piece:  # no buffer is needed; small objects still cost memory, each a job
             size = min(PIECES_PER_THREAD * PIECE_BYTES * threads, 1024 * self.engine.object_bytes)
             return max(size, BLOCK_BYTES)
-        size = threads * max(BLOCK_BYTES, super().chunk_bytes)
+        size = threads * max(BLOCK_BYTES, self.fine.chunk_bytes)
         return min(max(size, REMOTE_BLOCK_BYTES) if self.is_remote else size, self._room)
 
     def _step(self, tile: Box) -> Shape:
@@ -144,12 +196,11 @@ class ReducedSource(StoredSource):
         return tuple(length if length < len(axis) else axis.stop for length, axis in pairs)
 
     def _long_blocks(self) -> LongBlocks:
-        stored = StoredSource(self.engine).for_task(self.share)
-        stored.engine, stored.occupancy, stored.listed = self.engine, self.occupancy, self.listed
         return LongBlocks(
-            stored,
+            self.fine,
             self.factors,
             self.method,
+            self._reduce,
             self._room,
             self._wanted_bytes,
             self.target.fill if self.skips_empty else None,
@@ -187,15 +238,14 @@ class ReducedSource(StoredSource):
         return []
 
     def _read_then_reduce(self, box: Box, result: np.ndarray) -> None:
-        engine = self.engine
         if self.method == "stride":  # chunks that lie between the items are not even read
             box = tuple(axis[::by] for axis, by in zip(box, self.factors, strict=True))
         items = self.block.shaped(box)
-        self.read_stored([(box, items)])
+        self.fine.read([(box, items)])
         if self.method == "stride":
             result[...] = items
         else:
-            kernels.reduce(items, result, self.factors, self.method, engine.options(engine.state))
+            self._reduce(items, result, self.factors)
 
     def _read_reduced(self, box: Box, result: np.ndarray, piece: Shape) -> None:
         engine, grid = self.engine, self.engine.grid
@@ -205,7 +255,7 @@ class ReducedSource(StoredSource):
         options = engine.options(engine.state)
         try:
             _native.read_downsampled(*place, result, self.factors, self.method, options)
-            self.check_read(box)
+            _stored_under(self.fine).check_read(box)
         except StaleMetadataError:  # the plain read follows a change of the document
             cells = boxes.cells_of(box, self.factors)
             for part in boxes.cut(cells, boxes.divided_up(piece, self.factors)):

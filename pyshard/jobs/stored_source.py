@@ -64,17 +64,11 @@ def _is_ascending(box: Box) -> bool:
 
 
 class StoredSource(Source):
-    """Each of its items stands for a block of `factors` items of the stored array, of which only
-    `extent` is used. Only a subclass that reduces those blocks gives either."""
-
     skips_empty = decodes_in_place = True
 
-    def __init__(self, engine: Engine, factors: Shape = (), extent: Shape | None = None) -> None:
-        self.engine, self.dtype, self._stored_shape = engine, engine.dtype, engine.metadata.shape
-        self._extent = self._stored_shape if extent is None else extent
-        self.factors = factors or (1,) * len(engine.object_shape)
-        self.shape = boxes.divided_up(self._extent, self.factors)
-        self.chunks = boxes.divided_up(engine.decoded_shape, self.factors)
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self.dtype = engine, engine.dtype
+        self.shape, self.chunks = engine.metadata.shape, engine.decoded_shape
         self.is_remote, self.is_portable = engine.store.is_remote, True
         self.occupancy = Occupancy(engine)
         self.listed: ListedStore | None = None  # in a task that was given its objects
@@ -93,27 +87,14 @@ class StoredSource(Source):
         if engine.owner and engine.grid.object_count < WORTH_LISTING:
             return None  # the same job has just made it, and nobody else writes there
         snapshot = Snapshot(engine)
-        if snapshot.grid.shape != self._stored_shape:
+        if snapshot.grid.shape != self.shape:
             raise source_changed(engine.store)
         return snapshot
-
-    def _fine_cell(self, cell: Shape) -> Shape:
-        return tuple(map(operator.mul, cell, self.factors))
-
-    def fine_box(self, box: Box) -> Box:
-        """Returns the items of the stored array that a box stands for."""
-        return tuple(
-            range(axis.start * factor, min(axis.stop * factor, length))
-            for axis, factor, length in zip(box, self.factors, self._extent, strict=True)
-        )
-
-    def by_cell(self, snapshot: Snapshot, cell: Shape) -> dict[Shape, StoredObjects]:
-        return super().by_cell(snapshot, self._fine_cell(cell))
 
     def stored_cells(self, cell: Shape, most_keys: int) -> set[Shape] | None:
         if not self.skips_empty:
             return None
-        return listed_cells(self.engine, self._fine_cell(cell), most_keys)
+        return listed_cells(self.engine, cell, most_keys)
 
     def stored_parts(self, region: Box) -> StoredParts | None:
         engine = self.engine
@@ -121,12 +102,12 @@ class StoredSource(Source):
         if count > upkeep.MAX_PROBES and not engine.store.can_list:
             return None
         known = self.listed.positions_in(region) if self.listed else None
-        chunks = stored_chunks(engine, region, self._stored_shape, known)
+        chunks = stored_chunks(engine, region, self.shape, known)
         return StoredParts((boxes.overlap(each, region) for each in chunks), engine.metadata.fill)
 
     def chunk_around(self, dim: int, index: int) -> range:
         engine = self.engine
-        if engine.grid.is_regular or has_indexes(engine) or max(self.factors) > 1:
+        if engine.grid.is_regular or has_indexes(engine):
             return super().chunk_around(dim, index)
         edges = engine.grid.edges[dim]
         chunk = edges.span(edges.position_of(index))
@@ -141,22 +122,19 @@ class StoredSource(Source):
         else:
             settings = engine.settings._replace(threads=share.threads)
             own.listed = ListedStore(engine.store, engine.grid, objects)
-            own.engine = own.listed.engine(engine, settings, self._stored_shape)
+            own.engine = own.listed.engine(engine, settings, self.shape)
             own.occupancy = Occupancy(own.engine, own.listed.positions_in)
         return own
 
     def is_empty(self, box: Box) -> bool:
-        return self.skips_empty and self.occupancy.is_empty(self.fine_box(box))
-
-    def weight(self, box: Box) -> int:
-        return boxes.size_of(self.fine_box(box)) * self.engine.dtype.itemsize
+        return self.skips_empty and self.occupancy.is_empty(box)
 
     @property
     def chunk_bytes(self) -> int:
         return decoded_bytes(self.engine)
 
     def check_read(self, box: Box) -> None:
-        """Raises if a read of this box of the stored array may have missed a listed object."""
+        """Raises if a read of this box may have missed a listed object."""
         if self.listed:
             self.listed.check_files(box)
 
@@ -174,19 +152,14 @@ class StoredSource(Source):
             return [view for view in views if view.buffer.size]
         return [view_of(out, box)]
 
-    def read_stored(self, parts: list[tuple[Box, np.ndarray]]) -> None:
-        """Reads boxes of the stored array into buffers of its own type."""
-        if views := [view for part in parts for view in self._views(*part)]:
-            self.engine.read(views)
-        for box, _ in parts:
-            self.check_read(box)
-
     def read(self, parts: list[tuple[Box, np.ndarray]]) -> None:
         own = [
             (box, out if out.dtype == self.dtype else np.empty(out.shape, self.dtype))
             for box, out in parts
         ]
-        self.read_stored(own)
-        for (_, out), (_, buffer) in zip(parts, own, strict=True):
+        if views := [view for part in own for view in self._views(*part)]:
+            self.engine.read(views)
+        for (box, out), (_, buffer) in zip(parts, own, strict=True):
+            self.check_read(box)
             if buffer is not out:
                 out[...] = exact_values(buffer, out.dtype, None)

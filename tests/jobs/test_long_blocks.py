@@ -101,3 +101,25 @@ def test_any_route_gives_the_same_bits(path, monkeypatch, seed):
     assert_same(result[...], at_once(data, factors, method))
     if seed % 2 == 0 and not any(np.ndim(each) for each in chunks):
         assert array.store.stats.chunks_decoded == array.nchunks_initialized
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_view_as_the_source(path, monkeypatch, seed):
+    monkeypatch.setattr(reduced_source, "LEAST_ROOM", 1)
+    monkeypatch.setattr(long_blocks, "FEWEST_SUMS", 1)
+    rng = np.random.default_rng(seed)
+    data = rng.integers(0, 99, (150, 9, 10), "i2")
+    data[40:110] = 3
+    layout = {"chunks": (5, 4, 5), "shards": [None, (10, 8, 10)][seed % 2], "fill_value": 3}
+    array = pyshard.create_array(pyshard.MemoryStore(), data=data, **layout)
+    key = [np.s_[7:, 1], np.s_[::-1, :, 1::3], np.s_[:120:2], np.s_[:, [7, 0, 3]]][seed % 4]
+    view, values = array.lazy[key], data[key]
+    if seed % 3 == 0:
+        view, values = view.T.astype("f4"), values.T.astype("f4")
+    factors = tuple(randomness.pick(rng, [37, 2] if n > 10 else [1, 2]) for n in values.shape)
+    method, memory = randomness.pick(rng, [*METHODS, "stride"]), [9000, 1 << 30][seed // 12]
+    result = pyshard.downsample(view, path, factors, method, memory=memory)
+    assert_same(result[...], at_once(values, factors, method))
+    view[...] = values = values // 2
+    pyshard.downsample(view, result, factors, method, region=np.s_[:], memory=memory)
+    assert_same(result[...], at_once(values, factors, method))

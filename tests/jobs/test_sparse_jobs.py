@@ -27,6 +27,7 @@ JOBS = {
     "rechunk": (lambda a, to: pyshard.convert(a, to, chunks=(100, 100, 100)), TOTAL),
     "data": (lambda a, to: pyshard.create_array(to, data=a, chunks=16, shards=None), TOTAL),
     "halve": (lambda a, to: pyshard.downsample(a, to, 2), TOTAL // 8),
+    "view": (lambda a, to: pyshard.downsample(a.lazy[10:].T, to, 2), TOTAL * 5 // 6 // 8),
     "thumbnail": (lambda a, to: pyshard.downsample(a, to, 100, "max"), 7 * 3),
     "project": (lambda a, to: pyshard.downsample(a, to, (LENGTH, 1, 1), "max"), TOTAL // 20),
     "refresh": (refreshed, (TOTAL - 7 * 20 * 20 * 2) // 8),
