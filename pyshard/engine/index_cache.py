@@ -1,4 +1,5 @@
-"""The shard indexes of stores that are not local. Every use is checked against the version."""
+"""The shard indexes of stores that are not local. Unless the store is immutable, every use is
+checked against the version."""
 
 from collections import OrderedDict
 from collections.abc import Hashable
@@ -16,6 +17,7 @@ _ENTRY_BYTES = 1024
 class ShardIndex(NamedTuple):
     entries: np.ndarray
     version: Version
+    is_full: bool  # no chunk is absent
 
 
 _lock = process_lock()
