@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from pyshard._native import ABSENT, View
+from pyshard._native import View
 from pyshard.argument_types import DataLike, OutputLike, ShapeLike
 from pyshard.display import text
 from pyshard.engine import awaits, batches, dask_tokens, node_documents, upkeep
@@ -27,9 +27,9 @@ from pyshard.format.metadata import new_documents
 from pyshard.format.selections import Selection
 from pyshard.format.shapes import as_shape
 from pyshard.format.types.values import Casts, cast_in_turn, exact_values, writable_values
-from pyshard.jobs import assignment
+from pyshard.jobs import assignment, fill_writes
 from pyshard.jobs.new_arrays import source_of
-from pyshard.jobs.occupancy import read_index, stored_chunks
+from pyshard.jobs.occupancy import count_stored_chunks, stored_chunks
 from pyshard.jobs.selected_source import SelectedSource
 from pyshard.jobs.sources import Source
 from pyshard.nodes import array_shape, document_repair
@@ -37,7 +37,6 @@ from pyshard.nodes.attributes import Attributes
 from pyshard.nodes.streams import Stream
 from pyshard.public_node import OpenNode, PublicNode
 from pyshard.reductions import Reducible
-from pyshard.stores.location import run_reads
 from pyshard.views import ArrayAccess, LazyView, Read, ViewedItems, read_many
 
 ITERATION_BYTES = 256 << 20
@@ -169,11 +168,7 @@ class Array(PublicNode, Reducible):
     @property
     def nchunks_initialized(self) -> int:
         """The chunks that are stored. It lists the store, and reads each shard's index."""
-        engine = self._engine_with_own_shape()
-        positions = list(filter(engine.grid.contains, engine.stored_objects()))
-        if engine.metadata.shards is None:
-            return len(positions)
-        return sum(run_reads(engine.store, lambda each: _chunks_in(engine, each), positions))
+        return count_stored_chunks(self._engine_with_own_shape())
 
     def stored_chunks(
         self, region: slice | Sequence[slice] | None = None
@@ -183,8 +178,8 @@ class Array(PublicNode, Reducible):
         Everything else reads as the fill value. It lists the store and reads indexes, and decodes
         nothing.
         """
-        within = boxes.around(... if region is None else region, self.shape)
-        found = stored_chunks(engine_of(self), within)
+        within = boxes.picked(... if region is None else region, self.shape)
+        found = stored_chunks(engine_of(self), within, self.shape)
         return (tuple(slice(axis.start, axis.stop) for axis in box) for box in found)
 
     def nbytes_stored(self) -> int:
@@ -323,7 +318,7 @@ class Array(PublicNode, Reducible):
         return exact_values(value, metadata.dtype, metadata.fill)
 
     def _commit(self, views: list[View]) -> None:
-        self._engine.write(views)
+        fill_writes.write(self._engine, views)
 
     def _batch(self) -> batches.Batch | None:
         return self._batches.current() if self._batches else None
@@ -547,15 +542,6 @@ def as_source(data: Any) -> Any:
     if isinstance(data, LazyView):
         return data._node.stored_source() or data
     return data
-
-
-def _chunks_in(engine: Engine, position: tuple[int, ...]) -> int:
-    """Counts a shard's stored chunks. All of them count if its index cannot be read by itself."""
-    if not engine.has_index:
-        lengths = tuple(map(len, engine.grid.box(position)))
-        return math.prod(boxes.divided_up(lengths, engine.metadata.chunks))
-    index = read_index(engine, position)
-    return 0 if index is None else int(np.count_nonzero(index.entries[..., 1] != ABSENT))
 
 
 def _is_field_name(part: Any) -> bool:

@@ -24,16 +24,18 @@ from pyshard.jobs.job import Copy, Job
 from pyshard.jobs.reduced_source import ReducedSource
 from pyshard.jobs.refreshes import refresh
 from pyshard.jobs.runner import Runner
+from pyshard.jobs.sources import Source
 from pyshard.nodes import drafts, lookup
 from pyshard.nodes.transaction import Destination, staging_name
 from pyshard.options import JobKeywords, JobStoreKeywords, picked, spelled_out
+from pyshard.views import LazyView
 
 REBUILD = "rebuild"  # one name for all, so that any can finish what another has left
 
 
 @spelled_out(JobKeywords)
 def downsample(
-    source: Array | StoreLike,
+    source: Array | LazyView | StoreLike,
     target: Array | StoreLike,
     factors: ShapeLike,
     method: str = "mean",
@@ -82,7 +84,8 @@ class _Downsampling(NamedTuple):
 
     old: Endpoint
     new: Endpoint
-    fine: Engine
+    fine: Engine  # the array, or one that could hold the view
+    source: Source
     factors: Shape
     method: str
     runner: Runner
@@ -97,13 +100,14 @@ class _Downsampling(NamedTuple):
         threads = new.settings.threads or old.settings.threads
         memory, progress, client = given["memory"], given["progress"], given["client"]
         runner = Runner(old.store, new.store, memory, threads, progress, client)
-        fine = old.engine()
+        source, fine, identity = old.source()
         shape = fine.metadata.shape
         kernels.check_method(method, fine.metadata.dtype)
         factors = shapes.as_shape(factors, "factors", 1, len(shape))
         factors = tuple(min(by, max(n, 1)) for by, n in zip(factors, shape, strict=True))
-        name = endpoints.job_id(old.store, [fine.node.raw, f"{factors} {method}".encode()])
-        return cls(old, new, fine, factors, method, runner, boxes.divided_up(shape, factors), name)
+        name = endpoints.job_id(old.store, [identity, f"{factors} {method}".encode()])
+        reduced = boxes.divided_up(shape, factors)
+        return cls(old, new, fine, source, factors, method, runner, reduced, name)
 
     def is_finished(self, place: Destination, resume: bool) -> bool:
         """Whether the target is a node, and none that a job has begun to create or replace."""
@@ -115,7 +119,7 @@ class _Downsampling(NamedTuple):
             raise NotFoundError(f"{place.store}: no finished array to refresh; leave out region")
 
     def _reduced(self, coarse: ArrayMetadata) -> ReducedSource:
-        return ReducedSource(self.fine, self.factors, self.method, coarse, self.runner.memory)
+        return ReducedSource(self.source, self.factors, self.method, coarse, self.runner.memory)
 
     def _check_fit(self, coarse: Engine, may_round_down: bool) -> None:
         """Other tools' pyramids often round down, dropping the edge. Those can be refreshed."""

@@ -11,6 +11,7 @@ import numpy as np
 from pyshard.engine.base import Engine
 from pyshard.format import boxes
 from pyshard.format.selections import view_of
+from pyshard.jobs import fill_writes
 from pyshard.jobs.comparison import Comparison
 from pyshard.jobs.runner import Runner
 from pyshard.jobs.snapshots import Snapshot
@@ -60,7 +61,7 @@ def _one_write(values: np.ndarray, target: Engine) -> Work:
 
     def write(_: None, share: TaskBudget, tick: Tick) -> None:
         if values.size:
-            target.write([view_of(values, boxes.whole(values.shape))])
+            fill_writes.write(target, [view_of(values, boxes.whole(values.shape))])
 
     task = Task(write, None, values.nbytes)
     return Work([task], 1, task.size, is_concurrent=False, is_portable=False)

@@ -24,10 +24,12 @@ from pyshard.errors import StoreError
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.marks import REBUILD_ATTRIBUTE
-from pyshard.format.selections import view_of
+from pyshard.jobs.fill_writes import changes
+from pyshard.jobs.listings import WORTH_LISTING, among
+from pyshard.jobs.occupancy import Occupancy
 from pyshard.jobs.runner import Runner
 from pyshard.jobs.sources import Source, item_bytes, same_items
-from pyshard.jobs.stored_source import WORTH_LISTING, listed_cells
+from pyshard.jobs.stored_source import listed_cells
 from pyshard.jobs.tasks import Task, TaskBudget, Tick, Work
 from pyshard.jobs.transfer import Transfer
 from pyshard.nodes import job_claims
@@ -47,7 +49,8 @@ class _Patching(NamedTuple):
         transfer, source = self.transfer, self.transfer.source
         units: dict[Shape, dict[Box, None]] = {}
         for box in changed:
-            for position in _among(boxes.cells_of(box, transfer.unit), occupied):
+            cells = boxes.cells_of(box, transfer.unit)
+            for position in boxes.positions(cells) if occupied is None else among(cells, occupied):
                 part = boxes.overlap(box, boxes.cell_box(position, transfer.unit))
                 units.setdefault(position, {})[part] = None
         tasks = [Task(self.run, list(p), sum(map(source.weight, p))) for p in units.values()]
@@ -59,9 +62,13 @@ class _Patching(NamedTuple):
         own.prepare(share)
         copies = own.source.copies + (0 if self.is_locked else 1)  # for the values that it compares
         room = max(share.buffer_bytes // copies // item_bytes(own.target.dtype), own.tiling.items)
-        for batch in _batches(parts, own.tiling.tile, room):
-            needed = [b for b in batch if not (own.is_known_empty(b) and own.stays_empty(b))]
-            self._store(own, needed)
+        stored = Occupancy(own.target)
+
+        def is_needed(box: Box) -> bool:
+            return not (own.is_known_empty(box) and stored.is_empty(box))
+
+        for batch in _batches(filter(is_needed, parts), own.tiling.tile, room):
+            self._store(own, list(filter(is_needed, batch)))
             tick(sum(map(own.source.weight, batch)))
 
     def _store(self, own: Transfer, batch: list[Box]) -> None:
@@ -74,7 +81,8 @@ class _Patching(NamedTuple):
         values = computed()
         for _ in range(MOST_ROUNDS):
             pairs = zip(values, batch, strict=True)
-            if views := [view_of(v, box) for v, box in pairs if not own.stays_empty(box, v)]:
+            needed = [(v, box) for v, box in pairs if not own.stays_empty(box, v)]
+            if views := [v for each in needed for v in changes(own.target, *each, is_fresh=False)]:
                 own.target.write(views)
             if self.is_locked:
                 return
@@ -99,20 +107,12 @@ def _batches(parts: Iterable[Box], tile: Shape, room: int) -> Iterator[list[Box]
     yield batch
 
 
-def _among(cells: Box, occupied: set[Shape] | None) -> Iterable[Shape]:
-    if occupied is None:
-        return boxes.positions(cells)
-    if boxes.size_of(cells) <= len(occupied):
-        return filter(occupied.__contains__, boxes.positions(cells))
-    return sorted(each for each in occupied if all(map(range.__contains__, cells, each)))
-
-
 def occupied_units(
     source: Source, target: Engine, unit: Shape, changed: Sequence[Box]
 ) -> set[Shape] | None:
     """The tasks in which either array has anything stored, if listings tell that cheaply."""
     count = sum(boxes.size_of(boxes.cells_of(box, unit)) for box in changed)
-    if count < WORTH_LISTING:
+    if count < (WORTH_LISTING if target.store.folder else WORTH_LISTING // 8):
         return None
     most = min(count * KEYS_PER_TASK, sys.maxsize - 1)
     if (read := source.stored_cells(unit, most)) is None:

@@ -14,7 +14,7 @@ from pyshard.format import boxes
 from pyshard.format.boxes import Box
 from pyshard.format.grid import Position
 from pyshard.format.selections import view_of
-from pyshard.jobs import resume_record
+from pyshard.jobs import fill_writes, resume_record
 from pyshard.jobs.occupancy import Occupancy
 from pyshard.jobs.schedule import Schedule
 from pyshard.jobs.snapshots import Snapshot
@@ -129,7 +129,7 @@ class Transfer(Schedule):
                     continue
                 if values is None:
                     values = np.broadcast_to(target.metadata.fill, boxes.shape_of(tile))
-                target.write([view_of(values, tile)])
+                target.write(fill_writes.changes(target, values, tile, self.is_fresh))
                 if target.metadata.shape != self.shape and not self.lets_target_grow:
                     raise MetadataError(f"{target.node.where}: it was resized")
 

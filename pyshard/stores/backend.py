@@ -213,6 +213,9 @@ class Backend(Store):
     def has_stray_write(self, key: str, version: Version | None = None) -> bool:
         return False
 
+    def stray_keys(self, prefix: str) -> list[str]:
+        return []
+
     # Deleting
 
     def may_delete_late(self) -> bool:

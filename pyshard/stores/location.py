@@ -363,6 +363,10 @@ class Location:
         processes' requests too."""
         return self.backend.has_stray_write(self.prefix + key, version)
 
+    def stray_keys(self) -> list[str]:
+        """Returns the keys for which this process has sent such a request."""
+        return self.backend.stray_keys(self.prefix)
+
     def sync(self) -> None:
         """Returns once all that is stored here would survive a power cut."""
         self.backend.sync(self.prefix)

@@ -308,6 +308,9 @@ class RemoteBackend(Backend):
     def has_stray_write(self, key: str, version: Version | None = None) -> bool:
         return bool(self.strays_of(key, version))
 
+    def stray_keys(self, prefix: str) -> list[str]:
+        return strays.noted_below(self._place(prefix))
+
     def may_delete_late(self) -> bool:
         return not (self.in_process or self.deletes_conditionally)
 

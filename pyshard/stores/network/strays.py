@@ -41,6 +41,12 @@ def noted(place: str) -> dict[str, float]:
     return {state: end - now for state, end in _deadlines.get(place, {}).items() if end > now}
 
 
+def noted_below(start: str) -> list[str]:
+    """The rest of each place that has a note, and begins with `start`."""
+    with _lock:
+        return [each[len(start) :] for each in _deadlines if each.startswith(start) and noted(each)]
+
+
 def encode(strays: Mapping[str, float]) -> list[str]:
     latest = sorted(strays, key=strays.__getitem__)[-MOST_STORED:]
     return [f"stray_{state}_{math.ceil(strays[state])}" for state in latest]
