@@ -19,7 +19,7 @@ from pyshard.engine import awaits, batches, dask_tokens, node_documents, upkeep
 from pyshard.engine.base import Engine
 from pyshard.engine.factory import open_engine
 from pyshard.engine.node_documents import METADATA_KEYS
-from pyshard.format import boxes, documents, selections
+from pyshard.format import boxes, documents, selections, subscripts
 from pyshard.format.blocks import Blocks
 from pyshard.format.codecs.stored_codec import StoredCodec
 from pyshard.format.grid import ChunkGrid
@@ -230,10 +230,10 @@ class Array(PublicNode, Reducible):
         return ArrayAccess(self, self._shape, dtype, self._read, self._prepare_read, self._write)
 
     def _select(self, key: Any) -> Selection:
-        return selections.select(key, self._shape)
+        return subscripts.select(key, self._shape)
 
     def _select_outer(self, key: Any) -> Selection:
-        return selections.select(key, self._shape, outer=True)
+        return subscripts.select(key, self._shape, outer=True)
 
     def read(self, key: Any = ..., out: OutputLike | None = None) -> Any:
         """Returns `a[key]`. With `out`, it fills and returns that instead: a NumPy array or a CPU
@@ -242,7 +242,7 @@ class Array(PublicNode, Reducible):
             key, fields = _split_fields(key)
             if fields is not None:
                 return self._get(self, key, fields)
-        return self._read(selections.select(key, self._shape), out)
+        return self._read(subscripts.select(key, self._shape), out)
 
     __getitem__ = read
 
@@ -269,7 +269,7 @@ class Array(PublicNode, Reducible):
             key, fields = _split_fields(key)
             if fields is not None:
                 value = _FieldValues(fields, value)
-        self._write(selections.select(key, self._shape), value)
+        self._write(subscripts.select(key, self._shape), value)
 
     def _read(self, selection: Selection, out: OutputLike | None = None) -> Any:
         dtype, shape = self._engine.dtype, selection.shape

@@ -12,10 +12,8 @@ from pyshard.engine.base import Engine
 from pyshard.engine.factory import open_engine
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
-from pyshard.format.metadata import new_documents
-from pyshard.format.metadata.portability import PORTABLE_CODECS
-from pyshard.format.types import dtypes
 from pyshard.groups import Group
+from pyshard.jobs.result_layout import document_for_view
 from pyshard.jobs.selected_source import SelectedSource
 from pyshard.jobs.sources import Source
 from pyshard.jobs.stored_source import StoredSource
@@ -38,7 +36,7 @@ class StoreOptions(NamedTuple):
 
 class OpenSource(NamedTuple):
     source: Source
-    model: Engine  # whose layout a new array takes
+    model: Engine  # whose layout a new array takes; for a view, one that is not stored
     identity: bytes  # within its store; it must be the same for one run to continue another
 
 
@@ -95,25 +93,9 @@ class Endpoint:
         items = self._view._node
         items.check_within(engine.metadata.shape, engine.dtype)
         source = SelectedSource(stored, items.selection, items.casts)
-        model = _model_of(self._view, source, engine)
+        document = document_for_view(source, self._view.chunks, self._view.dimension_names, engine)
+        model = open_engine(drafts.array(engine.store, document).node, engine.settings)
         return OpenSource(source, model, engine.node.raw + items.as_bytes())
-
-
-def _model_of(view: LazyView, source: Source, array: Engine) -> Engine:
-    """Describes an array that could hold a view. Its chunks are never read."""
-    fill, metadata = source.fill(), array.metadata
-    is_kept = metadata.zarr_format == 3 and view.dtype == array.dtype
-    is_kept &= all(name in PORTABLE_CODECS for name in metadata.codec_names)
-    document = new_documents.array_document(
-        shape=view.shape,
-        dtype=bytes if view.dtype == dtypes.BYTES else view.dtype,
-        chunks=view.chunks,
-        shards="auto" if metadata.shards else None,
-        compressors=list(metadata.stored_codecs.compressors) if is_kept else "auto",
-        fill_value=None if fill is None else fill[()],
-        dimension_names=view.dimension_names,
-    )
-    return open_engine(drafts.array(array.store, document).node, array.settings)
 
 
 def check_apart(source: Location, target: Location) -> None:

@@ -15,7 +15,7 @@ from pyshard.argument_types import DataTypeLike, OutputLike
 from pyshard.engine import awaits, batches
 from pyshard.errors import MetadataError, ShrunkError
 from pyshard.executor import run_all
-from pyshard.format import selections
+from pyshard.format import selections, subscripts
 from pyshard.format.boxes import Shape
 from pyshard.format.selections import Selection
 from pyshard.format.types import dtypes
@@ -120,7 +120,7 @@ class LazyView(Reducible):
         return LazyView(ViewedItems(access, selection.followed_by(inner), casts))
 
     def __getitem__(self, key: Any) -> LazyView:
-        return self._narrowed(selections.select(key, self._items.selection.shape))
+        return self._narrowed(subscripts.select(key, self._items.selection.shape))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         access, selection, casts = self[key]._node

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+import pyshard
+
 DTYPES = [
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float16", "float32", "float64", "complex64", "complex128"),
@@ -152,8 +154,6 @@ def view_of(rng, view, model):
 
 def any_array(rng, store, dtype="int32"):
     """A sharded, plain, rectilinear or sparse array, and its values."""
-    import pyshard
-
     ndim = int(rng.integers(1, 4))
     shape = rng.integers(2, [0, 200, 40, 16][ndim], ndim).tolist()
     chunks = rng.integers(1, [0, 30, 9, 6][ndim], ndim).tolist()

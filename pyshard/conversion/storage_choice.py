@@ -17,7 +17,6 @@ from pyshard.format.codecs import configurations, new_codecs
 from pyshard.format.documents import Document
 from pyshard.format.grid import KeyEncoding
 from pyshard.format.metadata import portability, v3
-from pyshard.format.metadata.portability import PORTABLE_CODECS
 from pyshard.format.model import Codec, Encoding
 from pyshard.format.shapes import WHOLE, Names
 from pyshard.format.sizes import parse_size
@@ -25,6 +24,7 @@ from pyshard.format.types import dtypes, small_types
 
 KEEP = "keep"
 MOST_CHUNKS = 1 << 18  # in a shard that is given by its size: an index of 4 MiB
+_PORTABLE = ("zstd", "gzip", "blosc", "crc32c")  # what every reader of v3 has
 _DEFAULTS = {"chunks": None, "shards": "auto", "chunks_per_shard": None}
 
 
@@ -157,14 +157,14 @@ def _compressors(source: Engine, wanted: Any, chunk_items: int) -> tuple[list[Co
     """The new chain, and notes on what it lacks without the user's having asked."""
     metadata = source.metadata
     old = _all_codecs(metadata.encoding)
-    dropped = [codec for codec in old if codec.name not in PORTABLE_CODECS]
+    dropped = [codec for codec in old if codec.name not in _PORTABLE]
     instead = ""
     if isinstance(wanted, str) and wanted == KEEP:
         chain = list(_innermost(metadata.encoding).codecs)
-        chain = [codec for codec in chain if codec.name in PORTABLE_CODECS]
+        chain = [codec for codec in chain if codec.name in _PORTABLE]
         if all(codec.name == "crc32c" for codec in chain):
             # What compressed the data may have been a filter, or a codec of the shard.
-            others = [c for c in old if c.name in PORTABLE_CODECS and c.name != "crc32c"]
+            others = [c for c in old if c.name in _PORTABLE and c.name != "crc32c"]
             if dropped and not others:
                 others = new_codecs.compressors("auto", metadata.dtype, 3, chunk_items)
                 instead = f"; it is compressed with {others[0].name} instead"
@@ -204,7 +204,7 @@ def _why_decoded(source: Engine, chunks: Shape, shards: Any, chain: list[Codec])
     if chunk.inner or (outer.inner and outer.codecs):
         return "nested or compressed shards"
     if list(map(configurations.to_v3, chain)) != list(map(configurations.to_v3, chunk.codecs)):
-        rare = [codec.name for codec in chunk.codecs if codec.name not in PORTABLE_CODECS]
+        rare = [codec.name for codec in chunk.codecs if codec.name not in _PORTABLE]
         return f"not every reader has {rare[0]}" if rare else "new compressor"
     if source.is_variable and chunk.order != tuple(sorted(chunk.order)):
         return "transposed text"
@@ -221,7 +221,7 @@ def _can_be_judged(source: Engine) -> bool:
 
 def has_lossless_codecs(source: Engine) -> bool:
     """Whether encoding its values again is sure to keep them, in a form that every reader has."""
-    return all(codec.name in PORTABLE_CODECS for codec in _all_codecs(source.metadata.encoding))
+    return all(codec.name in _PORTABLE for codec in _all_codecs(source.metadata.encoding))
 
 
 def can_repack(source: Engine) -> bool:

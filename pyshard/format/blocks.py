@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pyshard.format.grid import ChunkGrid
-from pyshard.format.selections import as_index
+from pyshard.format.subscripts import as_index
 
 
 class Blocks:

@@ -86,9 +86,12 @@ def holds(outer: Box, inner: Box) -> bool:
     return all(a.start <= b.start and b.stop <= a.stop for a, b in zip(outer, inner, strict=True))
 
 
-def places_in(ascending: Sequence[int], span: range) -> slice:
-    """Where a sequence has the items that lie in a span."""
-    return slice(*(bisect.bisect_left(ascending, at) for at in (span.start, span.stop)))
+def places_in(ordered: Sequence[int], span: range) -> slice:
+    """Where a sequence has the items that lie in a span. It ascends, unless it is a range."""
+    if isinstance(ordered, range) and ordered.step < 0:
+        places = places_in(ordered[::-1], span)
+        return slice(len(ordered) - places.stop, len(ordered) - places.start)
+    return slice(*(bisect.bisect_left(ordered, at) for at in (span.start, span.stop)))
 
 
 def items_in(ascending: Sequence[int], span: range) -> Sequence[int]:

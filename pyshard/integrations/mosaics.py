@@ -70,8 +70,7 @@ class Mosaic:
 
 def _shared(chosen: range, start: int, length: int) -> tuple[slice, slice]:
     """The chosen items that a tile has along one axis: in the tile, and among the chosen."""
-    first, stop = (start, start + length) if chosen.step > 0 else (start + length - 1, start - 1)
-    place = slice(*(len(range(chosen.start, end, chosen.step)) for end in (first, stop)))
+    place = boxes.places_in(chosen, range(start, start + length))
     part = chosen[place]
     end = part.stop - start
     return slice(part.start - start, end if end >= 0 else None, part.step), place

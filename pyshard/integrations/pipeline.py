@@ -13,7 +13,7 @@ import numpy as np
 
 from pyshard.engine import awaits
 from pyshard.errors import require
-from pyshard.format import selections
+from pyshard.format import selections, subscripts
 from pyshard.format.selections import Selection
 from pyshard.integrations import foreign_writes
 from pyshard.integrations.zarr_bridge import DeclinedError, Objects, describe, recall
@@ -86,8 +86,8 @@ def _select(key: Any, shape: tuple[int, ...]) -> Selection:
         isinstance(each, np.ndarray) and each.ndim == len(shape) and each.size == each.shape[dim]
         for dim, each in enumerate(key)
     ):
-        return selections.select(tuple(each.ravel() for each in key), shape, outer=True)
-    return selections.select(key, shape)
+        return subscripts.select(tuple(each.ravel() for each in key), shape, outer=True)
+    return subscripts.select(key, shape)
 
 
 def _in_array(key: Any, objects: Objects, position: tuple[int, ...]) -> Selection:

@@ -18,13 +18,14 @@ from pyshard.engine import claims
 from pyshard.engine.base import Engine
 from pyshard.engine.factory import open_engine
 from pyshard.engine.settings import Settings
-from pyshard.format import boxes, selections
+from pyshard.format import boxes, selections, subscripts
 from pyshard.format.boxes import Box
 from pyshard.format.selections import Selection
 from pyshard.format.types import dtypes
 from pyshard.format.types.values import numpy_dtype
 from pyshard.jobs import new_arrays
 from pyshard.jobs.job import JobOptions
+from pyshard.jobs.listings import unreplaced
 from pyshard.jobs.refreshes import occupied_units
 from pyshard.jobs.selected_source import SelectedSource
 from pyshard.jobs.snapshots import StoredObjects
@@ -85,7 +86,7 @@ def _staged(source: Source, target: Engine) -> Iterator[Source]:
     settings = Settings(True, target.settings.threads, single_writer=True)
     keywords = {
         "data": source,
-        "dtype": bytes if metadata.dtype == dtypes.BYTES else metadata.dtype,
+        "dtype": dtypes.as_argument(metadata.dtype),
         "fill_value": metadata.fill[()],
         "zarr_format": metadata.zarr_format,
     }
@@ -133,9 +134,12 @@ def assign(target: Engine, selection: Selection, source: Source) -> None:
     with contextlib.ExitStack() as stack:
         if _needs_staging(source, target, selection.bounds()):
             source = stack.enter_context(_staged(source, target))
+        else:
+            assert isinstance(source, SelectedSource) and isinstance(source.inner, StoredSource)
+            stack.enter_context(unreplaced(source.inner.engine, source.selection.bounds()))
         spare = len(source.shape) - len(selection.shape)
         key = (0,) * spare + (None,) * -spare + (...,)
-        source = SelectedSource(source, selections.select(key, source.shape))
+        source = SelectedSource(source, subscripts.select(key, source.shape))
         if selection.is_box and source.shape == selection.shape:
             _copy_box(source, target, selection)
         else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array as packed
+import contextlib
 import itertools
 import operator
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,6 +15,7 @@ from pyshard.engine import node_documents, upkeep
 from pyshard.engine.base import Engine, next_moment
 from pyshard.engine.guard import is_same_write
 from pyshard.engine.node_documents import Node
+from pyshard.errors import MetadataError, ShrunkError
 from pyshard.format import boxes
 from pyshard.format.boxes import Box
 from pyshard.format.grid import ChunkGrid, Position
@@ -23,6 +25,7 @@ from pyshard.stores.location import run_reads
 WORTH_LISTING = 64  # objects or tasks; fewer are cheaper to try
 KEYS_PER_TRY = 2  # that can be listed for the cost of looking for one object
 REMOTE_KEYS_PER_TRY = 16
+WITNESSES = 4
 MOST_FOLDERS = 16  # that are listed one by one, to leave out the others
 
 
@@ -123,3 +126,19 @@ class AbsenceProof:
             return True
         pairs = zip(self._versions, run_reads(store, store.version, self._keys), strict=True)
         return any(before and is_same_write(before, now) for before, now in pairs)
+
+
+@contextlib.contextmanager
+def unreplaced(array: Engine, region: Box | None = None) -> Iterator[None]:
+    """Wraps several reads, each of which would go on with a like array that has replaced this one.
+    A snapshot would notice that too, but it refuses an append, and any other write."""
+    if array.state.guard is None:
+        yield
+        return
+    region = boxes.whole(array.metadata.shape) if region is None else region
+    proof = AbsenceProof(array, list(itertools.islice(array.grid.touched(region), WITNESSES)))
+    yield
+    if not proof.holds():
+        raise MetadataError(f"{array.node.where}: it was replaced or changed while it was read")
+    if not boxes.holds(boxes.whole(now := array.metadata.shape), region):
+        raise ShrunkError(f"{array.store}: the array has shrunk to {now}; call refresh()")

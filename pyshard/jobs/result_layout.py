@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from pyshard.engine.base import Engine
+from pyshard.format.boxes import Shape
 from pyshard.format.documents import Document
 from pyshard.format.grid import Edges
 from pyshard.format.metadata import new_documents, v3
@@ -40,12 +42,27 @@ def _compressors(metadata: ArrayMetadata) -> Any:
     return chain or None
 
 
+def document_for_view(
+    source: Source, chunks: Shape, names: Sequence[str | None] | None, array: Engine
+) -> Document:
+    fill, like = source.fill(), array.metadata
+    return new_documents.array_document(
+        shape=source.shape,
+        dtype=dtypes.as_argument(source.dtype),
+        chunks=chunks,
+        shards="auto" if like.shards else None,
+        compressors=_compressors(like) if like.zarr_format == 3 else "auto",
+        fill_value=None if fill is None else fill[()],
+        dimension_names=names,
+    )
+
+
 def document_for(source: Source, model: Engine | None, dtype: np.dtype | None) -> Document:
     """`model` has the source's layout, unless that is another library's array."""
     dtype = source.dtype if dtype is None else dtype
     common: dict[str, Any] = {
         "shape": source.shape,
-        "dtype": bytes if dtype == dtypes.BYTES else dtype,
+        "dtype": dtypes.as_argument(dtype),
     }
     if model is None:
         chunks = source.chunks if max(source.chunks, default=1) > 1 else "auto"

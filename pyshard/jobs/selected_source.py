@@ -80,7 +80,10 @@ class SelectedSource(Source):
             return None
 
     def snapshot(self) -> Snapshot | None:
-        return self.inner.snapshot()
+        inner, region = self.inner, self.selection.bounds()
+        if isinstance(inner, StoredSource) and region != boxes.whole(inner.shape):
+            return inner.snapshot(region)
+        return inner.snapshot()
 
     def _cells_showing(self, inner_box: Box, cell: Shape) -> Iterator[Shape]:
         if (part := self.selection.part_showing(inner_box)) is not None:
@@ -121,7 +124,8 @@ class SelectedSource(Source):
         axis = self.selection.axis_along(dim)
         if axis is None or not isinstance(picks := self.selection.axes[axis], range):
             return super().chunk_around(dim, index)
-        return selections.places_within(picks, self.inner.chunk_around(axis, picks[index]))
+        chunk = self.inner.chunk_around(axis, picks[index])
+        return range(len(picks))[boxes.places_in(picks, chunk)]
 
     @property
     def chunk_bytes(self) -> int:

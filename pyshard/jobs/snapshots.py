@@ -138,11 +138,17 @@ class StoredObjects:
 
 
 class Snapshot:
-    """`objects` are those within the array's shape, and `other_keys` the files that are none."""
+    """`objects` are those within the array's shape, or those that a `region` of it touches.
+    `other_keys` are the files that are no objects."""
 
-    def __init__(self, engine: Engine, earlier: Snapshot | None = None) -> None:
-        self._engine = engine
+    def __init__(
+        self, engine: Engine, earlier: Snapshot | None = None, region: Box | None = None
+    ) -> None:
+        self._engine, self._region = engine, region
         self.grid: ChunkGrid = earlier.grid if earlier else engine.grid
+        self._cells = boxes.whole(self.grid.counts)
+        if region is not None:
+            self._cells = self.grid.cells_of(region) if all(region) else region
         self.stamps: Stamps = Stamps(engine.store, earlier.stamps if earlier else None)
         self.objects = StoredObjects(len(engine.object_shape))
         self.other_keys: set[str] = set()
@@ -154,11 +160,14 @@ class Snapshot:
             links.check_raw_chunks(engine.store, engine.node.key, keys)
 
     def _listing(self) -> Iterator[tuple[str, Version | None]]:
-        """Where the store has no listing, each key that an object might have stands in."""
+        """Where the store has no listing, or for a small region, each key that an object might
+        have stands in."""
         store = self._engine.store
-        if (listing := store.versions()) is not None:
+        is_small = self._region is not None and boxes.size_of(self._cells) <= PROBES_AT_ONCE
+        is_small &= 2 * boxes.size_of(self._cells) < self.grid.object_count
+        if not is_small and (listing := store.versions()) is not None:
             return listing
-        possible = upkeep.possible_positions(store, boxes.whole(self.grid.counts))
+        possible = upkeep.possible_positions(store, self._cells)
         return ((self.grid.key(each), None) for each in possible)
 
     def _take(self, listing: Iterator[tuple[str, Version | None]]) -> None:
@@ -170,6 +179,8 @@ class Snapshot:
                     self.other_keys.add(key)
                 elif not all(map(operator.lt, position, counts)):
                     self.count_beyond_shape += 1
+                elif self._region and not all(map(operator.contains, self._cells, position)):
+                    pass
                 elif version is None:
                     unknown[key] = position
                 else:
@@ -182,7 +193,8 @@ class Snapshot:
             self._engine.check_absent(absent)
 
     def _check_document(self) -> Shape:
-        """Returns the shape that it has now, which is larger if the handle has missed an append."""
+        """Returns the shape that it has now, which is larger if the handle has missed an append.
+        That does not concern a region."""
         engine = self._engine
         if engine.owner or engine.chunks_at:  # its document is not stored with its objects
             return self.grid.shape
@@ -192,11 +204,11 @@ class Snapshot:
         has_shrunk = any(map(operator.lt, now.shape, self.grid.shape))
         if has_shrunk or not now.stores_like(engine.metadata):
             raise MetadataError(f"{node.where}: the array has shrunk or been replaced meanwhile")
-        return now.shape
+        return now.shape if self._region is None else self.grid.shape
 
     def again(self) -> Snapshot:
         """Takes a later one, which can be compared with this."""
-        return Snapshot(self._engine, self)
+        return Snapshot(self._engine, self, self._region)
 
     @property
     def digest(self) -> int:

@@ -5,30 +5,24 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-import operator
 import threading
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from pyshard.engine import node_documents
 from pyshard.engine.accumulators import MOST_ITEM_BYTES, Accumulator, Statistic
-from pyshard.engine.base import Engine, parse_metadata
-from pyshard.engine.guard import is_same_write
-from pyshard.errors import MetadataError, ShrunkError
+from pyshard.engine.base import Engine
 from pyshard.format import boxes
 from pyshard.format.boxes import Box
-from pyshard.jobs import columns
+from pyshard.jobs import columns, listings
 from pyshard.jobs.job import JobOptions
 from pyshard.jobs.sources import Buffer, Source, item_bytes
 from pyshard.jobs.tasks import Task, TaskBudget, Tick, Work
-from pyshard.stores.location import run_reads
 from pyshard.threads import POLL_SECONDS
 
 TASK_BYTES = 16 << 20  # of what it reads, and of its results
 MOST_PARKED_BYTES = 64 << 20
-WITNESSES = 4
 
 
 class Outcome(NamedTuple):
@@ -51,36 +45,11 @@ def compute(source: Source, statistic: Statistic, array: Engine) -> Outcome:
     # Without a listing, asking what is stored would take as many requests as reading it.
     lists = array.store.can_list and columns.is_worth_listing(source)
     is_one_read = reduction.tile == source.shape and array.grid.is_regular and not lists
-    with contextlib.nullcontext() if is_one_read else _unreplaced(array):
+    with contextlib.nullcontext() if is_one_read else listings.unreplaced(array):
         source.open(runner.memory, array.store)
         with contextlib.closing(source):
             runner.run(statistic.name, reduction.work(lists))
     return reduction.outcome()
-
-
-@contextlib.contextmanager
-def _unreplaced(array: Engine) -> Iterator[None]:
-    """Each read goes on with an array that has replaced this one, if it has the same layout. A
-    snapshot would tell, but it lists everything, and refuses an append too. Whoever replaces an
-    array stores its document and deletes all its objects, so it is enough that one has stayed."""
-    store, (node, metadata, grid, guard, *_) = array.store, array.state
-    if guard is None:
-        yield
-        return
-    keys = list(map(grid.key, itertools.islice(grid.touched(boxes.whole(grid.shape)), WITNESSES)))
-    before, witnesses = node_documents.reload(node), run_reads(store, store.version, keys)
-    yield
-    after = node_documents.reload(node)
-    now = metadata if after.raw == node.raw else parse_metadata(after)
-    is_same = before.raw == after.raw and is_same_write(before.version, after.version)
-    stayed = (
-        version and version.reliable and is_same_write(version, store.version(key))
-        for key, version in zip(keys, witnesses, strict=True)
-    )
-    if not now.stores_like(metadata) or not (is_same or any(stayed)):
-        raise MetadataError(f"{node.where}: the array was replaced or changed while it was read")
-    if any(map(operator.lt, now.shape, metadata.shape)):
-        raise ShrunkError(f"{store}: the array has shrunk to {now.shape}; call refresh()")
 
 
 class _Reduction:

@@ -82,11 +82,11 @@ class StoredSource(Source):
     def fill(self) -> np.ndarray:
         return self.engine.metadata.fill
 
-    def snapshot(self) -> Snapshot | None:
+    def snapshot(self, region: Box | None = None) -> Snapshot | None:
         engine = self.engine
         if engine.owner and engine.grid.object_count < WORTH_LISTING:
             return None  # the same job has just made it, and nobody else writes there
-        snapshot = Snapshot(engine)
+        snapshot = Snapshot(engine, region=region)
         if snapshot.grid.shape != self.shape:
             raise source_changed(engine.store)
         return snapshot

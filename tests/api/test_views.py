@@ -9,6 +9,7 @@ import dask.base
 import numpy as np
 import pytest
 import randomness
+from http_server import serve
 from peers import assert_same
 from tensors import Tensor
 
@@ -206,8 +207,6 @@ def test_read_many_takes_views_of_several_arrays(array):
 
 
 def test_read_many_has_the_requests_of_all_arrays_in_flight_together(tmp_path):
-    from http_server import serve
-
     for number in range(8):
         pyshard.create_array(tmp_path / str(number), data=VALUES + number, chunks=(2, 5, 10))
     with serve(tmp_path) as server:

@@ -152,7 +152,7 @@ def test_a_shard_cut_back_is_an_error_that_repair_does_not_hide(place, rng, layo
         shard.write_bytes(stored[:size])
         with pytest.raises(pyshard.CorruptDataError):
             array[3]
-        with pytest.raises((ValueError, OverflowError, OSError)):
+        with pytest.raises((ValueError, OverflowError, OSError, ExceptionGroup)):
             zarr.open_array(str(place.folder))[3]
         assert [each.repaired for each in array.repair()] == [False]
 

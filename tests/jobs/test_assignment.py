@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import randomness
 import zarr
+from http_server import serve
 from peers import assert_same, read_tensorstore
 
 import pyshard
@@ -170,3 +171,42 @@ def test_an_image_is_written_from_a_view_by_its_names(tmp_path):
 def test_an_array_can_be_replaced_by_a_view_of_itself(array, path):
     new = pyshard.create_array(path, data=array.lazy[5:].T, overwrite=True)
     assert_same(new[...], VALUES[5:].T)
+
+
+def test_copying_a_view_concerns_only_the_shards_that_it_touches(array, path, tmp_path):
+    other = pyshard.open_array(path, "r+")
+
+    def writing_to(key):
+        def function(block):
+            other[key] = other[key] + 1
+            return block
+
+        return pyshard.map_blocks(function, array.lazy[:8, :20], pyshard.MemoryStore(), block=-1)
+
+    assert_same(writing_to((39, 49))[...], VALUES[:8, :20])
+    with pytest.raises(pyshard.StoreError, match="changed"):
+        writing_to((0, 0))
+
+
+def test_a_small_view_of_a_huge_array_is_copied_from_a_web_server(tmp_path):
+    huge = pyshard.create_array(tmp_path / "a", (100_000,) * 3, "u1", chunks=32, shards=64)
+    huge[500, 0, 0] = 3
+    with serve(tmp_path) as server:
+        view = pyshard.open_array(f"{server.url}/a").lazy[490:510, :2, :2]
+        assert pyshard.convert(view, tmp_path / "b")[10, 0, 0] == 3
+        assert len(server.log) < 20
+
+
+def test_a_source_that_is_replaced_during_an_assignment_is_an_error(array, path, monkeypatch):
+    monkeypatch.setattr(assignment, "PIECE_BYTES", 2000)
+    target = pyshard.create((40, 100), dtype="i4", chunks=(4, 10))
+    put = target.store.backend.put
+
+    def replace_first(*arguments):
+        monkeypatch.setattr(target.store.backend, "put", put)
+        pyshard.create_array(path, data=-VALUES, chunks=(4, 5), shards=(8, 20), overwrite=True)
+        return put(*arguments)
+
+    monkeypatch.setattr(target.store.backend, "put", replace_first)
+    with pytest.raises(pyshard.MetadataError, match="replaced"):
+        target[:, ::2] = array

@@ -77,6 +77,10 @@ int fcntl64(int fd, int command, ...) {
   return REAL(fcntl64)(fd, command, argument);
 }
 
+/* What a Python that was built for an old glibc calls. */
+int old_fcntl(int fd, int command, void *argument) __asm__("fcntl");
+int old_fcntl(int fd, int command, void *argument) { return fcntl64(fd, command, argument); }
+
 /* Whole blocks where there are several, since a direct write must stay aligned. */
 static size_t part_of(size_t size) { return size > 4096 ? (size - 1) / 4096 * 4096 : size / 2 + 1; }
 

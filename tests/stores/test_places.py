@@ -42,9 +42,9 @@ def test_a_gateways_404_is_never_absence(bucket):
     assert np.array_equal(array[:], VALUES)
 
 
-@pytest.mark.skipif(zarr.__version__.startswith("3.1."), reason="it needs a newer s3fs than ours")
 @pytest.mark.parametrize("more", [{}, {"s3_additional_kwargs": {"ACL": "private"}}])
 def test_nor_is_it_through_s3fs(tmp_path, more):
+    pytest.importorskip("s3fs", "2025")  # .ci/run gives it one, apart from moto's botocore
     pyshard.create_array(tmp_path / "bucket/a", data=VALUES, chunks=(3,), shards=(6,))
     answers = {"c/1": s3_error(404, "NoSuchKey"), "c/2": GATEWAY}
 
@@ -53,7 +53,8 @@ def test_nor_is_it_through_s3fs(tmp_path, more):
         return Reply(200, b"<ListBucketResult/>") if is_listing else answers.get(request.path[-3:])
 
     with serve(tmp_path) as server, Proxy(server.url, hook) as proxy:
-        keys = {"key": "dummy", "secret": "dummy-secret", "endpoint_url": proxy.url}
+        keys = {"key": "dummy", "secret": "dummy-secret"}
+        keys["client_kwargs"] = {"endpoint_url": proxy.url}
         array = pyshard.open_array(fsspec.get_mapper("s3://bucket/a", **keys, **more))
         assert array[5:7].tolist() == [6, 0]
         with pytest.raises(pyshard.StoreError, match="c/2: .*404"):

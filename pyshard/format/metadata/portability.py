@@ -18,7 +18,6 @@ from pyshard.format.model import ArrayMetadata, Codec, Encoding
 from pyshard.format.types import dtypes, small_types
 
 TRIAL_ITEMS = 1 << 18
-PORTABLE_CODECS = ("zstd", "gzip", "blosc", "crc32c")  # what every reader of v3 has
 
 
 def _label(codec: Codec) -> str:

@@ -89,6 +89,11 @@ def from_user(spelling: Any) -> np.dtype:
         raise TypeError(str(error)) from None
 
 
+def as_argument(dtype: np.dtype) -> np.dtype | type:
+    """Returns what `from_user` takes for one of our types. It refuses NumPy's objects."""
+    return bytes if dtype == BYTES else dtype
+
+
 def from_v2(spelling: Any) -> np.dtype:
     if isinstance(spelling, str) and spelling in small_types.NAMES:  # as tensorstore writes them
         return small_types.from_name(spelling)

@@ -11,7 +11,7 @@ import numpy as np
 
 from pyshard.arrays import as_source
 from pyshard.engine.base import Engine
-from pyshard.format import selections, shapes
+from pyshard.format import shapes, subscripts
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.model import ArrayMetadata
 from pyshard.format.types import dtypes
@@ -102,7 +102,7 @@ class _NearestSource(Source):
                 for axis, ratio, offset, n in zip(box, *self._placement, self._extent, strict=True)
             )
             values = np.empty(out.shape, self.dtype)
-            self._fine.read([selections.select(nearest, self._extent, outer=True).view(values)])
+            self._fine.read([subscripts.select(nearest, self._extent, outer=True).view(values)])
             out[...] = values
 
 
