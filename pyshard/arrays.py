@@ -37,7 +37,7 @@ from pyshard.nodes.attributes import Attributes
 from pyshard.nodes.streams import Stream
 from pyshard.public_node import OpenNode, PublicNode
 from pyshard.reductions import Reducible
-from pyshard.views import ArrayAccess, LazyView, Read, ViewedItems, read_many
+from pyshard.views import ArrayAccess, LazyView, Read, ViewedItems, read_items
 
 ITERATION_BYTES = 256 << 20
 
@@ -219,15 +219,17 @@ class Array(PublicNode, Reducible):
     @property
     def lazy(self) -> LazyView:
         """A view of all of it. `a.lazy[key]` selects items without reading them."""
-        return LazyView(ViewedItems(self._access(), selections.of_box(boxes.whole(self._shape))))
+        access = self._access()
+        return LazyView(ViewedItems(access, access.whole))
 
     def _source(self) -> tuple[Source, OpenNode]:
         node = self._node
         return source_of(node.engine or self), node
 
     def _access(self) -> ArrayAccess:
-        dtype = self._engine.dtype
-        return ArrayAccess(self, self._shape, dtype, self._read, self._prepare_read, self._write)
+        shape = self._shape
+        facts = shape, self._engine.dtype, Selection(shape, boxes.whole(shape), range(len(shape)))
+        return ArrayAccess(self, *facts, self._read, self._prepare_read, self._write)
 
     def _select(self, key: Any) -> Selection:
         return subscripts.select(key, self._shape)
@@ -262,7 +264,7 @@ class Array(PublicNode, Reducible):
         With `out`, it fills `out[i]` with the i-th selection instead, and returns `out`.
         """
         access = self._access()
-        return read_many([LazyView(ViewedItems(access, self._select(key))) for key in keys], out)
+        return read_items([ViewedItems(access, self._select(key)) for key in keys], out)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if self._engine.dtype.names:

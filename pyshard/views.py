@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import math
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -37,6 +36,7 @@ class ArrayAccess(NamedTuple):
     array: Any
     shape: Shape
     dtype: np.dtype
+    whole: Selection
     read: Callable[[Selection, OutputLike | None], Any]
     prepare_read: Callable[[list[View]], Read]  # which any thread may then run
     write: Callable[[Selection, Any, Casts], None]
@@ -48,6 +48,10 @@ class ViewedItems(NamedTuple):
     access: ArrayAccess
     selection: Selection
     casts: Casts = ()
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.casts[-1] if self.casts else self.access.dtype
 
     def check_within(self, shape: Shape, dtype: np.dtype) -> None:
         """Raises unless the array still has these items, now that it has this shape and type."""
@@ -93,8 +97,7 @@ class LazyView(Reducible):
     @property
     def dtype(self) -> np.dtype:
         """The type of its values: that of the last `astype`, or else the array's."""
-        access, _, casts = self._items
-        return casts[-1] if casts else access.dtype
+        return self._items.dtype
 
     @property
     def chunks(self) -> tuple[int, ...]:
@@ -117,7 +120,8 @@ class LazyView(Reducible):
 
     def _narrowed(self, inner: Selection) -> LazyView:
         access, selection, casts = self._items
-        return LazyView(ViewedItems(access, selection.followed_by(inner), casts))
+        selection = inner if selection is access.whole else selection.followed_by(inner)
+        return LazyView(ViewedItems(access, selection, casts))
 
     def __getitem__(self, key: Any) -> LazyView:
         return self._narrowed(subscripts.select(key, self._items.selection.shape))
@@ -158,7 +162,7 @@ class LazyView(Reducible):
         access, selection, casts = self._node
         if not casts:
             return access.read(selection, out)
-        return read_many([self], None if out is None else [out])[0]
+        return read_items([self._items], None if out is None else [out])[0]
 
     def result_async(self, out: OutputLike | None = None) -> Coroutine[Any, Any, Any]:
         """Like `result`, to be awaited. It is cancelled like `Array.read_async`."""
@@ -202,19 +206,20 @@ class LazyView(Reducible):
         return f"<pyshard.LazyView of {store} shape={self.shape} dtype={self.dtype}>"
 
 
-def _checked_view(given: Any) -> LazyView:
+def _items_of(given: Any) -> ViewedItems:
     if isinstance(view := getattr(given, "lazy", given), LazyView):
-        return view
+        return view._node
     raise TypeError(f"read_many takes views such as a.lazy[key], not {type(given).__name__}")
 
 
-def _outputs(out: OutputLike | Sequence[OutputLike], views: list[LazyView]) -> list[np.ndarray]:
+def _outputs(out: OutputLike | Sequence[OutputLike], items: list[ViewedItems]) -> list[np.ndarray]:
     if not isinstance(out, list | tuple):
         rows = writable_values(out)
         out = [rows[number, ...] for number in range(len(rows))] if rows.ndim else []
-    if len(out) != len(views):
-        raise ValueError(f"out has {len(out)} rows, but there are {len(views)} selections")
-    return [writable_values(each, v.dtype, v.shape) for each, v in zip(out, views, strict=True)]
+    if len(out) != len(items):
+        raise ValueError(f"out has {len(out)} rows, but there are {len(items)} selections")
+    pairs = zip(out, items, strict=True)
+    return [writable_values(row, each.dtype, each.selection.shape) for row, each in pairs]
 
 
 def _run_together(reads: list[tuple[Any, Read]]) -> None:
@@ -227,6 +232,29 @@ def _run_together(reads: list[tuple[Any, Read]]) -> None:
     run_all(at_once, lambda group: [read() for read in group], groups, 0, 0)
 
 
+def read_items(items: list[ViewedItems], out: OutputLike | Sequence[OutputLike] | None) -> Any:
+    if out is None:
+        results = [np.empty(each.selection.shape, each.dtype) for each in items]
+    else:
+        results = _outputs(out, items)
+    wanted: dict[Any, tuple[ArrayAccess, list[View]]] = {}
+    copies = []
+    for (access, selection, casts), result in zip(items, results, strict=True):
+        buffer = result
+        if casts or (selection.points and not result.flags.c_contiguous):
+            buffer = np.empty(result.shape, access.dtype)
+            copies.append((buffer, casts, result))
+        if result.size:
+            wanted.setdefault(access.array, (access, []))[1].append(selection.view(buffer))
+    _run_together([(array, each.prepare_read(parts)) for array, (each, parts) in wanted.items()])
+    for buffer, casts, result in copies:
+        result[...] = cast_in_turn(buffer, casts)
+    if out is not None:
+        return out
+    pairs = zip(items, results, strict=True)
+    return [result[()] if each.selection.scalar else result for each, result in pairs]
+
+
 def read_many(views: Iterable[Any], out: OutputLike | Sequence[OutputLike] | None = None) -> Any:
     """Returns a list with the values of each view. The views may be of any arrays and stores.
 
@@ -234,25 +262,4 @@ def read_many(views: Iterable[Any], out: OutputLike | Sequence[OutputLike] | Non
     `out`, it fills `out[i]` from the i-th view instead, and returns `out`. That is a NumPy array or
     a CPU tensor with a row for each view, or a list of such.
     """
-    checked = list(map(_checked_view, views))
-    if out is None:
-        results = [np.empty(view.shape, view.dtype) for view in checked]
-    else:
-        results = _outputs(out, checked)
-    wanted: dict[Any, tuple[ArrayAccess, list[View]]] = {}
-    copies = []
-    for view, result in zip(checked, results, strict=True):
-        access, selection, casts = view._node
-        buffer = result
-        if casts or (selection.points and not result.flags.c_contiguous):
-            buffer = np.empty(result.shape, access.dtype)
-            copies.append((buffer, casts, result))
-        if math.prod(selection.shape):
-            wanted.setdefault(access.array, (access, []))[1].append(selection.view(buffer))
-    _run_together([(array, each.prepare_read(parts)) for array, (each, parts) in wanted.items()])
-    for buffer, casts, result in copies:
-        result[...] = cast_in_turn(buffer, casts)
-    if out is not None:
-        return out
-    pairs = zip(checked, results, strict=True)
-    return [result[()] if view._node.selection.scalar else result for view, result in pairs]
+    return read_items(list(map(_items_of, views)), out)
