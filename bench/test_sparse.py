@@ -1,4 +1,4 @@
-"""Work on a 100,000^3 volume that holds a few chunks. No peer finishes it."""
+"""Work on a 100,000^3 volume that holds a few chunks. It has no peers."""
 
 import itertools
 
