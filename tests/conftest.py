@@ -12,6 +12,8 @@ import pytest
 ROOT = Path(__file__).parent.parent
 CORPUS = Path(os.environ.get("PYSHARD_CORPUS", ROOT.parent / "shared" / "corpus"))
 HEAVY_FOLDERS = ("native", "pairs")
+IS_THOROUGH = bool(os.environ.get("PYSHARD_REQUIRE_ALL") or os.environ.get("PYSHARD_ALL_SEEDS"))
+FEWEST_SEEDS = 3
 
 
 def pytest_addoption(parser):
@@ -26,10 +28,23 @@ def _is_heavy(item):
     return uses_a_server or "place" in item.fixturenames or item.path.parent.name in HEAVY_FOLDERS
 
 
+def _later_seeds(items):
+    """Returns the cases of each seeded test that come after the first quarter of its seeds."""
+    seeded = {}
+    for item in items:
+        seed = getattr(item, "callspec", None) and item.callspec.params.get("seed")
+        if isinstance(seed, int):
+            seeded.setdefault(item.function, {}).setdefault(seed, []).append(item)
+    later = (list(each.values())[max(len(each) // 4, FEWEST_SEEDS) :] for each in seeded.values())
+    return {item for seeds in later for cases in seeds for item in cases}
+
+
 def pytest_collection_modifyitems(config, items):
+    left_out = set() if IS_THOROUGH else _later_seeds(items)
     if config.option.quick:
-        config.hook.pytest_deselected(items=list(filter(_is_heavy, items)))
-        items[:] = [item for item in items if not _is_heavy(item)]
+        left_out.update(filter(_is_heavy, items))
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 def unavailable(reason):

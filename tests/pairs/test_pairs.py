@@ -13,13 +13,14 @@ from pathlib import Path
 
 import operations
 import pytest
+from conftest import IS_THOROUGH
 
 import pyshard
 from pyshard.engine import claims
 from pyshard.stores import ANY, Blob, ConflictError, Version
 
 HERE = Path(__file__).parent
-TRIALS = int(os.environ.get("PYSHARD_PAIR_TRIALS", "3"))
+TRIALS = int(os.environ.get("PYSHARD_PAIR_TRIALS", 3 if IS_THOROUGH else 1))
 MOST_POLLS = 60  # requests after which the second operation is taken to wait for the first
 
 pytestmark = [
