@@ -12,8 +12,9 @@ import pytest
 ROOT = Path(__file__).parent.parent
 CORPUS = Path(os.environ.get("PYSHARD_CORPUS", ROOT.parent / "shared" / "corpus"))
 HEAVY_FOLDERS = ("native", "pairs")
-IS_THOROUGH = bool(os.environ.get("PYSHARD_REQUIRE_ALL") or os.environ.get("PYSHARD_ALL_SEEDS"))
+IS_THOROUGH = bool(os.environ.get("PYSHARD_REQUIRE_ALL") or os.environ.get("PYSHARD_THOROUGH"))
 FEWEST_SEEDS = 3
+MAIN_PLACES = ["ext4", "btrfs", "tmpfs"]  # which append, clone and rewrite
 
 
 def pytest_addoption(parser):
@@ -86,7 +87,7 @@ def _places():
         yield functools.cache(lambda name: stack.enter_context(filesystems.place(name)))
 
 
-@pytest.fixture(params=list(filesystems.PUBLISHERS))
+@pytest.fixture(params=list(filesystems.PUBLISHERS) if IS_THOROUGH else MAIN_PLACES)
 def place(request, _places):
     """An empty folder on each kind of file system."""
     try:
