@@ -44,7 +44,7 @@ def test_a_gateways_404_is_never_absence(bucket):
 
 @pytest.mark.parametrize("more", [{}, {"s3_additional_kwargs": {"ACL": "private"}}])
 def test_nor_is_it_through_s3fs(tmp_path, more):
-    pytest.importorskip("s3fs", "2025")  # .ci/run gives it one, apart from moto's botocore
+    """.ci/run runs it with a current s3fs too."""
     pyshard.create_array(tmp_path / "bucket/a", data=VALUES, chunks=(3,), shards=(6,))
     answers = {"c/1": s3_error(404, "NoSuchKey"), "c/2": GATEWAY}
 

@@ -118,11 +118,22 @@ class FsspecBackend(Backend):
         if (blob := self._get(key, span, limit)) or self._kind != "S3FileSystem":
             return blob
         with self._request(key):  # s3fs takes any 404 to a HEAD for absence, and a GET tells more
-            self._fs.cat_file(self._path(key), start=0, end=1)
+            self._get_first_byte(self._path(key))
             if blob := self._get(key, span, limit):
                 return blob
             raise OSError("its answers disagree on whether it exists")
         return None
+
+    def _get_first_byte(self, path: str) -> None:
+        """pip still picks s3fs 0.4 beside a current botocore, and its `cat_file` sends a HEAD."""
+        if self._fs.async_impl:
+            self._fs.cat_file(path, start=0, end=1)
+            return
+        bucket, key, _ = self._fs.split_path(path)
+        try:
+            self._fs.s3.get_object(Bucket=bucket, Key=key, Range="bytes=0-0", **self._fs.req_kw)
+        except self._fs.s3.exceptions.ClientError as error:
+            raise FileNotFoundError(path) from error  # its code tells whether that is so
 
     def _get(self, key: str, span: Span, limit: int | None) -> Blob | None:
         size, version = None, Version(None, reliable=False, settled=False)
