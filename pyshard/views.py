@@ -14,7 +14,7 @@ from pyshard.argument_types import DataTypeLike, OutputLike
 from pyshard.engine import awaits, batches
 from pyshard.errors import MetadataError, ShrunkError
 from pyshard.executor import run_all
-from pyshard.format import selections, subscripts
+from pyshard.format import boxes, selections, subscripts
 from pyshard.format.boxes import Shape
 from pyshard.format.selections import Selection
 from pyshard.format.types import dtypes
@@ -58,7 +58,7 @@ class ViewedItems(NamedTuple):
         store = self.access.array.store
         if len(shape) != len(self.access.shape) or dtype != self.access.dtype:
             raise MetadataError(f"{store}: the array has been replaced since the view was made")
-        if any(axis.stop > n for axis, n in zip(self.selection.bounds(), shape, strict=True)):
+        if not boxes.holds(boxes.whole(shape), self.selection.bounds()):
             raise ShrunkError(f"{store}: out of bounds, since the array has shrunk to {shape}")
 
     def stored_source(self) -> Source | None:

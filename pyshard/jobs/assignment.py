@@ -100,7 +100,7 @@ def _copy_box(source: Source, target: Engine, selection: Selection) -> None:
     while claims.check_not_moving((planned := copy.copy(target)).node, target.settings):
         target.refresh()
     box = selection.bounds()
-    if any(axis.stop > n for axis, n in zip(box, planned.metadata.shape, strict=True)):
+    if not boxes.holds(boxes.whole(planned.metadata.shape), box):
         return _copy_pieces(source, target, selection)  # a write tells whether it has grown again
     placed = SelectedSource(source, selection.inverse()).for_target(planned.metadata)
     runner = JobOptions().runner(target.store, target.store, target.settings.threads)
