@@ -62,11 +62,7 @@ def _may_be_one_array(a: Engine, b: Engine) -> bool:
     """A store can be reached under several names, so different names alone prove nothing."""
     if not a.metadata.stores_like(b.metadata):
         return False
-    if a.store.folder and b.store.folder:
-        return a.store.place == b.store.place
-    if not all(each.store.folder or each.store.is_remote for each in (a, b)):
-        return True
-    return a.store.place.split("/")[-2] == b.store.place.split("/")[-2]
+    return not (a.store.folder and b.store.folder) or a.store.place == b.store.place
 
 
 def _needs_staging(source: Source, target: Engine, written: Box) -> bool:

@@ -210,3 +210,11 @@ def test_a_source_that_is_replaced_during_an_assignment_is_an_error(array, path,
     monkeypatch.setattr(target.store.backend, "put", replace_first)
     with pytest.raises(pyshard.MetadataError, match="replaced"):
         target[:, ::2] = array
+
+
+def test_an_array_is_recognised_under_a_url_with_another_name(array, path, in_pieces):
+    (path.parent / "alias").symlink_to(path)
+    with serve(path.parent) as server:
+        array[::-1] = pyshard.open_array(f"{server.url}/alias", cache=0)
+        array[np.arange(40)[::-1]] = pyshard.open_array(f"{server.url}/alias", cache=0)
+    assert_same(array[...], VALUES)
