@@ -9,6 +9,14 @@ TRANSIENT_CODES = frozenset(
         *("InternalError", "ServiceUnavailable", "SlowDown", "Throttling", "OperationAborted"),
     }
 )
+# Where the service's code alone would not tell a user what to do.
+_ADVICE = {
+    "InvalidObjectState": "it is archived, and must be restored first",
+    "BlobArchived": "it is archived, and must be rehydrated first",
+    "RequestTimeTooSkewed": "this machine's clock is wrong",
+    "SecondLevelDomainForbidden": "pass storage_options={'addressing_style': 'virtual'}",
+    "IllegalLocationConstraintException": "name the bucket's region in storage_options",
+}
 
 
 class RequestError(Exception):
@@ -36,7 +44,8 @@ class RequestError(Exception):
 
     def final(self, where: str, tries: int) -> RefusedError:
         kind = ForbiddenError if self.status == 403 else RefusedError
-        error = kind(f"{where}: {self}" + (f" (tried {tries} times)" if tries > 1 else ""))
+        advice = f": {_ADVICE[self.code]}" if self.code in _ADVICE else ""
+        error = kind(f"{where}: {self}{advice}" + (f" (tried {tries} times)" if tries > 1 else ""))
         error.status, error.code = self.status, self.code
         return error
 

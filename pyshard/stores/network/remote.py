@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 from pyshard import errands
 from pyshard.errors import ConflictError, StoreError, UnsupportedError
 from pyshard.executor import finish, run_to_the_end
-from pyshard.format.marks import PREFIX
-from pyshard.stores.backend import Backend, ForbiddenError, Write, until_no_conflict
+from pyshard.format.marks import PREFIX, PROBE_PREFIX
+from pyshard.stores.backend import Backend, ForbiddenError, RefusedError, Write, until_no_conflict
 from pyshard.stores.network import history, probes, strays
 from pyshard.stores.network.failures import RangeRefusedError, RequestError, UnknownSizeError
 from pyshard.stores.network.options import Tuning
@@ -240,6 +240,11 @@ class RemoteBackend(Backend):
         try:
             return self.request(key, once, is_write=True)
         except StoreError as error:
+            # Google and R2 take one write a second to an object. If others got their turns, we
+            # have lost a race. A probe must hear that from the service itself.
+            is_throttled = isinstance(error, RefusedError) and error.status == 429
+            if is_throttled and not is_in_doubt and PROBE_PREFIX not in key:
+                self.request(key, lambda: self.check_version(key, expect))
             if has_failed and not isinstance(error, ConflictError):
                 error.add_note("The write was not confirmed, and may or may not be stored.")
             raise

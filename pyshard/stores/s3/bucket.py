@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
-from urllib.parse import quote, unquote, unquote_plus, urlsplit
+from urllib.parse import unquote_plus
 from xml.etree.ElementTree import Element
 from xml.sax.saxutils import escape
 
@@ -25,7 +25,7 @@ from pyshard.stores.network.options import split
 from pyshard.stores.network.remote import MAX_LISTED, MAX_PARTS, PART_BYTES, RemoteBackend
 from pyshard.stores.protocol import ANY, Blob, Span, Version
 from pyshard.stores.redaction import public_url
-from pyshard.stores.s3 import multipart
+from pyshard.stores.s3 import endpoints, multipart
 from pyshard.stores.s3.client import Client, FilePart, md5, size_of, word_in
 from pyshard.stores.s3.login import Login
 
@@ -58,14 +58,14 @@ class S3Backend(RemoteBackend):
         tuning, rest = split(storage_options)
         super().__init__(tuning)
         self._url, self._options = url, dict(storage_options)
-        parts = urlsplit(url)
-        self._client = client or Client(parts.netloc, Login(rest), tuning.timeout)
-        self._root = f"{unquote(parts.path).strip('/')}/".lstrip("/")
+        bucket, path = endpoints.bucket_and_path(url)
+        self._client = client or Client(bucket, Login(rest), tuning.timeout)
+        self._root = f"{path.strip('/')}/".lstrip("/")
         if any(part in ("", ".", "..") for part in self._root.split("/")[:-1]):
             raise ValueError("its path has an empty part, '.' or '..'")
-        self.name = f"s3://{parts.netloc}/{self._root}"[:-1]
+        self.name = f"s3://{bucket}/{self._root}"[:-1]
         self.identity = self.fingerprint = public_url(self._client.endpoint)
-        self.service = f"{self.identity} s3://{parts.netloc}"
+        self.service = f"{self.identity} s3://{bucket}"
         self.max_object_bytes = tuning.max_object_bytes or MAX_SINGLE_BYTES
         self._listed: dict[str, str] = {}  # the ETags that `tree` saw, for `delete`
 
@@ -221,7 +221,7 @@ class S3Backend(RemoteBackend):
         return self._in_parts(key, parts, expect)
 
     def _source(self, key: str) -> str:
-        return quote(f"/{self._client.bucket}/{self._root}{key}")
+        return endpoints.copy_source(self._client.bucket, self._root + key)
 
     def copy(self, source: str, target: str) -> None:
         """It needs no condition: a copy that lands late finds its staged source gone."""

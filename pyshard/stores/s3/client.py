@@ -16,8 +16,10 @@ from pyshard.errors import LimitError
 from pyshard.stores.http import connections, replies
 from pyshard.stores.http.connections import Response
 from pyshard.stores.local import named_errors
-from pyshard.stores.network.failures import RequestError
+from pyshard.stores.network.failures import HopelessError, RequestError
 from pyshard.stores.redaction import split_url
+from pyshard.stores.s3 import endpoints
+from pyshard.stores.s3.endpoints import Endpoint
 from pyshard.stores.s3.login import Keys, Login
 
 PIECE_BYTES = 64 << 10  # each must be sent within the timeout
@@ -25,6 +27,8 @@ MAX_XML_BYTES = 8 << 20  # twice a page of 1,000 of the longest keys
 MAX_ERROR_BYTES = 64 << 10
 
 _STALE_KEYS = ("ExpiredToken", "InvalidToken", "TokenRefreshRequired", "InvalidAccessKeyId")
+_ELSEWHERE = ("IllegalLocationConstraintException", "PermanentRedirect")
+_NO_CHECKSUM = ("InvalidRequest", "MissingContentMD5")
 _WORD = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
 
@@ -73,14 +77,14 @@ def _signing_key(secret: str, scope: str) -> bytes:
 
 
 def authorization(
-    keys: Keys, region: str, method: str, path: str, query: str, headers: Mapping[str, str]
+    keys: Keys, endpoint: Endpoint, method: str, path: str, query: str, headers: Mapping[str, str]
 ) -> str:
     """Signature Version 4. botocore's signer would write the session token to its debug log."""
     names = sorted(name for name in headers if name.startswith(("host", "x-amz-", "content-md5")))
     lines = [f"{name}:{' '.join(headers[name].split())}" for name in names]
     request = [method, path, query, *lines, "", ";".join(names), headers["x-amz-content-sha256"]]
     now = headers["x-amz-date"]
-    scope = f"{now[:8]}/{region}/s3/aws4_request"
+    scope = f"{now[:8]}/{endpoint.region}/{endpoint.service}/aws4_request"
     text = "\n".join(["AWS4-HMAC-SHA256", now, scope, _sha256("\n".join(request).encode())])
     signature = hmac.digest(_signing_key(keys.secret_key, scope), text.encode(), "sha256")
     return (
@@ -105,25 +109,38 @@ def word_in(document: ElementTree.Element | None, name: str) -> str:
 
 class Client:
     def __init__(self, bucket: str, login: Login, timeout: float) -> None:
-        if not re.fullmatch(r"[\w.:-]+", bucket):
-            raise ValueError("it names no bucket")
         if not _WORD.fullmatch(login.region):
             raise ValueError("the region is not a region's name")
         self.bucket, self._login, self._timeout = bucket, login, timeout
-        self.endpoint: str = login.endpoint or ""
+        self.endpoint: str = login.addressing.endpoint or ""
+        # Only a bucket with Object Lock needs them, and they cost more than the signature's digest.
+        self._sends_checksums = login.sends_checksums
         self._move_to(login.region)
 
     def _move_to(self, region: str) -> None:
-        endpoint, is_virtual_host = self._login.endpoint, self._login.is_virtual_host
-        if not endpoint:
-            host = f"s3.{region}.amazonaws.com" + ".cn" * region.startswith("cn-")
-            # Amazon's certificates do not cover a bucket with a dot in its name.
-            is_virtual_host = bool(re.fullmatch(r"[a-z0-9-]+", self.bucket))
-            endpoint = f"https://{self.bucket}.{host}" if is_virtual_host else f"https://{host}"
-        parts = split_url(endpoint)
-        root = parts.path.rstrip("/") + ("" if is_virtual_host else f"/{quote(self.bucket)}")
+        endpoint = endpoints.find(self.bucket, region, self._login.addressing)
+        parts = split_url(endpoint.url)
         route = connections.route_to(parts, self._login.verify, self._login.proxy)
-        self._address = region, route, root
+        self._address = endpoint, route, parts.path.rstrip("/")
+
+    def _follow(self, region: str, refused_in: Endpoint) -> bool:
+        """Returns whether that region is a new one to try."""
+        if region == refused_in.region or not _WORD.fullmatch(region):
+            return False
+        try:
+            self._move_to(region)
+        except ValueError as error:
+            raise HopelessError(f"it is in {region}, which cannot be reached: {error}") from None
+        return True
+
+    def _ask_for_region(self) -> None:
+        """The reply to a HEAD of the bucket names it, also if that is a refusal."""
+        try:
+            with self.exchange("HEAD", "") as response:
+                self._follow(response.headers.get("x-amz-bucket-region", ""), self._address[0])
+        except RequestError as failure:
+            if failure.is_transient:
+                raise
 
     def _encryption(self, method: str, query: Mapping[str, Any], is_copy: bool) -> dict[str, str]:
         """For a request about an object. S3 refuses these headers where it needs none."""
@@ -152,14 +169,16 @@ class Client:
         }
         if method in ("PUT", "POST"):
             common["content-length"] = str(size_of(body))
-        if "delete" in (query or ()) or (login.sends_checksums and method == "PUT" and body):
-            common["content-md5"] = b64encode(md5(body)).decode()
+        is_upload = method == "PUT" and "x-amz-copy-source" not in common
+        has_checksum = "delete" in (query or ()) or (is_upload and self._sends_checksums)
         if path and (login.encryption or login.customer_key):
             common |= self._encryption(method, query or {}, "x-amz-copy-source" in common)
         if login.pays:
             common["x-amz-request-payer"] = "requester"
-        for is_last in (False, False, True):
-            (region, route, root), keys = self._address, login.keys()
+        for is_last in (False, False, False, True):
+            (endpoint, route, root), keys = self._address, login.keys()
+            if has_checksum and "content-md5" not in common:
+                common["content-md5"] = b64encode(md5(body)).decode()
             target = f"{root}/{quote(path)}" if path else root or "/"
             sent = common | {"host": route.host}
             if keys:
@@ -167,12 +186,13 @@ class Client:
                 sent["x-amz-content-sha256"] = digest
                 sent["x-amz-date"] = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
                 sent |= {"x-amz-security-token": keys.token} if keys.token else {}
-                sent["authorization"] = authorization(keys, region, method, target, search, sent)
+                sent["authorization"] = authorization(keys, endpoint, method, target, search, sent)
             target += f"?{search}" if search else ""
             with connections.exchange(
                 route, method, target, sent, self._timeout, _pieces(body)
             ) as response:
                 if 200 <= response.status < 300:
+                    self._sends_checksums |= is_upload and has_checksum
                     yield response
                     return
                 document = None
@@ -182,8 +202,13 @@ class Client:
             home = response.headers.get("x-amz-bucket-region") or word_in(document, "Region")
             if is_last or response.status not in (301, 302, 307, 400, 403):
                 raise failure
-            if home != region and _WORD.fullmatch(home):
-                self._move_to(home)
+            is_elsewhere = failure.code in _ELSEWHERE or failure.status == 301
+            if is_elsewhere and not home and (method, path) != ("HEAD", ""):
+                self._ask_for_region()
+            if self._follow(home, endpoint) or self._address[0] != endpoint:
+                continue
+            if is_upload and not has_checksum and failure.code in _NO_CHECKSUM:
+                has_checksum = True
                 continue
             # The answer to a HEAD has no body, and so no code.
             may_be_stale = failure.code in _STALE_KEYS or (method, failure.status) == ("HEAD", 400)

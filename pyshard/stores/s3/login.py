@@ -1,6 +1,7 @@
 """Where a bucket is and who asks: from storage_options, the environment and botocore's chain."""
 
 import base64
+import contextlib
 import hashlib
 import os
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from pyshard.errors import require
 from pyshard.stores.network.failures import HopelessError
 from pyshard.stores.network.options import asks_for_obstore, is_true, split, verification
 from pyshard.stores.redaction import raise_alone
+from pyshard.stores.s3.endpoints import Addressing
 from pyshard.threads import GuardedLock
 
 _FLAGS = ("skip_signature", "request_payer", "virtual_hosted_style_request", "unsigned_payload")
@@ -17,7 +19,9 @@ _ENCRYPTION = (
     *("server_side_encryption", "sse_kms_key_id"),
     *("sse_bucket_key_enabled", "sse_customer_key_base64"),
 )
+_ADDRESSING = Addressing._fields[1:-1]
 _KNOWN = {
+    *_ADDRESSING,
     *_FLAGS,
     *_ENCRYPTION,
     *("access_key_id", "secret_access_key", "session_token", "profile", "endpoint", "region"),
@@ -28,8 +32,9 @@ _S3FS_TUNING = (
     *("asynchronous", "loop", "max_concurrency", "use_listings_cache", "skip_instance_cache"),
     *("default_block_size", "default_fill_cache", "default_cache_type", "listings_expiry_time"),
 )
-_S3FS_DEFAULTS = {"use_ssl": True, "version_aware": False}
-_BOTOCORE_TUNING = {"max_pool_connections", "retries", "connect_timeout", "read_timeout"}
+_BOTOCORE_TUNING = ("max_pool_connections", "retries", "connect_timeout", "read_timeout")
+_DEFAULTS = {"use_ssl": True, "version_aware": False, "signature_version": "s3v4"}
+_OTHER_NAMES = {"token": "session_token", "endpoint_url": "endpoint"} | _S3FS_ENCRYPTION
 _ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
 
 # Credentials that renew themselves are shared, since getting them takes a request or a program.
@@ -49,9 +54,18 @@ class Keys(NamedTuple):
 
 
 def spelled_alike(options: Mapping[str, Any]) -> dict[str, Any]:
-    names = {"token": "session_token", "endpoint_url": "endpoint"}
-    plain = {name.lower().removeprefix("aws_"): value for name, value in options.items()}
-    return {names.get(name, name): value for name, value in plain.items()}
+    """Also takes the options that s3fs keeps in dicts of their own."""
+    given = dict(options)
+    config = dict(given.pop("config_kwargs", None) or {})
+    given |= config.pop("s3", None) or {}
+    given |= {name: value for name, value in config.items() if name not in _BOTOCORE_TUNING}
+    given |= given.pop("s3_additional_kwargs", None) or {}
+    plain = {
+        _OTHER_NAMES.get(name, name).lower().removeprefix("aws_"): value
+        for name, value in given.items()
+        if name not in _DEFAULTS or value != _DEFAULTS[name]
+    }
+    return {_OTHER_NAMES.get(name, name): value for name, value in plain.items()}
 
 
 def needs_obstore(url: str, options: Mapping[str, Any]) -> bool:
@@ -66,15 +80,11 @@ def from_s3fs(filesystem: Any) -> dict[str, Any] | None:
     with a setting that we would not honour."""
     if type(filesystem).__name__ != "S3FileSystem" or filesystem.storage_args:
         return None
-    given = dict(filesystem.storage_options)
-    if set(given.pop("config_kwargs", None) or ()) - _BOTOCORE_TUNING:
-        return None
-    given |= given.pop("s3_additional_kwargs", None) or {}
-    names = {"username": "key", "password": "secret"} | _S3FS_ENCRYPTION
+    names = {"username": "key", "password": "secret"}
     options = {
         names.get(name, name): value
-        for name, value in given.items()
-        if name not in _S3FS_TUNING and value not in ({}, _S3FS_DEFAULTS.get(name))
+        for name, value in filesystem.storage_options.items()
+        if name not in _S3FS_TUNING and value not in ({}, None)
     }
     rest = split(options)[1]
     may_lead_elsewhere = "AWS_ENDPOINT" in os.environ and "endpoint" not in rest  # s3fs ignores it
@@ -106,7 +116,7 @@ def _encryption_headers(options: Mapping[str, Any]) -> tuple[dict[str, str], dic
 class Login:
     def __init__(self, options: Mapping[str, Any]) -> None:
         options = spelled_alike(options)
-        self.is_anonymous, self.pays, self.is_virtual_host, self.skips_digest = (
+        self.is_anonymous, self.pays, has_bucket, self.skips_digest = (
             is_true(options.get(name, _variable(f"AWS_{name.upper()}"))) for name in _FLAGS
         )
         self.headers = dict(options.get("client_options", {}).get("default_headers", {}))
@@ -124,31 +134,43 @@ class Login:
             if not key or not secret:
                 raise ValueError("give both access_key_id and secret_access_key")
             self._given = Keys(str(key), str(secret), options.get("session_token"))
-        self.endpoint = options.get("endpoint") or _variable(*_ENDPOINT_VARIABLES)
+        endpoint = options.get("endpoint") or _variable(*_ENDPOINT_VARIABLES)
+        needs_no_files = endpoint and (self._given or self.is_anonymous) and not self.profile
+        configured: dict[str, Any] = {}
+        with contextlib.suppress(ValueError) if needs_no_files else contextlib.nullcontext():
+            configured = self._configured()
         region = options.get("region") or options.get("default_region")
         region = region or _variable("AWS_REGION", "AWS_DEFAULT_REGION")
+        # The profile's region is that of its own service, which need not be the one that is named.
+        self.region: str = region or (not needs_no_files and configured["region"]) or "us-east-1"
         is_lax = is_true(_variable("AWS_ALLOW_INVALID_CERTIFICATES"))
         self.verify = verification(options.get("verify", not is_lax))
-        if self.verify is True:
-            self.verify = _variable("AWS_CA_BUNDLE")
-        if self.profile or not (self.endpoint and (self._given or self.is_anonymous)):
-            endpoint, their_region, certificates = self._from_files()
-            self.endpoint, region = self.endpoint or endpoint, region or their_region
-            self.verify = certificates if self.verify is None else self.verify
-        self.region: str = region or "us-east-1"
+        if self.verify in (True, None):
+            bundle = _variable("AWS_CA_BUNDLE") or configured.get("ca_bundle")
+            self.verify = bundle or _variable("REQUESTS_CA_BUNDLE")
+        chosen = {"use_arn_region": True} | configured | options
+        style, *flags = map(chosen.get, _ADDRESSING)
+        if style not in (None, "auto", "virtual", "path"):
+            raise ValueError(f"addressing_style is 'virtual', 'path' or 'auto', not {style!r}")
+        endpoint = endpoint or configured["endpoint"]
+        self.addressing = Addressing._make([endpoint, style, *map(is_true, flags), has_bucket])
 
     def _session(self) -> Any:
         return require("botocore.session", "remote", "S3").Session(profile=self.profile)
 
-    def _from_files(self) -> tuple[str | None, ...]:
+    def _configured(self) -> dict[str, Any]:
+        """What ~/.aws/config and the environment say."""
         session = self._session()
         from botocore import configprovider, exceptions
 
+        names = ("region", "ca_bundle", "use_fips_endpoint", "use_dualstack_endpoint")
         try:
             endpoints = configprovider.ConfiguredEndpointProvider(
                 session.full_config, session.get_scoped_config(), "s3"
             )
-            return endpoints.provide(), *map(session.get_config_variable, ("region", "ca_bundle"))
+            found = {name: session.get_config_variable(name) for name in names}
+            section = session.get_config_variable("s3") or {}
+            return {**found, **section, "endpoint": endpoints.provide()}
         except exceptions.BotoCoreError as error:
             raise ValueError(str(error)) from None
 
