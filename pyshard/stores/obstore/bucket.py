@@ -3,9 +3,10 @@
 import contextlib
 import functools
 import hashlib
+import itertools
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -23,7 +24,7 @@ from pyshard.stores.network.failures import (
 from pyshard.stores.network.options import split, verification
 from pyshard.stores.network.remote import MAX_LISTED, MAX_PARTS, PART_BYTES, RemoteBackend
 from pyshard.stores.obstore import obstore_calls, relay
-from pyshard.stores.obstore.obstore_calls import CallError
+from pyshard.stores.obstore.obstore_calls import CallError, Listed
 from pyshard.stores.protocol import ANY, Blob, Span, Version
 from pyshard.stores.redaction import (
     digest,
@@ -215,7 +216,8 @@ class ObstoreBackend(RemoteBackend):
                 found = self._call(obstore_calls.get, key, {"range": (0, 1)}, 1)
                 return found and _version(*found[:2])
             except RequestError as failure:
-                if failure.status not in (403, 412, *replies.RANGE_REFUSALS):  # archived, or empty
+                is_archived = failure.status in (403, 409)
+                if not (is_archived or failure.status in (412, *replies.RANGE_REFUSALS)):  # empty
                     raise
         try:
             found = self._call(obstore_calls.get, key, {"head": True}, -1)
@@ -333,9 +335,25 @@ class ObstoreBackend(RemoteBackend):
             raise StoreError(f"{self.name}/{prefix}: the answer is not a listing")
         return found
 
+    def _objects(self, prefix: str, found: Iterable[Listed] | None = None) -> Iterator[Listed]:
+        """gcsfuse and the services' consoles store an empty object for each folder. obstore lists
+        it without its slash, so only a request tells it from an empty file."""
+        if found is None:
+            found = self._listed(obstore_calls.walk, prefix, self._tuning.timeout, MAX_LISTED)
+        empty: list[Listed] = []
+        for path, size, etag in found:
+            if empty and path.startswith(f"{empty[-1][0]}/"):
+                empty.pop()
+            if size:
+                yield path.removeprefix(prefix), size, etag
+            elif path.startswith(prefix):
+                empty.append((path, size, etag))
+        versions = run_to_the_end(self.costs.concurrency, lambda e: self.version(e[0]), empty)
+        for path, size, etag in itertools.compress(empty, versions):
+            yield path.removeprefix(prefix), size, etag
+
     def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
-        found = self._listed(obstore_calls.walk, prefix, self._tuning.timeout, MAX_LISTED)
-        return ((path.removeprefix(prefix), size) for path, size, _ in found)
+        return iter([(key, size) for key, size, _ in self._objects(prefix)])
 
     def keys(self, prefix: str) -> Iterator[str]:
         if self.can_list and not has_lost_obstore():
@@ -344,15 +362,13 @@ class ObstoreBackend(RemoteBackend):
                 found = obstore_calls.listing(
                     self._client, prefix, self._tuning.timeout, MAX_LISTED
                 )
-                yield from (path.removeprefix(prefix) for path, _, _ in found)
+                yield from (key for key, _, _ in self._objects(prefix, found))
                 return
         yield from super().keys(prefix)
 
     def versions(self, prefix: str) -> Iterator[tuple[str, Version | None]]:
-        for path, _, etag in self._listed(
-            obstore_calls.walk, prefix, self._tuning.timeout, MAX_LISTED
-        ):
-            yield path.removeprefix(prefix), Version(etag, etag) if etag else None
+        for key, _, etag in self._objects(prefix):
+            yield key, Version(etag, etag) if etag else None
 
     def children(self, prefix: str) -> set[str]:
         paths = self._listed(obstore_calls.children, prefix, FOLDER_TIMEOUTS * self._tuning.timeout)

@@ -13,6 +13,8 @@ from pyshard.format.marks import OBJECT_METADATA
 
 UNSUPPORTED, UNSENT = "NotSupported", "NotConnected"
 PAGE_KEYS = 1000
+# Azure also answers 409 for a blob that is archived or immutable, and 412 for one that is leased.
+_LOST_RACES = ("", "BlobAlreadyExists", "ConditionalRequestConflict", "OperationAborted")
 _NO_SUCH_RANGE = re.compile("Requested |Invalid range|CONTENT_RANGE|non-partial response")
 
 
@@ -29,8 +31,11 @@ def _described(error: Exception) -> CallError:
     text = whole.partition("\n\nDebug source")[0]
     status = int(found[1]) if (found := re.search(r"status code: (\d{3})", text)) else 0
     code = found[1] if (found := re.search(r"<Code>(\w+)</Code>", text)) else ""
+    is_locked = code.startswith("Lease") or (status == 409 and code not in _LOST_RACES)
     if isinstance(error, FileNotFoundError):
         status = 404
+    elif is_locked:
+        status = 409
     elif isinstance(error, exceptions.PreconditionError | exceptions.AlreadyExistsError):
         status = 412
     elif isinstance(error, exceptions.PermissionDeniedError):
@@ -44,9 +49,14 @@ def _described(error: Exception) -> CallError:
     system = re.search(r'Os \{.*?message: "([^"]*)"', whole, flags=re.DOTALL)
     detail = "timed out" if "TimedOut" in whole else code or (system and system[1])
     is_hopeless = not status and not isinstance(error, exceptions.GenericError | OSError)
+    if "Content-Length Header missing" in text:
+        text += ", as for an object that is stored with Content-Encoding: gzip; store it without"
+        is_hopeless = True
     if not status and re.search(r"kind: Connect\b", whole):
         code = UNSENT
-    return CallError(f"{text} ({detail})" if detail else text, status, code, is_hopeless)
+    return CallError(
+        f"{text} ({detail})" if detail else text, status, code, is_hopeless or is_locked
+    )
 
 
 def _call(function: Callable[..., Any]) -> Callable[..., Any]:
