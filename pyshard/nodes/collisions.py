@@ -6,6 +6,7 @@ from pyshard.engine.node_documents import METADATA_KEYS, NODE_KEYS
 from pyshard.errors import ExistsError
 from pyshard.nodes import deletion
 from pyshard.nodes.drafts import NewTree
+from pyshard.nodes.folder_contents import first_file
 from pyshard.nodes.ownership import Ownership
 from pyshard.stores import Location
 from pyshard.stores.location import parents_of
@@ -21,10 +22,9 @@ def check_folder(store: Location, names: set[str], change: NewTree) -> None:
         in_the_way |= {name for name in names if not name.startswith(".")}
     members = {path.partition("/")[0] for path in change.tree}
     in_the_way |= {name for name in names if name.removesuffix("/") in members}
-    if in_the_way:
+    if in_the_way and (key := first_file(store, in_the_way, change.owned.has_file)):
         raise ExistsError(
-            f"{store}: it is no Zarr array or group, but holds {min(in_the_way)!r}; nothing was "
-            "deleted"
+            f"{store}: it is no Zarr array or group, but holds {key!r}; nothing was deleted"
         )
 
 

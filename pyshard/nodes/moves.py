@@ -18,6 +18,7 @@ from pyshard.errors import ExistsError, NotFoundError, PyshardError, StoreError
 from pyshard.format import documents, marks
 from pyshard.nodes import consolidated, creation, deletion, ownership, transaction, walks
 from pyshard.nodes.drafts import Draft, NewTree, Workspace
+from pyshard.nodes.folder_contents import first_file
 from pyshard.nodes.job_claims import for_job
 from pyshard.stores import Location
 from pyshard.stores.location import join, run_reads, run_writes
@@ -44,9 +45,12 @@ def _parent(store: Location) -> str:
 
 
 def _holds_files(store: Location) -> bool:
-    """A copy can take a lease over, but a rename needs a vacant place."""
-    harmless = set() if store.can_rename else {marks.LEASE}
-    return store.is_file or bool(store.children() - harmless)
+    """A copy can take a lease over, and needs no vacant place as a rename does."""
+    if store.is_file:
+        return True
+    if store.can_rename:
+        return any(not key.endswith("/") for key in store.tree())
+    return first_file(store, store.children() - {marks.LEASE}) is not None
 
 
 def _touch_documents(store: Location) -> None:
@@ -65,6 +69,7 @@ def _rename_folder(node: Node, target: Location, settings: Settings) -> None:
         claims.check_no_job_above(target)
         consolidated.withdraw(source, settings)
         _touch_documents(source)
+        target.delete(key for key in target.tree() if key.endswith("/"))  # only empty ones go
         try:
             source.rename(target, settings.durable)
         finally:

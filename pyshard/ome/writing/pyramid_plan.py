@@ -12,6 +12,7 @@ from pyshard.engine.node_documents import Node
 from pyshard.errors import ExistsError, PyshardError
 from pyshard.format.boxes import Shape
 from pyshard.nodes import lookup
+from pyshard.nodes.folder_contents import first_file
 from pyshard.nodes.transaction import Destination
 from pyshard.ome.labels import label_nodes
 from pyshard.ome.node import attempt
@@ -103,9 +104,9 @@ def _check_paths(image: Pyramid, plan: PyramidPlan) -> None:
         if path in plan.obsolete:
             place = Destination(store, image.node.cache.settings)
             names = [] if place.is_node else [name for name in place.names if name[0] != "."]
-            if names and path in plan.paths and not store.is_link:
-                raise ExistsError(f"{store}: it is no array, but holds {min(names)!r}")
-        elif store.children():
+            if path in plan.paths and not store.is_link and (key := first_file(store, names)):
+                raise ExistsError(f"{store}: it is no array, but holds {key!r}")
+        elif first_file(store, store.children()):
             raise ExistsError(
                 f"{store}: a new level goes there, but something that is no level exists there; "
                 "overwrite replaces it if it is an array"
