@@ -59,10 +59,13 @@ def _compressor(text: str) -> Any:
 
 
 def add_commands(commands: Any) -> None:
-    summary = "copy an array or a hierarchy into sharded Zarr v3, or a TIFF into OME-Zarr"
+    summary = "copy Zarr, NetCDF or HDF5 into sharded Zarr v3, or a TIFF into OME-Zarr"
     parser = add_command(commands, "convert", summary, _convert)
     parser.add_argument(
-        "source", help="an array, a group, a TIFF or a folder of TIFFs; it is only read"
+        "source",
+        nargs="+",
+        help="an array, a group, a TIFF, a folder of TIFFs, an HDF5 file, or NetCDF files to join; "
+        "it is only read",
     )
     parser.add_argument("target", help="the path or URL of the copy")
     # Before Python 3.14, argparse would take a shape such as -1,16 for an option.
@@ -106,8 +109,10 @@ def add_commands(commands: Any) -> None:
 def _convert(arguments: argparse.Namespace) -> int:
     with bulk_options(arguments) as options:
         warnings.simplefilter("always", UserWarning)
-        source = arguments.source
+        source = arguments.source if len(arguments.source) > 1 else arguments.source[0]
         if arguments.source_option:
+            if isinstance(source, list):
+                raise ValueError("--source-option is for one Zarr store, not for files to join")
             source = resolve(source, "", dict(arguments.source_option))
         result = pyshard.convert(
             source,

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping, Sequence
 from types import EllipsisType
 from typing import Any, Unpack
 
 from pyshard.argument_types import ChunksLike, CodecsLike, Lengths, StoreLike
 from pyshard.arrays import Array
 from pyshard.conversion import from_view, from_zarr, ozx
+from pyshard.conversion.netcdf.files import dataset_files
 from pyshard.conversion.storage_choice import LayoutOptions
 from pyshard.conversion.tiff.files import FileVersions, tiff_files
+from pyshard.datasets.given import is_dataset
 from pyshard.endpoints import Endpoint, StoreOptions
+from pyshard.errors import require
 from pyshard.groups import Group
 from pyshard.jobs.job import JobOptions
 from pyshard.options import JobKeywords, JobStoreKeywords, picked, spelled_out
@@ -21,7 +25,12 @@ from pyshard.views import LazyView
 
 @spelled_out(JobKeywords)
 def convert(
-    source: Array | LazyView | Group | StoreLike,
+    source: Array
+    | LazyView
+    | Group
+    | StoreLike
+    | Mapping[Any, Any]
+    | Sequence[str | os.PathLike[str]],
     target: Array | Group | StoreLike,
     chunks: ChunksLike = None,
     shards: Lengths | str | None = "auto",
@@ -43,6 +52,8 @@ def convert(
     text. The job fails, and publishes nothing, if the source changes meanwhile.
 
     A lazy view becomes an array without attributes.
+    An xarray Dataset or DataTree, a NetCDF or HDF5 file, or a list of NetCDF files to join along
+    their record dimension, becomes a group that xarray reads.
     A TIFF file, or a folder of them, becomes OME-Zarr with a pyramid, as `ome.open` returns it.
     A target whose name ends with ".ozx" becomes OME-Zarr in a single file.
     """
@@ -69,6 +80,14 @@ def convert(
 
         old = None
         run = functools.partial(images.convert, FileVersions(source, paths))
+    elif is_dataset(source) or (paths := dataset_files(source)):
+        if ozx.is_archive(target):
+            raise ValueError("an .ozx file holds OME-Zarr, and a dataset is none")
+        require("xarray", "netcdf", "converting NetCDF or HDF5")
+        from pyshard.conversion.netcdf import plan
+
+        old = None
+        run = functools.partial(plan.convert, paths or source)
     else:
         old = Endpoint(source, "r", options)
         run = functools.partial(from_zarr.convert, old)

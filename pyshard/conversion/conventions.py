@@ -49,7 +49,7 @@ def array_fields(
         metadata.zarr_format == 3 and (names or not metadata.shape)
     )
     if is_variable and metadata.dtype.kind in "biufc":
-        notes += _keep_masks(metadata.dtype, attributes)
+        notes += keep_masks(metadata.dtype, attributes)
     return {"attributes": attributes} | ({"dimension_names": names} if names else {}), notes
 
 
@@ -79,7 +79,7 @@ def _number(value: Any) -> Any:
     return float(value) if value in ("NaN", "nan", "Infinity", "-Infinity") else value
 
 
-def _keep_masks(dtype: np.dtype, attributes: Document) -> list[str]:
+def keep_masks(dtype: np.dtype, attributes: Document) -> list[str]:
     """As text, NaN or infinity would make xarray fail to save or append. Only _FillValue has a
     spelling for them that is JSON."""
     fill = xarray_conventions.decode_fill(attributes.get(FILL), dtype)

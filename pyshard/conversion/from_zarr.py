@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
 from collections.abc import Callable, Sequence
 
@@ -30,7 +31,11 @@ def _confirm_finished(job: Job, target: Endpoint) -> None:
 
     try:
         run_reads(target.store, check, [draft.node for draft in job.tree.values()])
-        job.verify(Workspace(target.store, job.tree[""].node, target.settings))
+        with contextlib.ExitStack() as opened:
+            for copy in job.copies.values():
+                copy.source.open(job.runner.memory, target.store)
+                opened.callback(copy.source.close)
+            job.verify(Workspace(target.store, job.tree[""].node, target.settings))
     except CorruptDataError as error:
         raise ExistsError(f"{target.store}: it is not this conversion's result: {error}") from None
 
@@ -38,7 +43,7 @@ def _confirm_finished(job: Job, target: Endpoint) -> None:
 def carry_out(
     job: Job,
     change: NewTree,
-    old: Endpoint,
+    old: Endpoint | None,
     new: Endpoint,
     place: Destination,
     options: JobOptions,
@@ -57,7 +62,7 @@ def carry_out(
     if is_finished:
         _confirm_finished(job, new)
     else:
-        if place.is_node and options.overwrite:
+        if old and place.is_node and options.overwrite:
             endpoints.check_links(old.store, new.store)
         place.put(change)
     return None

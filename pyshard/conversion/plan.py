@@ -198,12 +198,15 @@ def _check_some_fit(layout: LayoutOptions, sources: dict[str, Engine], levels: s
 
 
 def describe_array(plan: ArrayPlan, runner: Runner) -> str:
-    (source, snapshot, sink), target = plan.copy, plan.target
-    metadata = target.metadata
+    how = f"recompress ({plan.why_decoded})" if plan.why_decoded else "pack"
+    return f"{how}, {describe_layout(plan.copy, plan.target, runner)}"
+
+
+def describe_layout(copy: Copy, target: Engine, runner: Runner) -> str:
+    (source, snapshot, sink), metadata = copy, target.metadata
     chunk = metadata.encoding.inner or metadata.encoding
     names = "+".join(codec.name for codec in chunk.codecs) or "uncompressed"
-    how = f"recompress ({plan.why_decoded})" if plan.why_decoded else "pack"
-    text = f"{how}, {metadata.shape} {metadata.dtype}, {names}, chunks {metadata.chunks}"
+    text = f"{metadata.shape} {metadata.dtype}, {names}, chunks {metadata.chunks}"
     if metadata.shards and snapshot:
         unit = sink(source, target, runner.task_memory(source)).unit
         per_unit = math.prod(map(operator.floordiv, unit, target.object_shape))
@@ -212,4 +215,6 @@ def describe_array(plan: ArrayPlan, runner: Runner) -> str:
         text += (
             f", shards {metadata.shards}: {count} of {format_bytes(target.object_bytes)} decoded"
         )
+    elif metadata.shards:
+        text += f", shards {metadata.shards}"
     return text

@@ -152,7 +152,7 @@ class Source(abc.ABC):
         return False
 
 
-def _declared_chunks(data: Any) -> Shape:
+def declared_chunks(data: Any) -> Shape:
     """As Dask, zarr-python, h5py, xarray and tensorstore tell them. Ones where none is told."""
     ones = (1,) * len(data.shape)
     try:
@@ -179,7 +179,7 @@ class SlicedSource(Source):
 
     def __init__(self, data: Any) -> None:
         self._data, self.shape, self.dtype = data, tuple(map(int, data.shape)), numpy_dtype(data)
-        self.chunks = _declared_chunks(data)
+        self.chunks = declared_chunks(data)
 
     def for_target(self, target: ArrayMetadata) -> Source:
         own = copy.copy(self)

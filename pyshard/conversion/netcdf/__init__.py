@@ -1,0 +1,1 @@
+"""Converts xarray datasets, and NetCDF and HDF5 files. Only files.py loads without xarray."""
