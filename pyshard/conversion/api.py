@@ -6,7 +6,7 @@ import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from types import EllipsisType
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from pyshard.argument_types import ChunksLike, CodecsLike, Lengths, StoreLike
 from pyshard.arrays import Array
@@ -87,9 +87,9 @@ def convert(
         from pyshard.conversion.netcdf import plan
 
         old = None
-        run = functools.partial(plan.convert, paths or source)
+        run = functools.partial(plan.convert, source if is_dataset(source) else paths)
     else:
-        old = Endpoint(source, "r", options)
+        old = Endpoint(cast("Array | Group | StoreLike", source), "r", options)
         run = functools.partial(from_zarr.convert, old)
     if not ozx.is_archive(target):
         return run(Endpoint(target, "r+", options), layout, job_options)

@@ -61,6 +61,15 @@ def _is_time(attributes: Mapping[str, Any]) -> bool:
     return isinstance(units, str) and (" since " in units or is_duration)
 
 
+def inherit_time_units(attributes: Mapping[str, dict[Any, Any]]) -> None:
+    """Bounds count in the units of their times. `attributes` has each variable's, by its path."""
+    for path, own in attributes.items():
+        group, slash, _ = path.rpartition("/")
+        bounds = attributes.get(f"{group}{slash}{own.get('bounds')}")
+        if bounds is not None and "bounds" in own and _is_time(own):
+            bounds |= {k: own[k] for k in ("units", "calendar") if k in own and k not in bounds}
+
+
 def _is_one_number(value: Any) -> bool:
     return np.size(value) == 1 and np.asarray(value).dtype.kind in "iuf"
 
@@ -146,8 +155,9 @@ class Coding(NamedTuple):
                     return self._text(values, rounds)
                 if self.is_plain and values.dtype == self.dtype:
                     return values
-                if not self.is_time and values.dtype.kind not in "biufc" + self.dtype.kind:
-                    raise UnfitError(f"its values are {values.dtype}, and no numbers")
+                kinds = "MmO" if self.is_time else "biufc" + self.dtype.kind
+                if values.dtype.kind not in kinds:
+                    raise UnfitError(f"its values are of the type {values.dtype}")
                 with _quietly():
                     items = self._items(values)
                 fits = self._fits(values, self.decode(items, values.dtype), rounds)

@@ -216,26 +216,37 @@ def publish_growth(engine: Engine, claim: Claim, before: Shape, grown: Shape) ->
     _publish_shape(engine, claim, choose)
 
 
+def store_rows(engine: Engine, claim: Claim, data: np.ndarray, axis: int, start: int) -> None:
+    """For the holder of the claim: stores and syncs rows that the shape does not show yet."""
+    shape = engine.metadata.shape
+    grown = extended((*shape[:axis], start, *shape[axis + 1 :]), data.shape, axis)
+    if data.size:
+        engine.write([view_of(data, _from_along(axis, start, grown))], scope_of(claim, grown))
+
+
+def clear_rows(engine: Engine, claim: Claim, grown: Shape) -> None:
+    """Removes rows that will not be published. Other libraries would show them after a resize."""
+    _clear_beyond(engine, claim, engine.refresh(), grown)
+
+
 def append(engine: Engine, data: np.ndarray, axis: int) -> Shape:
     """Returns the shape that ends with these rows."""
 
     def add_rows(claim: Claim) -> Shape:
         before = engine.metadata.shape
         grown = extended(before, data.shape, axis)
-        box = _from_along(axis, before[axis], grown)
         is_shape_first = engine.store.needs_documents_first
         try:
             if is_shape_first:
                 publish_growth(engine, claim, before, grown)
-            if data.size:
-                engine.write([view_of(data, box)], scope_of(claim, grown))
+            store_rows(engine, claim, data, axis, before[axis])
             if not is_shape_first:
                 publish_growth(engine, claim, before, grown)
         except BaseException:
-            with contextlib.suppress(PyshardError):  # other libraries would show what is left
+            with contextlib.suppress(PyshardError):
                 if is_shape_first:
                     _publish_shape(engine, claim, lambda _: before)
-                _clear_beyond(engine, claim, engine.refresh(), grown)
+                clear_rows(engine, claim, grown)
             raise
         return grown
 

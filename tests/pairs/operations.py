@@ -35,7 +35,7 @@ def rows(values):
 
 def prepare(store):
     group = pyshard.create_group(store)
-    group.create_array("a", data=rows(ROWS), **LAYOUT)
+    group.create_array("a", data=rows(ROWS), dimension_names=("t", "x"), **LAYOUT)
     group.create_array("low", data=rows(ROWS[::2]), **LAYOUT)
     pyshard.consolidate_metadata(store)
 
@@ -132,6 +132,13 @@ def assign_in_pieces(me):
 
 def append(me):
     return Operation(lambda _, a: a.append(rows([me + 2] * 3)) and None, [_added(3, me + 2)])
+
+
+def append_to_group(me):
+    def run(group, _):
+        group.append({"a": rows([me + 7] * 3)}, "t")
+
+    return Operation(run, [_added(3, me + 7)])
 
 
 def stream(me):
@@ -235,7 +242,7 @@ ALL = {
     for each in (
         *(write, write_last_shard, append, stream, grow, shrink, set_attribute, move, replace),
         *(delete, convert, rebuild, edit_and_refresh, compact, read, assign_in_pieces),
-        map_blocks,
+        *(map_blocks, append_to_group),
     )
 }
 
@@ -250,8 +257,10 @@ def attempt(operation, store):
             return True, operation.run(group, array)
         except pyshard.PyshardError as error:
             return False, repr(error)
-        except ValueError as error:  # the levels no longer fit
-            if "these factors give" not in str(error):
+        except ValueError as error:  # the levels no longer fit, or the group has other variables
+            if not any(
+                each in str(error) for each in ("these factors give", "nothing was appended")
+            ):
                 raise
             return False, repr(error)
 

@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from pyshard.datasets.coding import inherit_time_units
 from pyshard.errors import CorruptDataError, NotFoundError, PyshardError, UnsupportedError, require
 from pyshard.jobs.snapshots import Snapshot, source_changed
 from pyshard.stores.location import join
@@ -178,11 +179,7 @@ def _with_strings(raw: Mapping[str, xr.Variable]) -> dict[str, xr.Variable]:
     for variable in variables.values():
         if variable.nbytes <= _SMALL_BYTES:
             variable.load()
-    for variable in variables.values():  # bounds are in the units of their times
-        bounds = variables.get(str(variable.attrs.get("bounds")))
-        if bounds is not None and " since " in str(variable.attrs.get("units")):
-            inherited = {k: v for k, v in variable.attrs.items() if k in ("units", "calendar")}
-            bounds.attrs = inherited | bounds.attrs
+    inherit_time_units({name: each.attrs for name, each in variables.items()})
     return variables
 
 
