@@ -9,6 +9,7 @@ import numpy as np
 
 from pyshard.argument_types import DataLike, DataTypeLike, ShapeLike
 from pyshard.arrays import Array, as_source
+from pyshard.datasets import appends
 from pyshard.display import text
 from pyshard.engine.base import parse_metadata
 from pyshard.engine.dask_tokens import fresh_token
@@ -272,6 +273,17 @@ class Group(PublicNode, Mapping[str, "Array | Group"]):
     def __setitem__(self, name: str, data: DataLike) -> None:
         """Stores the values as an array, which replaces any member of that name."""
         self.create_array(name, data=data, overwrite=True)
+
+    def append(self, dataset: Mapping[Any, Any], dim: str) -> int:
+        """Grows every variable that has the dimension `dim`, and returns that dimension's length.
+
+        `dataset` is an xarray Dataset or DataTree, or a mapping from names to arrays. Its values
+        are encoded as the stored ones are. Readers of the consolidated metadata see all of them or
+        none, and after a kill the same call can be repeated. Several processes may append at once.
+        """
+        length = appends.append(self._directory.node, self._settings, dataset, dim)
+        self.refresh()
+        return length
 
     def _unlinked_place(self, name: str) -> tuple[Location, list[Location]]:
         store, parents = self._place(name)

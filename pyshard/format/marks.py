@@ -21,6 +21,7 @@ SOURCE_RECORD = ".pyshard-source"  # what a job's shards were made from, for res
 BLOCKS_FOLDER = f"{STAGING_PREFIX}blocks"  # the finished blocks of `map_blocks`
 SEAL = ".pyshard-whole"  # all chunks of a new array are stored, and it only awaits its document
 FILES_RECORD = ".pyshard-files"  # the other files that a conversion copies
+APPEND_RECORD = ".pyshard-append"  # the shapes that a group's append is about to change
 PROBE_PREFIX = ".pyshard-probe-"  # of the scratch objects that show what a store can do
 DOCTOR_PREFIX = ".pyshard-doctor-"  # of the folder in which `pyshard doctor` tries a file system
 
