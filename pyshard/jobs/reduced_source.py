@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import math
 import operator
 from typing import Self
@@ -17,6 +18,7 @@ from pyshard.errors import LimitError, StaleMetadataError
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.model import ArrayMetadata
+from pyshard.jobs import no_data
 from pyshard.jobs.long_blocks import SMALL_BYTES, LongBlocks
 from pyshard.jobs.selected_source import SelectedSource
 from pyshard.jobs.snapshots import Snapshot, StoredObjects
@@ -43,7 +45,8 @@ class ReducedSource(Source):
     """Each of its items stands for a block of `factors` items of `fine`, an array or a view of one.
 
     Boxes are those of the result, which is to be stored as `target`. If the array is padded,
-    `extent` is the part that holds data, and blocks at its edge leave the padding out.
+    `extent` is the part that holds data, and blocks at its edge leave the padding out. With
+    `skips_fill`, they also leave out the items that equal the fill value, unless all do.
     """
 
     share: TaskBudget
@@ -58,6 +61,7 @@ class ReducedSource(Source):
         target: ArrayMetadata,
         memory: int,
         extent: Shape | None = None,
+        skips_fill: bool = False,
     ) -> None:
         fine = StoredSource(fine) if isinstance(fine, Engine) else fine
         assert isinstance(fine, StoredSource | SelectedSource)
@@ -65,6 +69,7 @@ class ReducedSource(Source):
         self.factors = tuple(min(by, max(n, 1)) for by, n in zip(factors, fine.shape, strict=True))
         self.shape = boxes.divided_up(self._extent, self.factors)
         self.method, self.target, self.dtype = method, target, target.dtype
+        self._skips_fill = skips_fill and method != "stride"
         self.is_remote, self.is_portable = fine.is_remote, fine.is_portable
         self.copies = 1 + fine.copies  # the tile, and blocks of the finer array
         if self.block_bytes > max(memory // 2, BLOCK_BYTES):
@@ -96,6 +101,7 @@ class ReducedSource(Source):
         source, dtype = self.engine, self.engine.metadata.dtype
         is_plain = dtype.kind in "iuf" and kernels.working_copies(self.method, dtype) == 1
         is_plain &= source.grid.is_regular and isinstance(self.fine, StoredSource)
+        is_plain &= not self._skips_fill
         if source.store.folder is None or not is_plain or dtype != self.target.dtype:
             return None
         chunks = source.decoded_shape
@@ -106,7 +112,11 @@ class ReducedSource(Source):
         return boxes.slab(unit, shape, PIECE_BYTES // dtype.itemsize, range(len(unit)))
 
     def _reduce(self, items: np.ndarray, result: np.ndarray, factors: Shape) -> None:
-        kernels.reduce(items, result, factors, self.method, self.engine.options(self.engine.state))
+        options = self.engine.options(self.engine.state)
+        reduce = functools.partial(kernels.reduce, method=self.method, options=options)
+        reduce(items, result, factors)
+        if self._skips_fill:
+            no_data.mend(items, result, factors, self.target.fill, reduce)
 
     def _keeps_fill(self) -> bool:
         """Whether blocks of the source's fill value give the target's, which floats need not."""
@@ -128,7 +138,7 @@ class ReducedSource(Source):
         dtype = self.fine.dtype
         if self.method == "stride":
             return item_bytes(dtype)
-        copies = kernels.working_copies(self.method, dtype)
+        copies = kernels.working_copies(self.method, dtype) + no_data.COPIES * self._skips_fill
         return math.prod(self.factors) * item_bytes(dtype) * copies
 
     @property
@@ -229,7 +239,7 @@ class ReducedSource(Source):
         fine, size = self.fine_box(box), boxes.size_of(box) * self.block_bytes
         if self.piece:
             self._read_reduced(fine, values, self.piece)
-        elif size <= min(self._room, SMALL_BYTES) or self.method == "stride":
+        elif size <= min(self._room, SMALL_BYTES) or self.method == "stride" or self._skips_fill:
             self._read_then_reduce(fine, values)
         elif cut := (long_blocks := self._long_blocks()).free_cut(fine):
             return [boxes.cells_of(each, self.factors) for each in cut]

@@ -152,11 +152,18 @@ def spoil(path, how):
 
 
 @pytest.mark.parametrize("how", ["shape", "type", "garbled", 0, 5, 60, 1000])
-def test_a_bad_plane_is_named_and_nothing_is_left(planes, tmp_path, how):
+def test_a_bad_plane_is_named_and_nothing_is_published(planes, tmp_path, how):
     spoil(planes / "z9.tif", how)
     with pytest.raises(pyshard.CorruptDataError, match=r"z9\.tif"):
         pyshard.convert(planes, tmp_path / "out")
-    assert not (tmp_path / "out").exists() or not os.listdir(tmp_path / "out")
+    if how != "garbled":  # which only decoding finds
+        assert not (tmp_path / "out").exists()
+        return
+    with pytest.raises(pyshard.MetadataError, match="unfinished"):
+        ome.open(tmp_path / "out")
+    tifffile.imwrite(planes / "z9.tif", noise(12, 20, 30, dtype="u2")[9])
+    image = pyshard.convert(planes, tmp_path / "out", resume=True)
+    assert np.array_equal(image.levels[0][...], noise(12, 20, 30, dtype="u2"))
 
 
 @pytest.mark.parametrize("options", [{}, {"ome": True}, {"imagej": True}, {"metadata": None}])

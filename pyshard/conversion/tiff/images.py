@@ -2,156 +2,252 @@
 
 from __future__ import annotations
 
-import contextlib
+import hashlib
 import math
 import os
+import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from pyshard.conversion.other_files import SourceFiles
 from pyshard.conversion.storage_choice import KEEP, LayoutOptions, chosen_shapes
-from pyshard.conversion.tiff import calibration, pages, stacks
-from pyshard.conversion.tiff.calibration import Calibration
+from pyshard.conversion.tiff import folders
+from pyshard.conversion.tiff.calibration import Quantities
+from pyshard.conversion.tiff.datasets import Reader
 from pyshard.conversion.tiff.files import FileVersions
-from pyshard.conversion.tiff.stacks import Stack
+from pyshard.conversion.tiff.series import Dataset, Series
+from pyshard.conversion.tiff.stacks import SecondReading, Stack
 from pyshard.display.text import format_bytes
 from pyshard.endpoints import Endpoint
+from pyshard.engine import node_documents
+from pyshard.engine.base import parse_metadata
 from pyshard.engine.factory import open_engine
-from pyshard.errors import CorruptDataError, MetadataError, printable
+from pyshard.errors import CorruptDataError, ExistsError, printable
+from pyshard.format.metadata import ngff
 from pyshard.jobs.job import Copy, Follower, Job, JobOptions
 from pyshard.nodes import drafts
-from pyshard.nodes.drafts import NewTree
+from pyshard.nodes.drafts import Draft, NewTree, Workspace
 from pyshard.nodes.transaction import Destination
 from pyshard.ome.cache import DocumentCache
 from pyshard.ome.collection import Collection
 from pyshard.ome.image import Image
 from pyshard.ome.node import COLLECTION, IMAGE, OmeNode
+from pyshard.ome.spec import units
 from pyshard.ome.spec.namespace import with_ome
 from pyshard.ome.writing import changes, images
 from pyshard.ome.writing.images import ArrayOptions, ImageOptions, NewImage
 from pyshard.ome.writing.sources import Pixels
-from pyshard.stores.location import join
+from pyshard.stores.location import MemoryStore, join
 
 VERSION = "0.5"
 
 
-class _Series(NamedTuple):
-    stack: Stack
-    calibration: Calibration
+class _Member(NamedTuple):
+    """One image of the result."""
 
-    def options(self) -> ImageOptions:
-        axes, (sizes, channels, name) = self.stack.axes, self.calibration
-        known = {axis: sizes[axis] for axis in axes if axis in sizes}
+    series: Series
+    stack: Stack
+
+    @property
+    def sizes(self) -> Quantities:
+        """Along the image's axes. The file's numbers are along those of its stored pages."""
+        told = self.series.calibration.sizes
+        swaps = {"x": "y", "y": "x"} if self.series.first.meaning.is_transposed else {}
+        return {a: told[swaps.get(a, a)] for a in self.stack.axes if swaps.get(a, a) in told}
+
+    def options(self, method: str) -> ImageOptions:
+        axes, sizes, own = self.stack.axes, self.sizes, self.series.calibration
+        channels = self.series.channels()
         count = self.stack.shape[axes.index("c")] if "c" in axes else 1
         return ImageOptions(
             axes=axes,
-            scale={axis: size for axis, (size, _) in known.items()},
-            translation=None,
-            units={axis: unit for axis, (_, unit) in known.items()},
+            scale={axis: size for axis, (size, _) in sizes.items()},
+            translation={
+                axis: place * units.ratio(unit, sizes[axis][1])
+                for axis, (place, unit) in own.origin.items()
+                if axis in sizes
+            },
+            units={axis: unit for axis, (_, unit) in sizes.items()},
             levels=None,
             factors=None,
-            method="mean",
-            name=name,
+            method=method,
+            name=own.name,
             channels=channels if len(channels) == count and any(channels) else None,
+            skips_fill=self.series.first.meaning.no_data is not None,
         )
 
+    def prepare(
+        self, cache: DocumentCache, path: str, method: str, layout: LayoutOptions, run: JobOptions
+    ) -> NewImage:
+        compressors = "auto" if layout.compressors == KEEP else layout.compressors
+        meaning, image = self.series.first.meaning, self.options(method)
+        pixels = Pixels(self.stack.shape, self.stack.dtype, self.stack)
 
-@contextlib.contextmanager
-def _opened(files: FileVersions) -> Iterator[list[_Series]]:
-    paths, first = files.paths, files.paths[0]
-    with pages.open_file(first) as file:
-        with pages.naming(first):
-            calibrations = calibration.read(file)
-            spanned = {os.path.realpath(path) for path in pages.files_of(file)}
-            files.add(spanned)
-            pages.check_declared_size(file.series, spanned)
-            if len(spanned) > 1 or len(paths) == 1:
-                found = [stacks.of_series(series, first) for series in file.series]
-            else:
-                found = [stacks.of_files(paths)]
-        if len(spanned) > 1 and (
-            others := [path for path in paths if os.path.realpath(path) not in spanned]
-        ):
-            raise MetadataError(f"{others[0]}: it is no part of the OME-TIFF {first}")
-        if not found:
-            raise CorruptDataError(f"{first}: it holds no image")
-        yield [
-            _Series(Stack(each, first), own) for each, own in zip(found, calibrations, strict=True)
-        ]
+        def plan(chunks: Any, shards: Any) -> NewImage:
+            arrays = ArrayOptions(chunks, shards, compressors, meaning.no_data)
+            attributes = meaning.attributes()
+            return images.prepare(cache, path, VERSION, pixels, attributes, image, arrays, run)
 
+        axes = tuple(self.stack.axes)
+        for option, lengths in layout.given(dict).items():
+            if unknown := lengths.keys() - set(axes):
+                raise ValueError(f"{option} names {sorted(unknown)}, but the axes are {list(axes)}")
+        usual = open_engine(plan("auto", "auto").job.tree["0"].node, cache.settings)
+        layout = layout._replace(chunks=None) if layout.chunks == "auto" else layout
+        return plan(*chosen_shapes(usual, layout.for_member(usual, True).by_axis(usual, axes)))
 
-def _image(
-    cache: DocumentCache, path: str, series: _Series, layout: LayoutOptions, options: JobOptions
-) -> NewImage:
-    compressors = "auto" if layout.compressors == KEEP else layout.compressors
-
-    def plan(chunks: Any, shards: Any) -> NewImage:
-        arrays, pixels = ArrayOptions(chunks, shards, compressors, None), Pixels.of(series.stack)
-        return images.prepare(cache, path, VERSION, pixels, None, series.options(), arrays, options)
-
-    axes = tuple(series.stack.axes)
-    for option, lengths in layout.given(dict).items():
-        if unknown := lengths.keys() - set(axes):
-            raise ValueError(f"{option} names {sorted(unknown)}, but the axes are {list(axes)}")
-    usual = open_engine(plan("auto", "auto").job.tree["0"].node, cache.settings)
-    layout = layout._replace(chunks=None) if layout.chunks == "auto" else layout
-    return plan(*chosen_shapes(usual, layout.for_member(usual, True).by_axis(usual, axes)))
+    def describe(self) -> Iterator[str]:
+        axes, sizes = self.stack.axes, self.sizes
+        lengths = ", ".join(f"{a}={n}" for a, n in zip(axes, self.stack.shape, strict=True))
+        guess = " (the file does not name them all)" * self.series.has_unnamed_axis
+        yield f"axes {axes}: {lengths}{guess}"
+        steps = {a: f"{sizes[a][0]:.6g} {sizes[a][1]}" if a in sizes else "unknown" for a in axes}
+        yield "pixel size: " + ", ".join(f"{a} {steps[a]}" for a in axes if a in "zyx")
+        if "t" in axes:
+            yield f"time step: {steps['t']}"
+        if any(labels := [each.get("label", "") for each in self.series.channels()]):
+            yield "channels: " + ", ".join(labels)
 
 
-def _collection(cache: DocumentCache, members: dict[str, Job]) -> Job:
-    """Returns one job for all these images, in bioformats2raw's layout."""
-    groups: dict[str, Any] = {"": {"bioformats2raw.layout": 3}, "OME": {"series": list(members)}}
-    tree = {
-        path: drafts.group(cache.store.child(path), 3, with_ome({}, VERSION, ome))
-        for path, ome in groups.items()
-    }
-    copies: dict[str, Copy] = {}
-    followers: dict[str, Follower] = {}
-    for name, job in members.items():
-        tree |= {join(name, path): draft for path, draft in job.tree.items()}
-        copies |= {join(name, path): copy for path, copy in job.copies.items()}
-        for path, follower in job.followers.items():
-            followers[join(name, path)] = follower._replace(after=join(name, follower.after))
-    return members["0"]._replace(tree=tree, copies=copies, followers=followers)
+class _Import:
+    """One job for all the images, at the root or in bioformats2raw's layout."""
 
+    def __init__(
+        self,
+        files: FileVersions,
+        method: str,
+        cache: DocumentCache,
+        layout: LayoutOptions,
+        options: JobOptions,
+    ) -> None:
+        reader = Reader(files, keeps_indices=method == "mode")
+        dataset, self.notes = folders.read(files, reader), reader.notes
+        self._files, self._store, count = files, cache.store, len(dataset.series)
+        self.members = {
+            str(number) if count > 1 else "": _Member(series, Stack(series, files, self.notes))
+            for number, series in enumerate(dataset.series)
+        }
+        tree: dict[str, Draft] = {}
+        copies: dict[str, Copy] = {}
+        followers: dict[str, Follower] = {}
+        self._revisions: dict[str, images.Revision] = {}
+        for name, member in self.members.items():
+            if not (first := member.series.first).meaning.is_understood:
+                self.notes.append(
+                    f"{first.path}: its colour space {first.meaning.photometric} is not converted"
+                )
+            job, _, revisions = member.prepare(cache, name, method, layout, options)
+            tree |= {join(name, path): draft for path, draft in job.tree.items()}
+            copies |= {join(name, path): copy for path, copy in job.copies.items()}
+            for path, follower in job.followers.items():
+                followers[join(name, path)] = follower._replace(after=join(name, follower.after))
+            if revisions:
+                self._revisions[name] = revisions[""]
+        xml = self._xml(dataset)
+        tree = self._groups(xml) | tree
+        identity = hashlib.sha256(os.fsencode(os.path.realpath(files.source)))
+        for draft in tree.values():
+            identity.update(draft.node.raw)
+        self.job = Job("import", job.runner, tree, copies, identity.hexdigest())._replace(
+            followers=followers, other_files=xml, last_check=files.check
+        )
 
-def _describe(change: NewTree, cache: DocumentCache) -> Iterator[str]:
-    for draft in change.tree.values():
-        if draft.node.kind == "array":
-            metadata = open_engine(draft.node, cache.settings).metadata
-            size = format_bytes(math.prod(metadata.shape) * metadata.dtype.itemsize)
-            yield (
-                f"{draft.node.store}: {metadata.shape} {metadata.dtype}, {size}, "
-                f"in chunks of {metadata.chunks}"
-            )
+    def _xml(self, dataset: Dataset) -> SourceFiles:
+        texts = {name: member.series.xml for name, member in self.members.items()}
+        store, sizes = MemoryStore(), {}
+        for name, text in (texts | ({"": dataset.xml} if dataset.xml else {})).items():
+            if text:
+                store.replace(key := join(name, ngff.XML_KEYS[0]), raw := text.encode())
+                sizes[key] = len(raw)
+        return SourceFiles(store, sizes)
+
+    def _groups(self, xml: SourceFiles) -> dict[str, Draft]:
+        """Returns those that are no images."""
+        found: dict[str, Any] = {}
+        if "" not in self.members:
+            found = {"": {"bioformats2raw.layout": 3}, "OME": {"series": list(self.members)}}
+            found = {path: with_ome({}, VERSION, ome) for path, ome in found.items()}
+        found = {key.rpartition("/")[0]: None for key in xml.sizes} | found
+        return {path: drafts.group(self._store.child(path), 3, own) for path, own in found.items()}
+
+    def _verify(self, site: Workspace) -> None:
+        again = {
+            join(name, "0"): Copy(SecondReading(member.series, self._files, []))
+            for name, member in self.members.items()
+        }
+        self.job._replace(copies=again).verify(site)
+
+    def change(self, options: JobOptions) -> NewTree:
+        change = self.job.change(options.overwrite, options.resume, needs_empty_folder=True)
+
+        def fill(site: Workspace) -> None:
+            assert change.fill
+            change.fill(site)
+            if options.verify:
+                self._verify(site)
+                self._files.check()
+
+        return images.revised(change._replace(fill=fill), self._revisions)
+
+    def confirm_finished(self, target: Endpoint) -> None:
+        """A kill can come just after the last step. Nothing else says whose the target then is."""
+        site = Workspace(target.store, self.job.tree[""].node, target.settings, is_resumed=True)
+
+        def check(draft: Draft) -> None:
+            if node_documents.read_bytes(draft.node.store, draft.node.key) != draft.node.raw:
+                raise CorruptDataError(f"{draft.node.where}: it is not what the source converts to")
+
+        try:
+            for path in self.job.tree.keys() - self._revisions.keys():
+                check(self.job.tree[path])
+            site = site._replace(owner=node_documents.reload(site.owner))
+            for path, revision in self._revisions.items():
+                check(revision(site, path))
+            self._verify(site)
+        except CorruptDataError as error:
+            raise ExistsError(f"{target.store}: it is not this import's result: {error}") from None
+
+    def describe(self) -> Iterator[str]:
+        levels: dict[str, list[str]] = {name: [] for name in self.members}
+        for path, draft in self.job.tree.items():
+            if draft.node.kind == "array":
+                metadata = parse_metadata(draft.node)
+                size = format_bytes(math.prod(metadata.shape) * metadata.dtype.itemsize)
+                name, _, level = path.rpartition("/")
+                levels[name].append(
+                    f"level {level}: {metadata.shape} {metadata.dtype}, {size}, "
+                    f"in chunks of {metadata.chunks}"
+                )
+        for name, member in self.members.items():
+            title = member.series.calibration.name
+            yield f"{self._store.child(name)}" + (f": {title}" if title else "")
+            yield from (f"  {line}" for line in (*member.describe(), *levels[name]))
+        yield from (f"note: {note}" for note in dict.fromkeys(self.notes))
 
 
 def convert(
-    files: FileVersions, target: Endpoint, layout: LayoutOptions, options: JobOptions
+    files: FileVersions,
+    method: str | None,
+    target: Endpoint,
+    layout: LayoutOptions,
+    options: JobOptions,
 ) -> Image | Collection | str:
     """Returns the new node, or for a dry run the plan."""
-    if options.resume and not options.overwrite:
-        raise ValueError("an import of TIFF cannot be resumed; begin it again with overwrite")
     cache = DocumentCache(target.store, target.settings, 3)
-    with _opened(files) as found:
-        checks: dict[str, Any] = {"verifies": options.verify, "last_check": files.check}
-        if len(found) == 1:
-            new = _image(cache, "", found[0], layout, options)
-            change = new._replace(job=new.job._replace(**checks)).change()
-        else:
-            members = {
-                str(number): _image(cache, str(number), series, layout, options)
-                for number, series in enumerate(found)
-            }
-            job = _collection(cache, {name: new.job for name, new in members.items()})
-            revisions = {
-                name: each for name, new in members.items() for each in new.revisions.values()
-            }
-            change = images.revised(job._replace(**checks).change(options.overwrite), revisions)
-        change = change._replace(needs_empty_folder=True)
-        if options.dry_run:
-            Destination(target.store, target.settings).check(change)
-            return "\n".join(map(printable, _describe(change, cache)))
+    work = _Import(files, "mean" if method is None else method, cache, layout, options)
+    change, place = work.change(options), Destination(target.store, target.settings)
+    is_begun = place.mark is not None or place.has_staged(change.job)
+    is_finished = options.resume and not options.overwrite and place.is_node and not is_begun
+    if not is_finished:
+        place.check(change)
+    if options.dry_run:
+        return "\n".join(map(printable, work.describe()))
+    for note in dict.fromkeys(work.notes):
+        warnings.warn(printable(note), stacklevel=4)
+    if is_finished:
+        work.confirm_finished(target)
+    else:
         changes.put(cache, "", change)
-    if len(found) == 1:
+    if "" in work.members:
         return Image(OmeNode(cache, IMAGE))
     return Collection(OmeNode(cache, COLLECTION))

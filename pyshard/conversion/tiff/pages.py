@@ -1,30 +1,35 @@
-"""Opens TIFF files, checks that they are whole, and reads boxes of their pages."""
+"""Opens TIFF files, notes where their pages lie, and reads boxes of those.
+
+A box of a page has four axes: samples, z, y and x. No file stays open between reads.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import itertools
 import math
 import os
-import re
 import struct
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from pyshard.errors import CorruptDataError, LimitError, PyshardError, require
+from pyshard.conversion.tiff.values import Meaning
+from pyshard.errors import CorruptDataError, LimitError, PyshardError, UnsupportedError, require
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.stores.scratch import named_errors
 
+if TYPE_CHECKING:
+    from tifffile import TiffFile, TiffFrame, TiffPage
+
 # A header may declare this many bytes of pixels, and MOST_EXPANSION for each byte of the file.
 ALWAYS_ALLOWED_BYTES = 256 << 20
 MOST_EXPANSION = 1 << 17  # an empty tile of 1 MiB takes 8 bytes
-ALWAYS_ALLOWED_PLANES = 1 << 20  # in OME-XML, and one more for each 16 bytes of the file
-
-_PIXELS = re.compile(r"<(?:\w+:)?Pixels\s[^<>]*")
-_PLANE_COUNT = re.compile(r"""\sSize[ZCT]\s*=\s*["']\s*\+?(\d+)""")
+ALWAYS_ALLOWED_PLANES = 1 << 20  # and one more for each 16 bytes of the file
+PIECE_ITEMS = 1 << 18  # whose values are converted at once
 
 
 @contextlib.contextmanager
@@ -39,136 +44,228 @@ def naming(path: str) -> Iterator[None]:
         raise CorruptDataError(f"{path}: cannot read it as a TIFF: {error}") from None
 
 
-def open_file(path: str) -> Any:
-    """tifffile reads what there is of a truncated file. Here that is an error."""
+def open_file(path: str, is_checked: bool = False) -> TiffFile:
     tifffile = require("tifffile", "tiff", "reading TIFF")
     with naming(path), contextlib.ExitStack() as stack:
-        file = stack.enter_context(tifffile.TiffFile(path))
-        if not len(file.pages):
-            raise CorruptDataError(f"{path}: it is truncated: it has no page")
-        file.filehandle.seek(file.pages.next_page_offset)
-        (following,) = struct.unpack(
-            file.tiff.offsetformat, file.filehandle.read(file.tiff.offsetsize)
-        )
-        if following + file.tiff.tagnosize > file.filehandle.size:
-            raise CorruptDataError(f"{path}: it is truncated after {len(file.pages)} pages")
-        _check_planes(file, path)
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise ValueError("it is no regular file")
+        # OME-XML is followed in ome_tiff.py, so tifffile must not open the files that it names.
+        file: TiffFile = stack.enter_context(tifffile.TiffFile(path, is_ome=False))
+        if not is_checked:
+            _check_chain(file, path)
         stack.pop_all()
     return file
 
 
-def _check_planes(file: Any, path: str) -> None:
-    """tifffile makes a list of all planes that OME-XML declares, before it looks for them."""
-    xml = (file.is_ome and file.ome_metadata) or ""
-    count = sum(math.prod(map(int, _PLANE_COUNT.findall(tag))) for tag in _PIXELS.findall(xml))
-    if count > (most := ALWAYS_ALLOWED_PLANES + file.filehandle.size // 16):
-        raise LimitError(f"{path}: its {count} planes exceed the limit of {most} for its size")
-
-
-def check_declared_size(all_series: list[Any], paths: Iterable[str]) -> None:
-    """Headers must not ask for far more work than the files could hold."""
-    paths = sorted(paths)
-    stored = sum(map(os.path.getsize, paths))
-    declared = sum(
-        max(math.prod(each.shape), math.prod(segment_shape(each))) * each.dtype.itemsize
-        for each in all_series
-    )
-    if declared > (most := ALWAYS_ALLOWED_BYTES + MOST_EXPANSION * stored):
-        raise LimitError(
-            f"{paths[0]}: it declares {declared} bytes of pixels, which exceed the limit of {most} "
-            f"for {stored} bytes of TIFF"
-        )
-
-
-def check_whole(series: Any, path: str) -> None:
-    if series.dataoffset is not None:
-        ends = [(series.parent, series.dataoffset + series.nbytes)]
-    elif any(page is None for page in series):
-        raise CorruptDataError(
-            f"{path}: some of its planes are missing, or the files that hold them"
-        )
-    else:
-        ends = [
-            (
-                page.parent,
-                max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)), default=0),
-            )
-            for page in series
-        ]
-    for file, end in ends:
-        if end > file.filehandle.size:
-            raise CorruptDataError(
-                f"{file.filehandle.path}: it is truncated: its pixels end at byte {end}"
-            )
-    declared = (series.parent.imagej_metadata or {}).get("images", 0)
-    if (
-        series.parent.is_imagej
-        and sum(each.size // each.keyframe.size for each in series.parent.series) < declared
-    ):
-        raise CorruptDataError(f"{path}: it is truncated: it should have {declared} planes")
-
-
-def segment_shape(series: Any) -> Shape:
-    """What is decoded at once, in the five axes of a page: planar samples, z, y, x and samples."""
-    page = series.keyframe
-    _, _, length, width, samples = page.shaped
-    if series.dataoffset is not None:
-        return 1, 1, 1, width, samples
-    if page.is_tiled:
-        return 1, page.tiledepth, page.tilelength, page.tilewidth, samples
-    return 1, 1, min(page.rowsperstrip, length) or length, width, samples
-
-
-def read(series: Any, number: int, box: Box, out: np.ndarray) -> None:
-    """A box of a series' page, in those five axes."""
-    if series.dataoffset is not None:
-        return _read_rows(series, number, box, out)
-    page, key, segment = series[number], series.keyframe, segment_shape(series)
-    counts, handle = boxes.divided_up(key.shaped, segment), page.parent.filehandle
-    with naming(handle.path), _opened(handle):
-        for position in boxes.positions(boxes.cells_of(box, segment)):
-            index = int(np.ravel_multi_index(position, counts))
-            held = boxes.cell_box(position, segment)
-            shared = boxes.overlap(held, box)
-            if not page.databytecounts[index]:  # a sparse file
-                out[boxes.key_of(shared, box)] = key.nodata
-                continue
-            handle.seek(page.dataoffsets[index])
-            data = handle.read(page.databytecounts[index])
-            tables, header = page.jpegtables, key.jpegheader
-            values = key.decode(data, index, jpegtables=tables, jpegheader=header)[0]
-            out[boxes.key_of(shared, box)] = values[None][boxes.key_of(shared, held)]
+def _check_chain(file: TiffFile, path: str) -> None:
+    """tifffile reads what there is of a truncated file. Here that is an error."""
+    if not len(file.pages):
+        raise CorruptDataError(f"{path}: it is truncated: it has no page")
+    handle, form = file.filehandle, file.tiff
+    handle.seek(file.pages.next_page_offset or 0)
+    (following,) = struct.unpack(form.offsetformat, handle.read(form.offsetsize))
+    if following + form.tagnosize > handle.size:
+        raise CorruptDataError(f"{path}: it is truncated after {len(file.pages)} pages")
 
 
 @contextlib.contextmanager
-def _opened(handle: Any) -> Iterator[None]:
+def held_open(file: TiffFile) -> Iterator[None]:
     """tifffile keeps the other files of a series closed."""
-    was_closed = handle.closed
-    if was_closed:
-        handle.open()
+    if was_closed := file.filehandle.closed:
+        file.filehandle.open()
     try:
         yield
     finally:
         if was_closed:
-            handle.close()
+            file.filehandle.close()
 
 
-def _read_rows(series: Any, number: int, box: Box, out: np.ndarray) -> None:
-    """Of pixels that lie end to end. A large ImageJ stack describes only its first page."""
-    shape, handle = series.keyframe.shaped, series.parent.filehandle
-    dtype = series.dtype.newbyteorder(series.parent.byteorder)
-    row_items = math.prod(shape[3:])
-    with naming(handle.path):
-        for (i, sample), (j, depth) in itertools.product(enumerate(box[0]), enumerate(box[1])):
-            row = ((number * shape[0] + sample) * shape[1] + depth) * shape[2] + box[2].start
-            handle.seek(series.dataoffset + row * row_items * dtype.itemsize)
-            data = handle.read(len(box[2]) * row_items * dtype.itemsize)
-            rows = np.frombuffer(data, dtype).reshape(len(box[2]), *shape[3:])
-            out[i, j] = rows[:, *boxes.key_of(box[3:])]
+def page_at(file: TiffFile, offset: int) -> TiffPage:
+    """Returns the page whose tags lie there, with all of them."""
+    with held_open(file):
+        file.filehandle.seek(offset)
+        page: TiffPage = require("tifffile", "tiff", "reading TIFF").TiffPage(file, index=1)
+    return page
 
 
-def files_of(file: Any) -> set[str]:
-    """An OME-TIFF's XML may name other files."""
-    spanning = [series for series in file.series if series.is_multifile]
-    others = {page.parent.filehandle.path for series in spanning for page in series if page}
-    return {file.filehandle.path} | others
+def check_plane_count(count: int, path: str) -> None:
+    if count > (most := ALWAYS_ALLOWED_PLANES + os.path.getsize(path) // 16):
+        raise LimitError(f"{path}: its {count} planes exceed the limit of {most} for its size")
+
+
+def check_declared_size(declared: int, stored: int, path: str) -> None:
+    """Headers must not ask for far more work than the files could hold."""
+    if declared > (most := ALWAYS_ALLOWED_BYTES + MOST_EXPANSION * stored):
+        raise LimitError(
+            f"{path}: it declares {declared} bytes of pixels, which exceed the limit of {most} "
+            f"for {stored} bytes of TIFF"
+        )
+
+
+class Coding(NamedTuple):
+    """How a page is stored. Many share one."""
+
+    shape: Shape
+    segment: Shape  # a strip or a tile, or a row of pixels that lie end to end
+    dtype: np.dtype  # in the file's byte order
+    decode: Callable[..., Any] | None  # None for pixels that lie end to end
+    jpeg_header: bytes | None
+    absent: Any  # the value of a segment that is not stored
+
+
+def _coding(key: TiffPage) -> Coding:
+    planar, depth, length, width, samples = key.shaped
+    shape = planar * samples, depth, length, width
+    dtype = np.dtype(key.dtype).newbyteorder(key.parent.byteorder)
+    if key.is_final:
+        return Coding(shape, (samples, 1, 1, width), dtype, None, None, 0)
+    segment = samples, 1, min(key.rowsperstrip, length) or length, width
+    if key.is_tiled:
+        segment = samples, key.tiledepth, key.tilelength, key.tilewidth
+    return Coding(shape, segment, dtype, key.decode, key.jpegheader, key.nodata)
+
+
+@dataclasses.dataclass(slots=True, eq=False)
+class Page:
+    """Where a page lies. It is read as its tags say that it is meant."""
+
+    path: str
+    number: int  # in its file
+    tags_at: int  # the offset of its tags, or of those of the page that it follows
+    shift: int  # how far its pixels lie behind those that these tags describe
+    coding: Coding
+    meaning: Meaning
+    segments: int | np.ndarray  # the offset of pixels that lie end to end, or offsets and sizes
+    jpeg_tables: bytes | None
+
+    def _upright(self, stored: Shape) -> Shape:
+        return (*stored[:2], *stored[:1:-1]) if self.meaning.is_transposed else stored
+
+    @property
+    def shape(self) -> Shape:
+        return len(self.meaning.blank), *self._upright(self.coding.shape)[1:]
+
+    @property
+    def chunks(self) -> Shape:
+        samples, *rest = self._upright(self.coding.segment)
+        return self.shape[0] if self.meaning.steps else samples, *rest
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.meaning.blank.dtype
+
+    def read(self, box: Box, out: np.ndarray, whole: np.ndarray | None = None) -> None:
+        """`whole` has all its stored values, if they were decoded already."""
+        meaning, shape = self.meaning, self.coding.shape
+        if meaning.is_transposed:
+            box, out = (*box[:2], box[3], box[2]), out.swapaxes(2, 3)
+        for dim, is_flipped in enumerate(meaning.flips, 2):
+            if is_flipped:
+                mirrored = range(shape[dim] - box[dim].stop, shape[dim] - box[dim].start)
+                box, out = boxes.with_axis(box, dim, mirrored), np.flip(out, dim)
+        samples, stored = boxes.key_of(box)[0], out
+        if meaning.steps:
+            box = boxes.with_axis(box, 0, range(shape[0]))
+            stored = np.empty(boxes.shape_of(box), meaning.stored)
+        if whole is not None:
+            stored[...] = whole[boxes.key_of(box)]
+        else:
+            with naming(self.path), open(self.path, "rb") as file:
+                (self._decode if self.coding.decode else self._read_rows)(file, box, stored)
+        if meaning.steps:
+            piece = boxes.slab((1, 1, 1), stored.shape[1:], PIECE_ITEMS, range(3))
+            for part in map(boxes.key_of, boxes.cut(boxes.whole(stored.shape[1:]), piece)):
+                out[:, *part] = meaning.apply(stored[:, *part])[samples]
+
+    def _decode(self, file: BinaryIO, box: Box, out: np.ndarray) -> None:
+        coding = self.coding
+        assert coding.decode and isinstance(self.segments, np.ndarray)
+        counts = boxes.divided_up(coding.shape, coding.segment)
+        for position in boxes.positions(boxes.cells_of(box, coding.segment)):
+            index = int(np.ravel_multi_index(position, counts))
+            held = boxes.cell_box(position, coding.segment)
+            shared, (offset, size) = boxes.overlap(held, box), self.segments[:, index].tolist()
+            if not size:  # a sparse file
+                out[boxes.key_of(shared, box)] = coding.absent
+                continue
+            file.seek(offset)
+            values, corner, _ = coding.decode(
+                file.read(size), index, jpegtables=self.jpeg_tables, jpegheader=coding.jpeg_header
+            )
+            if corner[1:4] != tuple(axis.start for axis in held[1:]):
+                raise ValueError(f"its strip or tile {index} is not where its tags say")
+            out[boxes.key_of(shared, box)] = np.moveaxis(values, 3, 0)[boxes.key_of(shared, held)]
+
+    def _read_rows(self, file: BinaryIO, box: Box, out: np.ndarray) -> None:
+        (_, depth, length, width), dtype = self.coding.shape, self.coding.dtype
+        samples = self.coding.segment[0]
+        step = max(PIECE_ITEMS * 4 // (width * samples), 1)
+        planes = range(1) if samples > 1 else box[0]
+        for plane, z, y in itertools.product(planes, box[1], box[2][::step]):
+            ys = range(y, min(y + step, box[2].stop))
+            row, row_bytes = (plane * depth + z) * length + y, width * samples * dtype.itemsize
+            file.seek(int(self.segments) + row * row_bytes)
+            rows = np.frombuffer(file.read(len(ys) * row_bytes), dtype)
+            held = range(plane, plane + samples), range(z, z + 1), ys, range(width)
+            shared = boxes.overlap(held, box)
+            rows = np.moveaxis(rows.reshape(1, len(ys), width, samples), 3, 0)
+            out[boxes.key_of(shared, box)] = rows[boxes.key_of(shared, held)]
+
+
+class Catalogue:
+    """Makes the Pages of one import, which share what they have in common."""
+
+    def __init__(self, keeps_indices: bool = False) -> None:
+        self._keeps_indices = keeps_indices
+        self._codings: dict[Hashable, Coding] = {}
+        self._meanings: dict[Meaning, Meaning] = {}
+        self._last: tuple[TiffPage, Coding, Meaning] | None = None
+
+    def _shared(
+        self, key: TiffPage, imagej: Mapping[str, Any], is_measured: bool
+    ) -> tuple[Coding, Meaning]:
+        if self._last is None or self._last[0] is not key:
+            with held_open(key.parent):
+                is_measured |= self._keeps_indices and key.photometric == 3
+                meaning = Meaning.of(key, imagej, is_measured)
+                if key.is_subsampled and meaning.ycbcr and key.compression in (1, 5, 8, 32773):
+                    raise UnsupportedError(
+                        f"{key.parent.filehandle.path}: its chroma is subsampled without JPEG"
+                    )
+                name = key.hash, key.is_final, key.is_jfif, key.jpegheader, meaning.stored_no_data
+                if name not in self._codings:
+                    self._codings[name] = _coding(key)
+            self._last = key, self._codings[name], self._meanings.setdefault(meaning, meaning)
+        return self._last[1:]
+
+    def page(
+        self,
+        frame: TiffPage | TiffFrame,
+        imagej: Mapping[str, Any],
+        is_measured: bool,
+        shift: int = 0,
+    ) -> Page:
+        """Checks that the file holds all of it. `shift` is for pixels that have no tags."""
+        key, handle = frame.keyframe, frame.parent.filehandle
+        assert key is not None
+        coding, meaning = self._shared(key, imagej, is_measured)
+        size = max(math.prod(coding.shape), math.prod(coding.segment))
+        check_declared_size(size * coding.dtype.itemsize, handle.size, handle.path)
+        segments: int | np.ndarray
+        if coding.decode is None:
+            segments = int(frame.dataoffsets[0]) + shift
+            end = segments + key.nbytes if frame.dataoffsets[0] else handle.size + 1
+        else:
+            segments = np.array([frame.dataoffsets, frame.databytecounts], "u8")
+            count = math.prod(boxes.divided_up(coding.shape, coding.segment))
+            if shift or segments.shape[1] < count:
+                raise CorruptDataError(f"{handle.path}: some of its strips or tiles are missing")
+            end = int(segments.sum(0).max())
+            segments = segments.astype(np.min_scalar_type(end))
+        if end > handle.size:
+            raise CorruptDataError(f"{handle.path}: it is truncated: its pixels end at byte {end}")
+        tags_at = frame.offset
+        if not tags_at:  # tifffile has worked out where it lies
+            tags_at, shift = key.offset, frame.dataoffsets[0] - key.dataoffsets[0]
+        place = handle.path, frame.index, tags_at, shift
+        return Page(*place, coding, meaning, segments, frame.jpegtables)

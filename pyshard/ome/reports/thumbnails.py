@@ -136,13 +136,15 @@ def _window(
 
 def _intensities(image: Pyramid, plane: Plane) -> np.ndarray:
     dtype, count = plane.level.dtype, channels.count_of(image.axes, plane.level.shape)
-    picture = np.zeros((*plane.size, 3))
+    picture, inverted = np.zeros((*plane.size, 3)), channels.inverted(image.node.ome)
     for first in range(0, len(plane.shown), CHANNELS_AT_ONCE):
         for read, (number, channel) in zip(_read(plane, first), plane.shown[first:], strict=False):
             values = (np.abs(read) if dtype.kind == "c" else read).astype(float)
             start, end = _window(values, channel, dtype, dtype == np.uint8 and count == 3)
             with np.errstate(all="ignore"):
                 brightness = np.nan_to_num((values - start) / (end - start)).clip(0, 1)
+            if number in inverted:
+                brightness = 1 - brightness
             color = channels.hex_color(channel.color) or channels.default_color(number, count)
             picture += _shrunk(brightness, plane.size)[..., None] * list(bytes.fromhex(color))
     return picture.round().clip(0, 255).astype(np.uint8)

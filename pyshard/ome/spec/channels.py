@@ -42,6 +42,12 @@ def parse(ome: Document) -> tuple[Channel, ...]:
     )
 
 
+def inverted(ome: Document) -> set[int]:
+    """The numbers of the channels whose lowest value is shown brightest."""
+    entries = objects(field(ome, "omero", dict, {}), "channels", [])
+    return {number for number, entry in enumerate(entries) if entry.get("inverted") is True}
+
+
 def count_of(axes: Sequence[Axis], shape: Shape) -> int:
     return next((n for axis, n in zip(axes, shape, strict=True) if axis.type == "channel"), 1)
 

@@ -21,11 +21,17 @@ OFFSET_TOLERANCE = 0.1  # voxels
 
 
 def _voxel_sizes(axes: Sequence[Axis], scale: Vector) -> dict[int, float]:
-    """Of the spatial axes, in one unit if all of theirs are known."""
+    """Of the spatial axes, in one unit if all of theirs are known. Beside axes with a unit, one
+    with none and a scale of 1 has no known size, and counts as the finest of them."""
     spatial = [dim for dim, axis in enumerate(axes) if axis.type == "space"]
     meters = {dim: units.METERS.get(units.spelled(axes[dim].unit) or "", 0.0) for dim in spatial}
-    is_known = all(meters.values())
-    sizes = {dim: abs(scale[dim]) * (meters[dim] if is_known else 1) for dim in spatial}
+    unknown = [dim for dim in spatial if axes[dim].unit is None and scale[dim] == 1]
+    known = [dim for dim in spatial if dim not in unknown]
+    if known and all(meters[dim] for dim in known):
+        finest = min(abs(scale[dim]) * meters[dim] for dim in known)
+        sizes = {dim: abs(scale[dim]) * meters[dim] if dim in known else finest for dim in spatial}
+    else:
+        sizes = {dim: abs(scale[dim]) for dim in spatial}
     return sizes if all(sizes.values()) else dict.fromkeys(sizes, 1.0)
 
 

@@ -15,6 +15,7 @@ from pyshard.ome.spec.transforms import Placement
 _STEPS = "coordinateTransformations"
 _SYSTEM = "physical"  # the name of a new image's coordinate system
 _MAKER = "pyshard.downsample"
+_SKIPS_FILL = {"skip_fill_value": True}
 
 
 class Multiscale:
@@ -55,6 +56,11 @@ class Multiscale:
         """The one that pyshard made the levels with. Other writers' "type" is free text."""
         made, method = self.document.get("metadata"), self.document.get("type")
         return str(method) if isinstance(made, dict) and made.get("method") == _MAKER else None
+
+    @property
+    def skips_fill(self) -> bool:
+        """Whether the fill value marks pixels with no data, which lower levels leave out."""
+        return bool(self.own_method) and self.document["metadata"].get("kwargs") == _SKIPS_FILL
 
     def _shared(self, ndim: int) -> Placement:
         # In 0.6 the shared ones lead on to other coordinate systems, with other axes.
@@ -105,8 +111,9 @@ class Multiscale:
         return self.document | {"coordinateSystems": [new if s is holder else s for s in systems]}
 
 
-def method_fields(method: str, maker_version: str) -> Document:
-    return {"type": method, "metadata": {"method": _MAKER, "version": maker_version}}
+def method_fields(method: str, maker_version: str, skips_fill: bool = False) -> Document:
+    more = {"kwargs": _SKIPS_FILL} if skips_fill else {}
+    return {"type": method, "metadata": {"method": _MAKER, "version": maker_version} | more}
 
 
 def new_entry(

@@ -8,8 +8,6 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from pyshard import _native
 from pyshard.engine import kernels, node_documents
 from pyshard.engine.base import parse_metadata
@@ -31,8 +29,11 @@ from pyshard.ome.writing import changes
 from pyshard.ome.writing.sources import Pixels, level_source
 from pyshard.ome.writing.windows import Survey
 from pyshard.stores import Location
+from pyshard.stores.location import join
 
 MOST_UNNAMED_CHANNELS = 64  # more are a spectrum, which no viewer shows as channels
+
+Revision = Callable[[Workspace, str], Draft]  # makes the image at a path there again
 
 
 class ImageOptions(NamedTuple):
@@ -47,6 +48,7 @@ class ImageOptions(NamedTuple):
     method: str
     name: str | None
     channels: Sequence[Any] | None
+    skips_fill: bool = False  # the fill value marks pixels that have no data
 
 
 class ArrayOptions(NamedTuple):
@@ -76,6 +78,7 @@ class Design(NamedTuple):
     ome: Document  # the keys beside "multiscales"
     attributes: Mapping[str, Any] | None  # the user's
     channels_to_fit: Sequence[Document] = ()  # as the user gave them
+    skips_fill: bool = False
 
     @property
     def paths(self) -> list[str]:
@@ -84,7 +87,7 @@ class Design(NamedTuple):
     def to_json(self) -> Document:
         placed = dict(zip(self.paths, self.placements, strict=True))
         entry = multiscales.new_entry(self.version, self.name, self.axes, placed)
-        entry |= multiscales.method_fields(self.method, _native.version())
+        entry |= multiscales.method_fields(self.method, _native.version(), self.skips_fill)
         own = namespace.user_attributes(self.attributes, *self.ome)
         ome = plain_attributes({"multiscales": [entry]} | self.ome)
         return namespace.with_ome(own, self.version, ome)
@@ -95,7 +98,7 @@ class NewImage(NamedTuple):
 
     job: Job
     overwrite: bool
-    revisions: Mapping[str, Callable[[], Draft]] = {}  # for `revised`
+    revisions: Mapping[str, Revision] = {}  # for `revised`
 
     def change(self) -> NewTree:
         store = self.job.tree[""].node.store
@@ -103,7 +106,7 @@ class NewImage(NamedTuple):
         return revised(change, self.revisions)
 
 
-def revised(change: NewTree, revisions: Mapping[str, Callable[[], Draft]]) -> NewTree:
+def revised(change: NewTree, revisions: Mapping[str, Revision]) -> NewTree:
     """Makes the groups at these paths again once the pixels are stored, ahead of any document."""
     tree, fill_arrays = dict(change.tree), change.fill
     if fill_arrays is None:
@@ -111,7 +114,7 @@ def revised(change: NewTree, revisions: Mapping[str, Callable[[], Draft]]) -> Ne
 
     def fill(site: Workspace) -> None:
         fill_arrays(site)
-        tree.update({path: revision() for path, revision in revisions.items()})
+        tree.update({path: revision(site, path) for path, revision in revisions.items()})
 
     return change._replace(tree=tree, fill=fill)
 
@@ -180,6 +183,7 @@ def prepare(
         ome,
         attributes,
         listed if channels.are_fitted(listed, pixels.dtype) and not is_given else (),
+        image.skips_fill,
     )
     return from_design(cache, path, pixels, design, arrays.transposed(order), run)
 
@@ -240,23 +244,39 @@ def from_design(
             extent=extent,
             method=design.method,
             memory=runner.memory,
+            skips_fill=design.skips_fill,
         )
         followers[name] = Follower(above, source_from)
         extent = tuple(map(min, step.covered(extent), level.shape))
     source, revisions = pixels.source.for_target(metadata), {}
     if design.channels_to_fit:
-        survey = Survey(pixels.shape, channels.dimension_of(design.axes), metadata.fill)
+        survey = _survey(design, metadata)
         source = survey.watching(source)
-        revisions[""] = functools.partial(_with_windows, tree[""], design, survey, pixels.dtype)
+        revisions[""] = functools.partial(_with_windows, tree, design, survey, runner.memory)
     job = Job("write", runner, tree, {"0": Copy(source)}, followers=followers)
     return NewImage(job, run.overwrite, revisions)
 
 
-def _with_windows(group: Draft, design: Design, survey: Survey, dtype: np.dtype) -> Draft:
+def _survey(design: Design, first: ArrayMetadata) -> Survey:
+    return Survey(first.shape, channels.dimension_of(design.axes), first.fill, design.skips_fill)
+
+
+def _with_windows(
+    tree: Mapping[str, Draft],
+    design: Design,
+    survey: Survey,
+    memory: int,
+    site: Workspace,
+    path: str,
+) -> Draft:
+    group, metadata = tree[""], parse_metadata(tree["0"].node)
+    if site.is_resumed:  # the pixels that were kept have not passed by
+        survey = _survey(design, metadata)
+        survey.add_stored(site.engine(join(path, "0"), tree["0"].node), memory)
     given, fitted = design.channels_to_fit, survey.windows()
     if not any(fitted):
         return group
-    design = design._replace(ome={"omero": channels.with_windows(given, fitted, dtype)})
+    design = design._replace(ome={"omero": channels.with_windows(given, fitted, metadata.dtype)})
     return drafts.group(group.node.store, group.node.zarr_format, design.to_json())
 
 

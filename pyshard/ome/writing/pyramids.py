@@ -47,7 +47,7 @@ class _Build:
     def __init__(self, image: Pyramid, plan: PyramidPlan, runner: Runner) -> None:
         node = self._node = image.node
         self._plan, self._runner, self._version = plan, runner, node.version_to_write()
-        self._first = Snapshot(engine_of(image[0]))
+        self._first, self._skips_fill = Snapshot(engine_of(image[0])), node.model.skips_fill
         if plan.source != (source := f"{self._first.digest:x}"):  # so no earlier level is of use
             self._plan = plan._replace(source=source, begun=0)
         self._shapes = geometry.shapes(image.level_shape(0), plan.factors)
@@ -86,7 +86,9 @@ class _Build:
             {key: first.attrs[key] for key in first.attrs if key == XARRAY_NAMES},
         )
         coarse = parse_metadata(draft.node)
-        source = ReducedSource(fine, factors, plan.method, coarse, self._runner.memory)
+        source = ReducedSource(
+            fine, factors, plan.method, coarse, self._runner.memory, skips_fill=self._skips_fill
+        )
         copy = Copy(source, self._first if number == 1 else None)
         for parent in parents_of(plan.paths[number - 1]):
             changes.ensure_group(cache, join(node.path, parent))
@@ -104,7 +106,7 @@ class _Build:
             entry = multiscales.parse_first(ome_part(old))
             placed = geometry.placements(entry.first_placement(ndim), plan.factors, plan.method)
             new = entry.with_lower_levels(dict(zip(plan.paths, placed[1:], strict=True)))
-            new |= multiscales.method_fields(plan.method, _native.version())
+            new |= multiscales.method_fields(plan.method, _native.version(), self._skips_fill)
             return notes.with_note(multiscales.with_first(old, self._version, new), None)
 
         changes.update(self._node, change)

@@ -145,6 +145,14 @@ def _refresh(image: Pyramid, region: Any, method: str | None, runner: Runner) ->
         changed += _grow(levels[number + 1], growth.complete[number], shape, step)
         changed = list({boxes.overlap(box, boxes.whole(extents[number + 1])) for box in changed})
         fine, coarse = map(engine_of, levels[number : number + 2])
-        source = level_source(fine, coarse.metadata, step, extents[number], method, runner.memory)
+        source = level_source(
+            fine,
+            coarse.metadata,
+            step,
+            extents[number],
+            method,
+            runner.memory,
+            image.node.model.skips_fill,
+        )
         refreshes.refresh(source, coarse, changed, runner)
     growth.finish()

@@ -107,9 +107,15 @@ class _NearestSource(Source):
 
 
 def level_source(
-    fine: Engine, coarse: ArrayMetadata, step: Step, extent: Shape, method: str, memory: int
+    fine: Engine,
+    coarse: ArrayMetadata,
+    step: Step,
+    extent: Shape,
+    method: str,
+    memory: int,
+    skips_fill: bool = False,
 ) -> Source:
     """Returns a level as it is computed from `fine`, of which `extent` is not padding."""
     if step.factors:
-        return ReducedSource(fine, step.factors, method, coarse, memory, extent)
+        return ReducedSource(fine, step.factors, method, coarse, memory, extent, skips_fill)
     return _NearestSource(fine, step, extent)

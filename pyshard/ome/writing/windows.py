@@ -13,13 +13,17 @@ from typing import Any, cast
 
 import numpy as np
 
+from pyshard.engine.base import Engine
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.documents import Document
-from pyshard.jobs.sources import Source
+from pyshard.format.selections import view_of
+from pyshard.jobs.sources import Buffer, Source
+from pyshard.jobs.tasks import tile_room
 from pyshard.threads import GuardedLock
 
 PIECE_BYTES = 512 << 10  # it is still in the cache when its maximum is sought
+READ_BYTES = 32 << 20
 SAMPLES_PER_CHANNEL = 1 << 17
 MOST_SAMPLES = 1 << 20
 FEWEST_SAMPLES = 1000  # among fewer, nothing counts as rare
@@ -79,7 +83,8 @@ def _is_mapped(values: Any) -> bool:
 class _ChannelSurvey:
     """What is known of one channel's values. It depends on neither the tiles nor their order."""
 
-    def __init__(self, shape: Shape, strides: Shape, fill: np.ndarray) -> None:
+    def __init__(self, shape: Shape, strides: Shape, fill: np.ndarray, skips_fill: bool) -> None:
+        self._skips_fill = skips_fill
         self._shape, self._strides, self._fill = shape, strides, fill
         self._unseen = math.prod(shape)
         self._extremes: list[Any] = []
@@ -90,13 +95,17 @@ class _ChannelSurvey:
     def _sample(self) -> np.ndarray:
         return np.full(boxes.divided_up(self._shape, self._strides), self._fill[0])
 
+    def _counted(self, values: np.ndarray) -> np.ndarray:
+        return values[values != self._fill[0]] if self._skips_fill else values
+
     def add(self, box: Box, values: np.ndarray) -> None:
         if self._window is not None or not values.size:
             return
         order = sorted(range(values.ndim), key=lambda dim: -abs(values.strides[dim]))
         piece = boxes.slab((1,) * values.ndim, values.shape, PIECE_BYTES // values.itemsize, order)
         parts = boxes.cut(boxes.whole(values.shape), piece, order)
-        found = [end for part in parts for end in _extremes(_real(values[boxes.key_of(part)]))]
+        pieces = (self._counted(_real(values[boxes.key_of(part)])) for part in parts)
+        found = [end for each in pieces if each.size for end in _extremes(each)]
         pairs = list(zip(box, self._strides, strict=True))
         taken = values[tuple(slice(-axis.start % by, None, by) for axis, by in pairs)]
         place = tuple(slice(-(-axis.start // by), -(-axis.stop // by)) for axis, by in pairs)
@@ -113,19 +122,25 @@ class _ChannelSurvey:
         """Empty for a channel that holds only zeros, or no finite value."""
         if self._window is None:
             # A job does not read what is known to be empty.
-            found = self._extremes + (_extremes(self._fill) if self._unseen > 0 else [])
-            self._window = _window(min(found), max(found), self._sample) if any(found) else {}
+            has_fill = self._unseen > 0 and not self._skips_fill
+            found = self._extremes + (_extremes(self._fill) if has_fill else [])
+            sample = self._counted(self._sample)
+            self._window = _window(min(found), max(found), sample) if any(found) else {}
         return self._window
 
 
 class Survey:
     """Of all channels of an image, which lie along `channel_dim` if it has such an axis."""
 
-    def __init__(self, shape: Shape, channel_dim: int | None, fill: np.ndarray) -> None:
+    def __init__(
+        self, shape: Shape, channel_dim: int | None, fill: np.ndarray, skips_fill: bool
+    ) -> None:
         self._dim, count = channel_dim, 1 if channel_dim is None else shape[channel_dim]
         rest = tuple(length for dim, length in enumerate(shape) if dim != channel_dim)
         strides = _strides(rest, max(min(SAMPLES_PER_CHANNEL, MOST_SAMPLES // count), 1))
-        self._channels = [_ChannelSurvey(rest, strides, _real(fill[None])) for _ in range(count)]
+        self._channels = [
+            _ChannelSurvey(rest, strides, _real(fill[None]), skips_fill) for _ in range(count)
+        ]
 
     def watching(self, source: Source) -> Source:
         """Returns the source to copy from in this one's place."""
@@ -137,6 +152,14 @@ class Survey:
             return
         for number, own in zip(box[dim], np.moveaxis(values, dim, 0), strict=True):
             self._channels[number].add(box[:dim] + box[dim + 1 :], own)
+
+    def add_stored(self, level: Engine, memory: int) -> None:
+        shape, buffer = level.metadata.shape, Buffer(level.dtype)
+        most_items = min(tile_room(memory), READ_BYTES) // level.dtype.itemsize
+        tile = boxes.slab(level.decoded_shape, shape, most_items, range(len(shape)))
+        for box in boxes.cut(boxes.whole(shape), tile):
+            level.read([view_of(values := buffer.shaped(box), box)])
+            self.add(box, values)
 
     def windows(self) -> list[Document]:
         return [channel.window() for channel in self._channels]
