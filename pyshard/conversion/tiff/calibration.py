@@ -27,8 +27,9 @@ Quantities = Mapping[str, tuple[float, str]]  # by axis: a number, and its unit 
 NOTHING: Quantities = types.MappingProxyType({})
 MICROMETER = "micrometer"
 _MICROMETERS = {2: 25400.0, 3: 1e4, 4: 1e3, 5: 1.0}  # in each ResolutionUnit
-_SCREENS = (72, 75, 96, 100, 120, 144, 192)  # per inch, which programs write when they know nothing
-_ROUNDED_SCREENS = (28, 37, 38)  # per centimeter
+_SCREENS = (72, 75, 96, 100, 120, 144, 150, 192)  # per inch: programs write them for no reason
+_COARSEST_SCAN = 200  # per inch
+_ROUNDED_SCREENS = (1, 28, 37, 38)  # per centimeter
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, SyntaxError)
 
 
@@ -80,7 +81,7 @@ def from_tags(page: TiffPage) -> Calibration:
     if (
         any(math.isclose(per_inch, each, rel_tol=2e-3) for each in _SCREENS)
         or (unit == 3 and counts["x"] in _ROUNDED_SCREENS)
-        or (unit in (2, 3) and counts["x"] == 1)
+        or (unit == 2 and counts["x"] < _COARSEST_SCAN)
         or (unit == 2 and isinstance(exif, dict) and "ExposureTime" in exif)
     ):
         return Calibration()
@@ -96,8 +97,7 @@ def _imagej_sizes(metadata: Mapping[str, Any], page: TiffPage) -> Quantities:
     plane = sizes(**{axis: (1 / count, unit(axis)) for axis, count in counts.items()})
     if tagged in _MICROMETERS and (plane or not unit("x")):
         # Tags with a unit of their own count in that: Micro-Manager's are per centimeter.
-        is_doubtful = plane and tagged == 2 and counts["x"] < 72 and plane["x"][1] != "inch"
-        plane = {} if is_doubtful else from_tags(page).sizes
+        plane = from_tags(page).sizes
     interval = metadata.get("finterval"), metadata.get("tunit", "s")
     return {**plane, **sizes(z=(metadata.get("spacing"), unit("z")), t=interval)}
 
@@ -172,10 +172,13 @@ def _fei(file: TiffFile, page: TiffPage) -> Calibration:
 
 
 def _zeiss_sem(file: TiffFile, page: TiffPage) -> Calibration:
-    """The plain pixel size may be that of a picture 1024 pixels wide."""
+    """The plain pixel size is that of a picture 1024 pixels wide, where the field's width agrees."""
     own = file.sem_metadata or {}
-    plain = own.get("ap_pixel_size") if page.imagewidth == 1024 else None
-    _, size, unit = own.get("ap_image_pixel_size", plain)
+    _, size, unit = own.get("ap_image_pixel_size") or own["ap_pixel_size"]
+    if "ap_image_pixel_size" not in own and page.imagewidth != 1024:
+        _, width, of_width = own["ap_width"]
+        is_sure = math.isclose(width * units.ratio(of_width, unit), 1024 * size, rel_tol=0.01)
+        size = size * 1024 / page.imagewidth if is_sure else None
     return Calibration(sizes(x=(size, unit), y=(size, unit)))
 
 
@@ -186,7 +189,7 @@ def _fluoview(file: TiffFile, page: TiffPage) -> Calibration:
 
 
 def _olympus(file: TiffFile, page: TiffPage) -> Calibration:
-    own = file.sis_metadata or {}
+    own = page.tags.valueof(33560)
     return Calibration(_micrometers(1e6, x=own["pixelsizex"], y=own["pixelsizey"]))
 
 
@@ -268,10 +271,18 @@ _MAKERS: dict[str, Callable[[TiffFile, TiffPage], Calibration]] = {
 
 def read(file: TiffFile, page: TiffPage, is_main: bool) -> Calibration:
     """`page` is an image's first. A maker's numbers are not those of a label or a thumbnail."""
-    read = next((_MAKERS[flag] for flag in _MAKERS if getattr(file, f"is_{flag}")), None)
+    first = file.pages.first
+    read = next(
+        (
+            _MAKERS[flag]
+            for flag in _MAKERS
+            if any(getattr(each, f"is_{flag}") for each in (first, page))
+        ),
+        None,
+    )
     with contextlib.suppress(*_MALFORMED):
         if read is None:
             return from_tags(page)
-        if is_main:
+        if is_main or read is _olympus:  # whose first page may be the thumbnail
             return read(file, page)
     return Calibration()

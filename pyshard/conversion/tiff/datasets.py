@@ -19,7 +19,7 @@ from pyshard.errors import CorruptDataError, UnsupportedError
 if TYPE_CHECKING:
     from tifffile import TiffFile, TiffPageSeries
 
-_MEASURING = ("imagej", "micromanager", "lsm", "stk", "metaseries", "fluoview", "nih", "sis")
+_MEASURING = ("imagej", "micromanager", "lsm", "stk", "metaseries", "fluoview", "nih", "sis", "sem")
 _WITHOUT_LAYOUT = ("generic", "uniform")  # kinds of series
 
 

@@ -63,7 +63,7 @@ class _Member(NamedTuple):
             axes=axes,
             scale={axis: size for axis, (size, _) in sizes.items()},
             translation={
-                axis: place * units.ratio(unit, sizes[axis][1])
+                axis: float(f"{place * units.ratio(unit, sizes[axis][1]):.14g}")
                 for axis, (place, unit) in own.origin.items()
                 if axis in sizes
             },

@@ -84,11 +84,13 @@ class Meaning:
         dtype, samples = np.dtype(page.dtype), page.shaped[0] * page.shaped[4]
         bits = page.bitspersample if isinstance(page.bitspersample, int) else 8 * dtype.itemsize
         # tifffile takes a missing tag for white as zero, and writes that for an array of bool.
-        photometric = int(page.photometric) if 262 in page.tags or samples > 2 else BLACK_IS_ZERO
+        photometric = int(
+            page.photometric or (WHITE_IS_ZERO if 262 in page.tags else BLACK_IS_ZERO)
+        )
         is_measured |= dtype.kind == "b" and photometric == WHITE_IS_ZERO and page.is_shaped
         palette, ycbcr, line, top = None, tuple[float, ...](), None, 2**bits - 1
         if photometric == PALETTE and (table := page.colormap) is not None:
-            if samples == 1 and dtype.kind in "bu" and table.ndim == 2 and table.shape[1] > top:
+            if dtype.kind in "bu" and table.ndim == 2 and table.shape[1] > top:
                 palette = table[:, : top + 1].astype("u2").tobytes()
             elif not is_measured:
                 raise ValueError("its palette does not fit its values")
@@ -142,7 +144,9 @@ class Meaning:
             self._looked_up: self._is_looked_up,
             self._from_ycbcr: bool(self.ycbcr),
             self._inverted: self._is_inverted,
-            self._without_alpha: _PREMULTIPLIED in self.extras and self.stored.kind in "uf",
+            self._without_alpha: _PREMULTIPLIED in self.extras
+            and self.stored.kind in "uf"
+            and not self.palette,
             self._calibrated: self.line is not None,
         }
         return [step for step, is_needed in needed.items() if is_needed]
@@ -163,7 +167,10 @@ class Meaning:
 
     def _looked_up(self, values: np.ndarray) -> np.ndarray:
         assert self._table is not None
-        return self._table.take(values[0], axis=1)
+        extras = values[1:] * (np.iinfo(self._table.dtype).max / (2**self.bits - 1))
+        return np.concatenate(
+            [self._table.take(values[0], 1), extras.round().astype(self._table.dtype)]
+        )
 
     def _from_ycbcr(self, values: np.ndarray) -> np.ndarray:
         """As section 21 of TIFF 6.0 has it."""
@@ -229,10 +236,10 @@ class Meaning:
             found[0]["inverted"] = True
         elif self._table is not None and (color := colour_of(self._table)) not in (None, "FFFFFF"):
             found[0]["color"] = color
-        for number, kind in enumerate(self.extras, self._colours):
+        for number, kind in enumerate(self.extras, max(count - len(self.extras), 1)):
             if kind in (_PREMULTIPLIED, _ALPHA) and number < count:
                 found[number] = {"label": "alpha", "color": "FFFFFF", "active": False}
-                found[0] |= {"color": "FFFFFF"} if self._colours == 1 else {}
+                found[0] |= {"color": "FFFFFF"} if number == 1 else {}
         if is_picture and self.blank.dtype == np.uint8:  # fitting would tint the colours
             return [each | {"window": {"start": 0, "end": top}} for each in found]
         return found
