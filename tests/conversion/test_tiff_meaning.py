@@ -202,6 +202,15 @@ def test_labels_keep_their_values_and_their_palette(tif):
         imported(image.levels[0], method="mode")
 
 
+def test_a_map_of_classes_with_no_data(tif):
+    pixels, table = noise(300, 4) % 3 * 100, noise(3, 256, dtype="u2") * 257
+    image = imported(
+        plain(tif, pixels, photometric="palette", colormap=table, **tagged(42113, "0"))
+    )
+    has_data = pixels.reshape(150, 2, 2, 2).any((1, 3))
+    assert set(image.levels[1][...][has_data]) == {100, 200}
+
+
 def test_imagejs_tables_colour_the_channels_and_leave_the_values(tif):
     ramp = np.arange(256, dtype="u1")
     green, magenta = np.outer([0, 1, 0], ramp), np.outer([1, 0, 1], ramp)

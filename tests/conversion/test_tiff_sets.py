@@ -15,7 +15,7 @@ from tiff_files import ome_image, ome_xml, plain, tiff_data
 import pyshard
 from pyshard import ome
 from pyshard.cli import main
-from pyshard.conversion.tiff import pages
+from pyshard.conversion.tiff import ome_tiff, pages
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 PIXELS = noise(2, 3, 6, 8, dtype="u2")
@@ -252,6 +252,26 @@ def test_verify_finds_a_fault_of_the_first_reading(folder, monkeypatch, options)
     monkeypatch.setattr(pages.Catalogue, "page", slipping)
     with pytest.raises(pyshard.CorruptDataError, match="differs from the source"):
         imported(folder / "a.tif")
+
+
+@pytest.mark.parametrize("has_companion", [False, True])
+def test_verify_finds_planes_from_the_wrong_file(folder, monkeypatch, has_companion):
+    write_set(folder, has_companion)
+    find = ome_tiff._find_planes
+
+    def from_the_first(file, *arguments):
+        with pages.open_file(str(folder / "pos0.ome.tif")) as first:
+            return find(first, *arguments)
+
+    monkeypatch.setattr(ome_tiff, "_find_planes", from_the_first)
+    with pytest.raises(pyshard.CorruptDataError, match="tifffile finds .*pos1"):
+        imported(folder)
+
+
+def test_colour_pages_whose_samples_are_listed_as_channels(folder):
+    text = ome_xml(ome_image('<TiffData IFD="0"/>', c=3))
+    plain(folder / "a.tif", np.moveaxis(PIXELS[0], 0, 2), text, photometric="rgb")
+    assert np.array_equal(imported(folder).levels[0][...], PIXELS[0])
 
 
 KILLED = """if True:

@@ -111,7 +111,7 @@ def _imagej(file: TiffFile, page: TiffPage) -> Calibration:
     is_repeated = len(labels) > 1 and labels[count:] == labels[:-count]
     channels = _labelled(labels[:count] if is_repeated else [])
     tables = np.reshape(metadata.get("LUTs", ()), (-1, 3, 256))
-    if len(tables) == count and metadata.get("mode") != "grayscale":
+    if len(tables) == count:
         colours = [{"color": each} if (each := colour_of(table)) else {} for table in tables]
         channels = [a | b for a, b in zip(channels or [{}] * count, colours, strict=False)]
     return Calibration(_imagej_sizes(metadata, page), {}, channels)
@@ -172,7 +172,7 @@ def _fei(file: TiffFile, page: TiffPage) -> Calibration:
 
 
 def _zeiss_sem(file: TiffFile, page: TiffPage) -> Calibration:
-    """The plain pixel size is that of a picture 1024 pixels wide, where the field's width agrees."""
+    """The plain pixel size is that of a picture 1024 pixels wide, if the field's width agrees."""
     own = file.sem_metadata or {}
     _, size, unit = own.get("ap_image_pixel_size") or own["ap_pixel_size"]
     if "ap_image_pixel_size" not in own and page.imagewidth != 1024:
@@ -222,7 +222,7 @@ def _philips(file: TiffFile, page: TiffPage) -> Calibration:
 def _qpi(file: TiffFile, page: TiffPage) -> Calibration:
     """Each channel's page has its own description."""
     same = [each.aspage() for each in file.pages if each.shape == page.shape]
-    roots = [ElementTree.fromstring(each.description) for each in same]
+    roots = [ElementTree.fromstring(each.description or "<none/>") for each in same]
     channels = _labelled(root.findtext("Name") for root in roots)
     for channel, root in zip(channels, roots, strict=True):
         if color := root.findtext("Color"):

@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from pyshard.conversion.tiff import calibration, ome_tiff, pages
@@ -45,6 +45,7 @@ class Reader:
     def __init__(self, files: FileVersions, keeps_indices: bool) -> None:
         self._files, self._catalogue = files, Catalogue(keeps_indices)
         self.notes: list[str] = []
+        self.cross_checks: list[Callable[[], None]] = []  # for verify
 
     def dataset(self, path: str) -> Dataset:
         path = os.path.abspath(path)
@@ -61,7 +62,8 @@ class Reader:
         return found
 
     def _from_xml(self, path: str, text: str) -> Dataset:
-        found, partly_used = ome_tiff.read(path, text, self._catalogue, self._files)
+        found, partly_used, check = ome_tiff.read(path, text, self._catalogue, self._files)
+        self.cross_checks += [check] if check else []
         series = [each for whole in found.series for each in whole.split(self.notes)]
         for other, used in partly_used.items():
             with pages.open_file(other) as file, pages.naming(other):

@@ -16,6 +16,7 @@ from pyshard.conversion.tiff.files import FileVersions, natural_key
 from pyshard.conversion.tiff.names import Field, Pattern
 from pyshard.conversion.tiff.series import Dataset, Series, check_alike
 from pyshard.errors import CorruptDataError, MetadataError, NotFoundError
+from pyshard.format.documents import Document
 from pyshard.ome.spec import units
 
 _ADVICE = "spell the layout out with pattern, as in 'cells_z{z}_ch{c}.tif'"
@@ -69,7 +70,7 @@ class _Folder:
     def evident_fields(self) -> list[Field]:
         stems, labels = list(map(names.stem, self._names)), list(map(_own_label, self._parts))
         has_channels = all(labels) and len(set(labels)) > 1
-        if has_channels:  # a channel named p53 is no position
+        if has_channels and not any(map(str.isdecimal, labels)):  # p53 is no position
             stems = [
                 re.sub(rf"(?<![A-Za-z0-9]){re.escape(label)}(?![A-Za-z0-9])", "", stem)
                 for stem, label in zip(stems, labels, strict=True)
@@ -202,7 +203,7 @@ class _Folder:
         if len(parts) == 1:
             return first
         if axis == "c":
-            channels = []
+            channels: list[Document] = []
             for part, text in zip(parts, texts, strict=True):
                 listed = part.channels()
                 channels += [{"label": text} | listed[0]] if len(listed) == 1 else listed
@@ -216,7 +217,7 @@ class _Folder:
             own = own._replace(channels=())
         dim = max(first.letters[:-4].find(letter), 0)
         letters = first.letters if letter in first.letters[:-4] else letter + first.letters
-        grids = []
+        grids: list[np.ndarray] = []
         for part in parts:
             grid, has = part.pages, part.letters
             if letter not in has[:-4]:

@@ -77,10 +77,16 @@ class _Member(NamedTuple):
         )
 
     def prepare(
-        self, cache: DocumentCache, path: str, method: str, layout: LayoutOptions, run: JobOptions
+        self,
+        cache: DocumentCache,
+        path: str,
+        method: str | None,
+        layout: LayoutOptions,
+        run: JobOptions,
     ) -> NewImage:
         compressors = "auto" if layout.compressors == KEEP else layout.compressors
-        meaning, image = self.series.first.meaning, self.options(method)
+        meaning = self.series.first.meaning
+        image = self.options(meaning.usual_method if method is None else method)
         pixels = Pixels(self.stack.shape, self.stack.dtype, self.stack)
 
         def plan(chunks: Any, shards: Any) -> NewImage:
@@ -115,13 +121,14 @@ class _Import:
     def __init__(
         self,
         files: FileVersions,
-        method: str,
+        method: str | None,
         cache: DocumentCache,
         layout: LayoutOptions,
         options: JobOptions,
     ) -> None:
         reader = Reader(files, keeps_indices=method == "mode")
         dataset, self.notes = folders.read(files, reader), reader.notes
+        self._cross_checks = reader.cross_checks
         self._files, self._store, count = files, cache.store, len(dataset.series)
         self.members = {
             str(number) if count > 1 else "": _Member(series, Stack(series, files, self.notes))
@@ -171,6 +178,8 @@ class _Import:
         return {path: drafts.group(self._store.child(path), 3, own) for path, own in found.items()}
 
     def _verify(self, site: Workspace) -> None:
+        for check in self._cross_checks:
+            check()
         again = {
             join(name, "0"): Copy(SecondReading(member.series, self._files, []))
             for name, member in self.members.items()
@@ -234,7 +243,7 @@ def convert(
 ) -> Image | Collection | str:
     """Returns the new node, or for a dry run the plan."""
     cache = DocumentCache(target.store, target.settings, 3)
-    work = _Import(files, "mean" if method is None else method, cache, layout, options)
+    work = _Import(files, method, cache, layout, options)
     change, place = work.change(options), Destination(target.store, target.settings)
     is_begun = place.mark is not None or place.has_staged(change.job)
     is_finished = options.resume and not options.overwrite and place.is_node and not is_begun

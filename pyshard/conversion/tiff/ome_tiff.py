@@ -7,10 +7,11 @@ say which image a series is, and keeps every file's copy of the XML in memory.
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
@@ -22,13 +23,15 @@ from pyshard.conversion.tiff.calibration import Calibration
 from pyshard.conversion.tiff.files import COMPANION, FileVersions, beside
 from pyshard.conversion.tiff.pages import Catalogue, Page
 from pyshard.conversion.tiff.series import Dataset, Series
-from pyshard.errors import CorruptDataError, LimitError, MetadataError
+from pyshard.errors import CorruptDataError, LimitError, MetadataError, require
 from pyshard.format.documents import Document
 from pyshard.ome.spec import ome_xml
 from pyshard.stores.scratch import named_errors
 
 if TYPE_CHECKING:
     from tifffile import TiffFile
+
+CROSS_CHECKED_BYTES = 64 << 20  # of XML, in all the files of a set
 
 _ROOT = re.compile(r"<(?:\w+:)?OME[\s>][^>]*")
 _BARE_AMPERSAND = re.compile(r"(<!\[CDATA\[.*?\]\]>)|&(?!(?:amp|lt|gt|quot|apos|#\w+);)", re.DOTALL)
@@ -66,12 +69,12 @@ def companion_text(path: str) -> str:
         return ome_xml.parse(raw).text
 
 
-def _root_of(path: str, text: str, files: FileVersions) -> tuple[str, Element]:
+def _root_of(path: str, text: str, files: FileVersions) -> tuple[str, str, Element]:
     """Returns the file that has the layout, and its XML. A BinaryOnly file leaves it to another."""
     with _naming(path):
         root = _parse(text)
         if (pointer := root.find("{*}BinaryOnly")) is None:
-            return path, root
+            return path, text, root
         other = beside(path, pointer.attrib["MetadataFile"])
     files.add([other])
     if not os.path.isfile(other):
@@ -82,7 +85,7 @@ def _root_of(path: str, text: str, files: FileVersions) -> tuple[str, Element]:
         with pages.open_file(other) as file:
             text = xml_of(file) or ""
     with _naming(other):
-        return other, _parse(text)
+        return other, text, _parse(text)
 
 
 class _Run(NamedTuple):
@@ -91,7 +94,7 @@ class _Run(NamedTuple):
     planes: list[Page | None]  # all of the image's
     start: int
     first_page: int
-    count: int | None  # None for as many as there are
+    length: int | None  # None for as many as there are
     uuid: str | None
 
 
@@ -205,18 +208,20 @@ def _runs_by_file(images: list[_Image], path: str, uuid: str | None) -> dict[str
 
 def _find_planes(file: TiffFile, runs: list[_Run], catalogue: Catalogue) -> set[int]:
     """Returns the numbers of the pages that are planes."""
-    used, stored = set[int](), len(file.pages)
+    used, stored, path, listed = set[int](), len(file.pages), file.filehandle.path, 0
     for planes, start, first, count, _ in runs:
         count = min(stored - first if count is None else count, len(planes) - start)
+        pages.check_plane_count(listed := listed + count, path)
         if first < 0 or first + count > stored:
             raise CorruptDataError(
-                f"{file.filehandle.path}: some of its planes are missing: its OME-XML needs "
+                f"{path}: some of its planes are missing: its OME-XML needs "
                 f"{first + count} pages, and it has {stored}"
             )
         for offset in range(count):
-            if planes[start + offset] is not None and first + offset in used:
-                continue  # listed twice
-            planes[start + offset] = catalogue.page(file.pages[first + offset], {}, True)
+            if (old := planes[start + offset]) is None:
+                planes[start + offset] = catalogue.page(file.pages[first + offset], {}, True)
+            elif (old.path, old.number) != (path, first + offset):
+                raise MetadataError(f"{path}: its OME-XML gives two pages for one plane")
             used.add(first + offset)
     return used
 
@@ -259,11 +264,40 @@ def for_positions(text: str, count: int) -> str | None:
     return None
 
 
+def _cross_check(path: str, text: str, images: list[_Image]) -> None:
+    """Lets tifffile follow the XML, and compares the pages wherever it finds them all."""
+    tifffile = require("tifffile", "tiff", "reading TIFF")
+    with (
+        contextlib.suppress(ValueError, RuntimeError),
+        tifffile.TiffFile(path, omexml=text) as file,
+    ):
+        found = [list(each) for each in file.series if each.kind == "ome"]
+        for theirs, image in zip(found, images, strict=True) if len(found) == len(images) else ():
+            for their, our in zip(theirs, image.planes, strict=False):
+                if (
+                    their
+                    and our
+                    and (their.parent.filehandle.path, their.index) != (our.path, our.number)
+                ):
+                    raise CorruptDataError(
+                        f"{our.path}: its page {our.number} was imported where tifffile finds "
+                        f"page {their.index} of {their.parent.filehandle.path}"
+                    )
+
+
+def _can_tifffile_follow(by_file: dict[str, list[_Run]], path: str, uuid: str | None) -> bool:
+    """It tells files apart by their UUIDs alone."""
+    pairs = {(other, run.uuid) for other, runs in by_file.items() for run in runs}
+    is_unique = len(pairs) == len(by_file) == len({listed for _, listed in pairs} - {None})
+    return is_unique and all(other == path for other, listed in pairs if listed == uuid)
+
+
 def read(
     path: str, text: str, catalogue: Catalogue, files: FileVersions
-) -> tuple[Dataset, dict[str, set[int]]]:
-    """Also returns the pages that are planes, for each file that has others."""
-    opened, (path, root) = path, _root_of(path, text, files)
+) -> tuple[Dataset, dict[str, set[int]], Callable[[], None] | None]:
+    """Also returns the pages that are planes, for each file that has others, and for a set of
+    files a second opinion on which page each plane is."""
+    opened, (path, text, root) = path, _root_of(path, text, files)
     uuid, partly_used = _plain(root.get("UUID")), {}
     with _naming(path):
         images = [
@@ -289,4 +323,9 @@ def read(
         modulos = {e.get("ID"): e for e in annotations if e.get("Namespace", "").endswith("modulo")}
         series = [image.series(modulos) for image in images]
         xml = _without_pixels(root, [image.element for image in images])
-    return Dataset(series, set(by_file), xml), partly_used
+    check, is_small = None, len(text) * len(by_file) <= CROSS_CHECKED_BYTES
+    if len(by_file) > 1 and is_small and _can_tifffile_follow(by_file, path, uuid):
+        check = functools.partial(
+            _cross_check, path if path in by_file else min(by_file), text, images
+        )
+    return Dataset(series, set(by_file), xml), partly_used, check

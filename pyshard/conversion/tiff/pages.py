@@ -205,10 +205,10 @@ class Page:
             ys = range(y, min(y + step, box[2].stop))
             row, row_bytes = (plane * depth + z) * length + y, width * samples * dtype.itemsize
             file.seek(int(self.segments) + row * row_bytes)
-            rows = np.frombuffer(file.read(len(ys) * row_bytes), dtype)
+            items = np.frombuffer(file.read(len(ys) * row_bytes), dtype)
             held = range(plane, plane + samples), range(z, z + 1), ys, range(width)
             shared = boxes.overlap(held, box)
-            rows = np.moveaxis(rows.reshape(1, len(ys), width, samples), 3, 0)
+            rows = np.moveaxis(items.reshape(1, len(ys), width, samples), 3, 0)
             out[boxes.key_of(shared, box)] = rows[boxes.key_of(shared, held)]
 
 

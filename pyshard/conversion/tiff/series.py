@@ -89,11 +89,12 @@ class Series(NamedTuple):
         for name in sorted(set(names) - set(_POSITIONS.values())):
             notes.append(f"{self.first.path}: OME-Zarr has no {name} axis: each is an image")
         letters = "".join(letter for dim, letter in enumerate(self.letters) if dim not in dims)
+        is_moved = set(names) & set(_POSITIONS.values())
+        origin = {} if is_moved else self.calibration.origin
         pages = np.moveaxis(self.pages, dims, range(len(dims)))
         for index in np.ndindex(pages.shape[: len(dims)]):
             name = ", ".join(f"{name} {n}" for name, n in zip(names, index, strict=True))
-            is_moved = set(names) & set(_POSITIONS.values())
-            own = self.calibration._replace(name=name, **({"origin": {}} if is_moved else {}))
+            own = self.calibration._replace(name=name, origin=origin)
             yield Series(pages[(*index, ...)], letters, own)
 
 

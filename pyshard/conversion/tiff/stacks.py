@@ -87,7 +87,7 @@ class Stack(Source):
             is_direct = outer == box and out.flags.c_contiguous
             values = out if is_direct else np.empty(boxes.shape_of(outer), self.dtype)
             view = values.reshape([len(inner[dim]) for dim in self._order])
-            view = view.transpose(np.argsort(self._order))
+            view = view.transpose(np.argsort(self._order).tolist())
             grid = self._series.pages[boxes.key_of(inner[:-4])]
             for position in np.ndindex(grid.shape):
                 self._read_page(grid[position], inner[-4:], view[position])

@@ -102,6 +102,8 @@ class Meaning:
                 ycbcr += _ratios(page, 532, (0, top, middle, top, middle, top))
         if imagej.get("cf") == 0 and dtype.kind == "u" and bits <= 16 and samples == 1:
             line = float(imagej.get("c0", 0)), float(imagej.get("c1", 1))
+        no_data = _no_data(page, dtype)
+        is_measured |= palette is not None and no_data is not None  # a map of classes
         orientation = int(page.tags.valueof(274, 1))
         return cls(
             dtype,
@@ -114,7 +116,7 @@ class Meaning:
             palette,
             ycbcr,
             None if line == (0, 1) else line,
-            _no_data(page, dtype),
+            no_data,
         )
 
     @property
@@ -199,11 +201,11 @@ class Meaning:
     def _calibrated(self, values: np.ndarray) -> np.ndarray:
         assert self.line is not None
         offset, slope = self.line
-        dtype = np.dtype("f4")
+        dtype = "f4"
         if offset.is_integer() and slope.is_integer():
             ends = offset, offset + slope * (2**self.bits - 1)
             fitting = (n for n in (2, 4) if all(-(256**n) <= 2 * end < 256**n for end in ends))
-            dtype = next((np.dtype(f"i{n}") for n in fitting), np.dtype("f8"))
+            dtype = next((f"i{n}" for n in fitting), "f8")
         return (values * slope + offset).astype(dtype)
 
     def apply(self, values: np.ndarray) -> np.ndarray:
@@ -220,9 +222,9 @@ class Meaning:
 
     @property
     def no_data(self) -> np.generic | None:
-        """None also if it has become a colour that no single number marks."""
+        """None also if the samples of such a pixel differ, so that no one number marks it."""
         is_marked = self.stored_no_data is not None and len(np.unique(self.blank)) == 1
-        return self.blank[0] if is_marked and not self._is_looked_up else None
+        return self.blank[0] if is_marked else None
 
     def channels(self) -> list[Document]:
         """Returns one for each sample of the result."""
@@ -251,6 +253,10 @@ class Meaning:
             return {}
         rows = (table >> 8 if table.itemsize > 1 else table).T.tolist()
         return {"palette": {"rgba": [[*row, 255] for row in rows]}}
+
+    @property
+    def usual_method(self) -> str:
+        return "mode" if self.stored_no_data is not None and self.attributes() else "mean"
 
     @property
     def is_understood(self) -> bool:
