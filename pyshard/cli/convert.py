@@ -91,6 +91,12 @@ def add_commands(commands: Any) -> None:
         metavar="CODEC",
         help="zstd, blosc, gzip, NAME:LEVEL, none, or the codecs' JSON (default: keep)",
     )
+    parser.add_argument(
+        "--pattern", help="the layout of a folder of TIFFs, such as 'cells_z{z}_ch{c}.tif'"
+    )
+    parser.add_argument(
+        "--method", help="how a TIFF's pyramid is reduced, such as mode for labels (default: mean)"
+    )
     parser.add_argument("--dry-run", action="store_true", help="print the plan and write nothing")
     parser.add_argument("--verify", action="store_true", help="compare the result with the source")
     parser.add_argument(
@@ -116,6 +122,8 @@ def _convert(arguments: argparse.Namespace) -> int:
             arguments.shards,
             arguments.compressor,
             chunks_per_shard=arguments.chunks_per_shard,
+            pattern=arguments.pattern,
+            method=arguments.method,
             verify=arguments.verify,
             dry_run=arguments.dry_run,
             **store_options(arguments),

@@ -28,6 +28,8 @@ def convert(
     compressors: CodecsLike | EllipsisType = ...,
     *,
     chunks_per_shard: Lengths | None = None,
+    pattern: str | None = None,
+    method: str | None = None,
     verify: bool = False,
     dry_run: bool = False,
     **keywords: Unpack[JobKeywords],
@@ -44,6 +46,8 @@ def convert(
 
     A lazy view becomes an array without attributes.
     A TIFF file, or a folder of them, becomes OME-Zarr with a pyramid, as `ome.open` returns it.
+    `pattern` spells out a folder's layout, as in "cells_z{z}_ch{c}.tif". `method` is the pyramid's,
+    as for `downsample`.
     A target whose name ends with ".ozx" becomes OME-Zarr in a single file.
     """
     layout = LayoutOptions.checked(chunks, shards, chunks_per_shard, compressors)
@@ -59,16 +63,21 @@ def convert(
         client=given["client"],
     )
     run: Callable[[Endpoint, LayoutOptions, JobOptions], Any]
+    is_tiff = bool(tiff_files(source, pattern))
+    if not is_tiff and (pattern, method) != (None, None):
+        raise ValueError(
+            "pattern and method are for TIFF, and no such file was found in the source"
+        )
     if isinstance(source, LazyView):
         if ozx.is_archive(target):
             raise ValueError("an .ozx file holds OME-Zarr: give the view to ome.write_image")
         old = None
         run = functools.partial(from_view.convert, Endpoint(source, "r", options))
-    elif paths := tiff_files(source):
+    elif is_tiff:
         from pyshard.conversion.tiff import images  # it loads all of OME-Zarr
 
         old = None
-        run = functools.partial(images.convert, FileVersions(source, paths))
+        run = functools.partial(images.convert, FileVersions(source, pattern), method)
     else:
         old = Endpoint(source, "r", options)
         run = functools.partial(from_zarr.convert, old)

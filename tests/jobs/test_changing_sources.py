@@ -269,7 +269,8 @@ def test_tiffs_that_change_during_their_import(tmp_path, change):
         pytest.raises(pyshard.StoreError, match=name.name),
     ):
         pyshard.convert(tmp_path / "a", tmp_path / "b")
-    assert not (tmp_path / "b").exists()
+    with pytest.raises(pyshard.MetadataError, match="unfinished"):
+        ome.open(tmp_path / "b")
 
 
 def test_a_pyramid_follows_its_first_level(path):
