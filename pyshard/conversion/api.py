@@ -37,6 +37,8 @@ def convert(
     compressors: CodecsLike | EllipsisType = ...,
     *,
     chunks_per_shard: Lengths | None = None,
+    pattern: str | None = None,
+    method: str | None = None,
     verify: bool = False,
     dry_run: bool = False,
     **keywords: Unpack[JobKeywords],
@@ -55,6 +57,8 @@ def convert(
     An xarray Dataset or DataTree, a NetCDF or HDF5 file, or a list of NetCDF files to join along
     their record dimension, becomes a group that xarray reads.
     A TIFF file, or a folder of them, becomes OME-Zarr with a pyramid, as `ome.open` returns it.
+    `pattern` spells out a folder's layout, as in "cells_z{z}_ch{c}.tif". `method` is the pyramid's,
+    as for `downsample`.
     A target whose name ends with ".ozx" becomes OME-Zarr in a single file.
     """
     layout = LayoutOptions.checked(chunks, shards, chunks_per_shard, compressors)
@@ -70,16 +74,21 @@ def convert(
         client=given["client"],
     )
     run: Callable[[Endpoint, LayoutOptions, JobOptions], Any]
+    is_tiff = bool(tiff_files(source, pattern))
+    if not is_tiff and (pattern, method) != (None, None):
+        raise ValueError(
+            "pattern and method are for TIFF, and no such file was found in the source"
+        )
     if isinstance(source, LazyView):
         if ozx.is_archive(target):
             raise ValueError("an .ozx file holds OME-Zarr: give the view to ome.write_image")
         old = None
         run = functools.partial(from_view.convert, Endpoint(source, "r", options))
-    elif paths := tiff_files(source):
+    elif is_tiff:
         from pyshard.conversion.tiff import images  # it loads all of OME-Zarr
 
         old = None
-        run = functools.partial(images.convert, FileVersions(source, paths))
+        run = functools.partial(images.convert, FileVersions(source, pattern), method)
     elif is_dataset(source) or (paths := dataset_files(source)):
         if ozx.is_archive(target):
             raise ValueError("an .ozx file holds OME-Zarr, and a dataset is none")

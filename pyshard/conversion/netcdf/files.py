@@ -6,13 +6,13 @@ import contextlib
 import glob
 import os
 import re
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from pyshard.conversion.file_stamps import stamp
 from pyshard.datasets.coding import inherit_time_units
 from pyshard.errors import CorruptDataError, NotFoundError, PyshardError, UnsupportedError, require
-from pyshard.jobs.snapshots import Snapshot, source_changed
+from pyshard.jobs.snapshots import source_changed
 from pyshard.stores.location import join
 from pyshard.stores.scratch import named_errors
 
@@ -59,19 +59,11 @@ def numbered(path: str) -> tuple[list[str], list[int]]:
     return parts[::2], list(map(int, parts[1::2]))
 
 
-def _stamp(path: str) -> int:
-    with named_errors(path), contextlib.suppress(FileNotFoundError):
-        info = os.stat(path)
-        name = zlib.crc32(os.fsencode(os.path.abspath(path)))
-        return hash((name, info.st_size, info.st_mtime_ns, info.st_ctime_ns))
-    return 0
-
-
 class DatasetFile:
     """Its groups by path. Characters are joined into strings, and nothing else is decoded."""
 
     def __init__(self, path: str, in_use: list[DatasetFile]) -> None:
-        self.path, self.stamp, self._in_use = path, _stamp(path), in_use
+        self.path, self.stamp, self._in_use = path, stamp(path), in_use
         # An HDF5 file may begin with a block of its user's.
         self._engine = _ENGINES.get(_signature(path), "h5netcdf")
         for package in ("xarray", *_PACKAGES[self._engine]):
@@ -134,7 +126,7 @@ class DatasetFile:
         except (PyshardError, MemoryError):
             raise
         except Exception as error:  # the readers raise all kinds for a damaged file
-            if _stamp(self.path) != self.stamp:
+            if stamp(self.path) != self.stamp:
                 raise source_changed(self.path) from None
             raise CorruptDataError(
                 f"{self.path}: it cannot be read as NetCDF or HDF5: {error}"
@@ -191,23 +183,3 @@ def opened(paths: Sequence[str]) -> Iterator[list[DatasetFile]]:
     finally:
         for file in in_use:
             file.close()
-
-
-class FileSnapshot(Snapshot):
-    """The version of each file, by its path."""
-
-    def __init__(self, by_path: dict[str, int]) -> None:
-        self.by_path = by_path
-
-    def again(self) -> FileSnapshot:
-        return FileSnapshot({path: _stamp(path) for path in self.by_path})
-
-    @property
-    def digest(self) -> int:
-        return hash(tuple(self.by_path.values()))
-
-    def check_same(self, later: Snapshot) -> None:
-        assert isinstance(later, FileSnapshot)
-        for path, stamp in self.by_path.items():
-            if later.by_path[path] != stamp:
-                raise source_changed(path)

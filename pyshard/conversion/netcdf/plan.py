@@ -12,8 +12,8 @@ import xarray as xr
 
 from pyshard import endpoints
 from pyshard.conversion import from_zarr, plan
+from pyshard.conversion.file_stamps import FilesSnapshot
 from pyshard.conversion.netcdf import attributes, files
-from pyshard.conversion.netcdf.files import FileSnapshot
 from pyshard.conversion.netcdf.variables import Contents, Variable
 from pyshard.conversion.storage_choice import KEEP, LayoutOptions, chosen_shapes
 from pyshard.endpoints import Endpoint
@@ -130,7 +130,7 @@ def convert(
         contents, snapshot = Contents(runner.memory, new.store), None
         if isinstance(source, list):
             contents.add_files(opened)
-            snapshot = FileSnapshot({file.path: file.stamp for file in opened})
+            snapshot = FilesSnapshot({file.path: file.stamp for file in opened})
         else:
             contents.add_datasets(source)
         tree = _drafts(contents, new.store, layout)

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from pyshard.conversion.netcdf.files import DatasetFile, FileSnapshot
+from pyshard.conversion.file_stamps import FilesSnapshot
+from pyshard.conversion.netcdf.files import DatasetFile
 from pyshard.datasets.coding import Coding, UnfitError, recoded
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
@@ -86,7 +87,7 @@ class _JoinedSource(Source):
 
     def by_cell(self, snapshot: Snapshot, cell: Shape) -> dict[Shape, StoredObjects]:
         """A cell's one stamp stands for its files, and for where they lie in the array."""
-        assert isinstance(snapshot, FileSnapshot)
+        assert isinstance(snapshot, FilesSnapshot)
         stamps = [snapshot.by_path[part.file.path] for part in self._parts if part.file]
         whole, found = boxes.whole(self.shape), {}
         for position in boxes.positions(boxes.cells_of(whole, cell)):
