@@ -1,5 +1,7 @@
 """What a TIFF's values, pixel sizes and axes mean."""
 
+import zlib
+
 import numpy as np
 import PIL.Image
 import pytest
@@ -331,3 +333,10 @@ def test_a_page_of_half_the_size_is_no_level_unless_it_says_so(tif):
         plain(tif, noise(32, 32), append=True, subfiletype=subfiletype)
         plan = imported(tif, dry_run=True)
         assert ("(32, 32)" in plan, "does not count" in plan) == (not subfiletype,) * 2
+
+
+def test_a_strip_that_decodes_short_is_not_padded_with_zeros(tif):
+    strips = iter([zlib.compress(PLANE.tobytes()[:50])])
+    tifffile.imwrite(tif, strips, shape=PLANE.shape, dtype="u2", compression="zlib")
+    with pytest.raises(pyshard.CorruptDataError, match="a.tif.*strip"):
+        pyshard.convert(tif, pyshard.MemoryStore())

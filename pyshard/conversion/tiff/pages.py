@@ -6,8 +6,10 @@ A box of a page has four axes: samples, z, y and x. No file stays open between r
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import dataclasses
 import itertools
+import logging
 import math
 import os
 import struct
@@ -30,6 +32,28 @@ ALWAYS_ALLOWED_BYTES = 256 << 20
 MOST_EXPANSION = 1 << 17  # an empty tile of 1 MiB takes 8 bytes
 ALWAYS_ALLOWED_PLANES = 1 << 20  # and one more for each 16 bytes of the file
 PIECE_ITEMS = 1 << 18  # whose values are converted at once
+
+
+_is_decoding = contextvars.ContextVar("is_decoding", default=False)
+
+
+def _refuse_damage(record: logging.LogRecord) -> bool:
+    """tifffile pads a strip or a tile that decodes short with zeros, and only logs an error."""
+    if record.levelno >= logging.ERROR and _is_decoding.get():
+        raise ValueError(record.getMessage().removesuffix(" padded"))
+    return True
+
+
+logging.getLogger("tifffile").addFilter(_refuse_damage)
+
+
+@contextlib.contextmanager
+def _decoding() -> Iterator[None]:
+    token = _is_decoding.set(True)
+    try:
+        yield
+    finally:
+        _is_decoding.reset(token)
 
 
 @contextlib.contextmanager
@@ -170,7 +194,7 @@ class Page:
         if whole is not None:
             stored[...] = whole[boxes.key_of(box)]
         else:
-            with naming(self.path), open(self.path, "rb") as file:
+            with naming(self.path), open(self.path, "rb") as file, _decoding():
                 (self._decode if self.coding.decode else self._read_rows)(file, box, stored)
         if meaning.steps:
             piece = boxes.slab((1, 1, 1), stored.shape[1:], PIECE_ITEMS, range(3))
