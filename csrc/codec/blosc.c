@@ -6,6 +6,7 @@
 #include "base/scratch.h"
 #include "base/simd.h"
 #include "codec/libraries.h"
+#include "codec/sample.h"
 
 enum {
   HEADER = 16,
@@ -240,14 +241,43 @@ static shard_status encode_blocks(const shard_codec *codec, const blosc_frame *s
   return SHARD_OK;
 }
 
+/* These are the default's settings. Whoever chose others gets just what they say. */
+static bool may_skip_shuffle(const shard_codec *codec, const blosc_frame *self) {
+  return codec->compressor == SHARD_BLOSC_ZSTD && codec->level == 1 &&
+         shuffle_of(self, self->size) == BYTE_SHUFFLE;
+}
+
+/* Shuffling turns one repeated value into a repeat in each of its bytes, and can triple the size.
+ * Readers go by a frame's own flags, so the unshuffled blocks take the place of larger ones. */
+static shard_status try_unshuffled(const shard_codec *codec, blosc_frame *self, bytes src,
+                                   uint8_t *dst, size_t *size, shard_error *error) {
+  size_t to_beat = *size ? *size : src.size, made;
+  if (guess_unshuffled_size(src, self->typesize) >= to_beat) return SHARD_OK;
+  shard_codec thorough = *codec;
+  thorough.level = 2; /* zstd's 3. Its 1 misses matches as short as one item. */
+  blosc_frame plain = *self;
+  plain.flags &= ~(unsigned)BYTE_SHUFFLE;
+  /* Each block has to spell out the values again. */
+  if (!codec->blocksize) plain.blocksize = MIN(MIB, src.size) / self->typesize * self->typesize;
+  SCRATCH(other);
+  TRY(buffer_reserve(&other, compress_bound(src.size), error));
+  TRY(encode_blocks(&thorough, &plain, src, other.data, &made, error));
+  if (!made || made >= to_beat) return SHARD_OK;
+  memcpy(dst + HEADER, other.data + HEADER, made - HEADER);
+  *self = plain, *size = made;
+  return SHARD_OK;
+}
+
 shard_status blosc_encode(const shard_codec *codec, bytes src, uint8_t *dst, size_t *size,
                           shard_error *error) {
   if (src.size > MAX_DECODED)
     return fail(error, SHARD_LIMIT, "Blosc cannot hold %zu bytes; use smaller chunks", src.size);
   blosc_frame self = plan_frame(codec, src.size);
   *size = 0;
-  if (codec->level > 0 && src.size >= MAX(MIN_ITEMS, self.typesize))
+  if (codec->level > 0 && src.size >= MAX(MIN_ITEMS, self.typesize)) {
     TRY(encode_blocks(codec, &self, src, dst, size, error));
+    if (may_skip_shuffle(codec, &self)) TRY(try_unshuffled(codec, &self, src, dst, size, error));
+  }
   if (*size == 0) {
     self.flags |= STORED_RAW;
     memcpy(dst + HEADER, src.data, src.size);

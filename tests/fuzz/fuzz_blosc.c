@@ -1,4 +1,5 @@
 #include "codec/blosc.h"
+#include "codec/sample.h"
 #include "fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -8,6 +9,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   blosc_decode(input, out, &room, NULL);
 
   shard_codec codec = take_codec(&input);
+  guess_unshuffled_size(input, codec.typesize);
   size_t stored, made = input.size;
   uint8_t *packed AUTO_FREE = allocate(compress_bound(input.size), 1);
   uint8_t *back AUTO_FREE = allocate(input.size, 1);

@@ -218,3 +218,14 @@ def test_neighbouring_reads_share_a_decoded_chunk_until_it_changes(path, rng, ca
     assert array.stats.chunks_decoded == decoded
     twin[0] = 100
     assert array.read((0, 0), (1, 1)) == 100
+
+
+def test_repeated_values_are_left_unshuffled_as_in_python(tmp_path, rng):
+    data = rng.choice(rng.normal(size=200), 50_000).astype("f4")
+    blosc = {"id": lib.SHARD_CODEC_BLOSC, "level": 1, "compressor": 4, "shuffle": 1}
+    codecs, layout = [blosc, {"id": lib.SHARD_CODEC_CRC32C}], (data.shape, data.shape)
+    CArray.create(tmp_path / "c", *layout, dtype="float32", codecs=codecs).write([0], data)
+    pyshard.create_array(tmp_path / "python", data=data, chunks=data.shape, shards=None)
+    frame = (tmp_path / "c/c/0").read_bytes()
+    assert frame == (tmp_path / "python/c/0").read_bytes() and not frame[2] & 1
+    assert_peers_read(tmp_path / "c", data)
