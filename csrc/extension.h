@@ -80,6 +80,12 @@ typedef struct shard_fields {
 /* shard_view cannot grow, so this makes it stand for `fields`, which must outlive it. */
 void shard_fields_attach(const shard_fields *fields, shard_view *view);
 
+/* ---- Index arrays ---------------------------------------------------------------------------- */
+
+/* Lists the place at which each run of consecutive numbers begins, and returns how many runs there
+ * are. If that is over `most`, it soon gives up and returns 0. */
+size_t shard_find_runs(const int64_t *coords, size_t count, int64_t *places, size_t most);
+
 /* ---- Items of variable length ---------------------------------------------------------------- */
 
 /* Owns strings or bytes. Views and chunks hold a handle for each: a pointer, which is NULL for the

@@ -131,6 +131,7 @@ typedef struct shard_codec {
   bool checksum; /* zstd */
 
   shard_blosc_compressor compressor;
+  /* With zstd, level 1 and SHARD_SHUFFLE_BYTE, a chunk that is smaller unshuffled is stored so. */
   shard_blosc_shuffle shuffle;
   size_t typesize;  /* 0: the item size */
   size_t blocksize; /* 0: automatic */
@@ -219,8 +220,9 @@ typedef struct shard_axis {
 typedef struct shard_view {
   void *data;             /* the item at position 0 of every axis */
   const shard_axis *axes; /* one for each dimension; the selection is their outer product */
-  /* Instead, select axes[0].count points. Every axis has `coords`, in any order, and axes[0] has
-   * the stride and the positions. */
+  /* Instead, the axes with `coords` select points together, in any order. They have one `count`,
+   * and the first of them has the stride and the positions. Any other axes are selected at each
+   * point, as the first is in NumPy's a[:, y, x]. */
   bool points;
 } shard_view;
 

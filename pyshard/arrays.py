@@ -278,7 +278,7 @@ class Array(PublicNode, Reducible):
         given = None if out is None else writable_values(out, dtype, shape)
         result = np.empty(shape, dtype) if given is None or selection.points else given
         if result.size:
-            self._prepare_read([selection.view(result)])()
+            self._prepare_read(selection.views(result))()
         if given is None:
             return result[()] if selection.scalar else result
         if result is not given:
@@ -306,7 +306,7 @@ class Array(PublicNode, Reducible):
         if value.size and (batch := self._batch()) is not None:
             batch.add(selection, value)
         elif value.size:
-            self._commit([selection.view(value)])
+            self._commit(selection.views(value))
 
     def _write_pieces(self, selection: Selection, data: Any, casts: Casts) -> None:
         source = source_of(as_source(data.lazy if isinstance(data, Array) else data))

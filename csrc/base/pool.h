@@ -20,8 +20,9 @@ typedef struct {
   pthread_t caller;
   uint64_t began, next_poll;
   atomic_bool cancelled;
-  atomic_bool met_unchecked; /* a read must check its guard before it returns */
-  atomic_bool met_cold;      /* a read has found bytes that are not in the page cache */
+  atomic_bool met_unchecked;  /* a read must check its guard before it returns */
+  atomic_bool met_cold;       /* a read has found bytes that are not in the page cache */
+  atomic_size_t newly_cached; /* the bytes of chunks that the cache had never seen */
   /* If set, this gives up the locks of finished files, so that two calls never wait for each other.
    */
   void (*before_waiting)(void *waiter);

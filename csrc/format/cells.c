@@ -17,6 +17,28 @@ static shard_status add_touch(buffer *touches, size_t cell, size_t part_number, 
   return shard_output_append(touches, &added, sizeof added, error);
 }
 
+/* Jumps from one touched cell to the next along each dimension, in the order of the index. `cell`
+ * has what a point adds. */
+static shard_status touch_grid(const box *shard, size_t number, int64_t point, int depth,
+                               int64_t cell, buffer *touches, shard_error *error) {
+  const shard_layout *layout = shard->layout;
+  const shard_view *view = shard->parts[number].view;
+  while (depth < layout->ndim && is_of_points(view, layout->order[depth])) depth++;
+  if (depth == layout->ndim) return add_touch(touches, (size_t)cell, number, point, error);
+  int d = layout->order[depth];
+  const shard_axis *axis = &view->axes[d];
+  int64_t length = layout->inner->shape[d];
+  for (int64_t position = 0; position < layout->grid[d]; position++) {
+    span rest =
+        axis_clip(axis, shard->origin[d] + position * length, layout->shape[d] - position * length);
+    if (rest.count == 0) break;
+    position = (axis_coord(axis, rest.first) - shard->origin[d]) / length;
+    TRY(touch_grid(shard, number, point, depth + 1, cell + position * layout->strides[d], touches,
+                   error));
+  }
+  return SHARD_OK;
+}
+
 static shard_status touch_points(const box *shard, size_t number, buffer *touches,
                                  shard_error *error) {
   const part *each = &shard->parts[number];
@@ -25,28 +47,12 @@ static shard_status touch_points(const box *shard, size_t number, buffer *touche
   for (size_t i = 0; i < each->point_count; i++) {
     int64_t point = part_point(each, i, shard), cell = 0;
     if (point < 0) continue;
-    for (int d = 0; d < layout->ndim; d++)
-      cell += (each->view->axes[d].coords[point] - shard->origin[d]) / layout->inner->shape[d] *
-              layout->strides[d];
-    TRY(add_touch(touches, (size_t)cell, number, point, error));
-  }
-  return SHARD_OK;
-}
-
-/* Jumps from one touched cell to the next along each dimension, in the order of the index. */
-static shard_status touch_grid(const box *shard, size_t number, int depth, int64_t cell,
-                               buffer *touches, shard_error *error) {
-  const shard_layout *layout = shard->layout;
-  if (depth == layout->ndim) return add_touch(touches, (size_t)cell, number, -1, error);
-  int d = layout->order[depth];
-  const shard_axis *axis = &shard->parts[number].view->axes[d];
-  int64_t length = layout->inner->shape[d];
-  for (int64_t position = 0; position < layout->grid[d]; position++) {
-    span rest =
-        axis_clip(axis, shard->origin[d] + position * length, layout->shape[d] - position * length);
-    if (rest.count == 0) break;
-    position = (axis_coord(axis, rest.first) - shard->origin[d]) / length;
-    TRY(touch_grid(shard, number, depth + 1, cell + position * layout->strides[d], touches, error));
+    for (int d = 0; d < layout->ndim; d++) {
+      const int64_t *coords = each->view->axes[d].coords;
+      if (coords)
+        cell += (coords[point] - shard->origin[d]) / layout->inner->shape[d] * layout->strides[d];
+    }
+    TRY(touch_grid(shard, number, point, 0, cell, touches, error));
   }
   return SHARD_OK;
 }
@@ -111,7 +117,7 @@ shard_status plan_cells(cell_plan *plan, const box *shard, shard_error *error) {
   SCRATCH(touches);
   for (size_t i = 0; i < shard->part_count; i++)
     TRY(shard->parts[i].view->points ? touch_points(shard, i, &touches, error)
-                                     : touch_grid(shard, i, 0, 0, &touches, error));
+                                     : touch_grid(shard, i, -1, 0, 0, &touches, error));
   TRY(sort_touches(&touches, shard->layout->cell_count, error));
   return group_touches(plan, (const touch *)touches.data, touches.size / sizeof(touch), error);
 }

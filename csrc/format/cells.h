@@ -2,6 +2,7 @@
 #ifndef SHARD_CELLS_H
 #define SHARD_CELLS_H
 
+#include "base/copy.h"
 #include "base/pool.h"
 #include "format/selection.h"
 

@@ -16,8 +16,9 @@ const shard_fields *fields_of(const shard_view *view) {
   return (const shard_fields *)((const char *)view->axes - offsetof(shard_fields, axes));
 }
 
-static bool axis_is_valid(const shard_axis *axis, const shard_view *view) {
-  if (view->points) return axis->count == view->axes[0].count && (axis->coords || !axis->count);
+static bool axis_is_valid(const shard_axis *axis, const shard_axis *of_points) {
+  if (of_points && !of_points->coords) return !axis->count;
+  if (of_points && axis->coords) return axis->count == of_points->count;
   if (axis->coords) {
     for (int64_t i = 0; i < axis->count; i++)
       if (axis->coords[i] < (i ? axis->coords[i - 1] : 0) || axis->coords[i] > MAX_COORD)
@@ -31,8 +32,9 @@ static bool axis_is_valid(const shard_axis *axis, const shard_view *view) {
 static shard_status check_view(const shard_view *view, int ndim, shard_error *error) {
   if (!view->data || (ndim && !view->axes) || (view->points && !ndim))
     return fail(error, SHARD_INVALID, "a view needs data and axes");
+  const shard_axis *of_points = view->points ? point_axis(view, ndim) : NULL;
   for (int d = 0; d < ndim; d++)
-    if (view->axes[d].count < 0 || !axis_is_valid(&view->axes[d], view))
+    if (view->axes[d].count < 0 || !axis_is_valid(&view->axes[d], of_points))
       return fail(error, SHARD_INVALID, "axis %d of a view is negative, unsorted or too large", d);
   return SHARD_OK;
 }
@@ -108,6 +110,7 @@ static span clip(const shard_view *view, const box *in, int dim) {
 int64_t part_point(const part *self, size_t i, const box *in) {
   int64_t point = self->points ? self->points[i] : (int64_t)i;
   for (int d = 0; d < in->layout->ndim; d++) {
+    if (!self->view->axes[d].coords) continue;
     int64_t coord = self->view->axes[d].coords[point];
     if (coord < in->origin[d] || coord - in->origin[d] >= in->layout->shape[d]) return -1;
   }
@@ -115,14 +118,11 @@ int64_t part_point(const part *self, size_t i, const box *in) {
 }
 
 static bool part_touches(const part *self, const box *in) {
-  if (self->view->points) {
-    for (size_t i = 0; i < self->point_count; i++)
-      if (part_point(self, i, in) >= 0) return true;
-    return false;
-  }
   for (int d = 0; d < in->layout->ndim; d++)
-    if (clip(self->view, in, d).count == 0) return false;
-  return true;
+    if (!is_of_points(self->view, d) && clip(self->view, in, d).count == 0) return false;
+  for (size_t i = 0; i < self->point_count; i++)
+    if (part_point(self, i, in) >= 0) return true;
+  return !self->view->points;
 }
 
 shard_status box_of_object(box *self, const shard_layout *layout, const shard_object *object,
@@ -135,7 +135,7 @@ shard_status box_of_object(box *self, const shard_layout *layout, const shard_ob
   for (int d = 0; d < layout->ndim; d++) self->origin[d] = object->origin ? object->origin[d] : 0;
   for (size_t i = 0; i < object->view_count; i++) {
     const shard_view *view = &object->views[i];
-    part each = {view, NULL, view->points ? (size_t)view->axes[0].count : 0,
+    part each = {view, NULL, view->points ? (size_t)point_axis(view, layout->ndim)->count : 0,
                  i < object->pending_count};
     if (part_touches(&each, self)) parts[self->part_count++] = each;
   }
@@ -209,22 +209,21 @@ static shard_range box_needed_bytes(const box *self) {
   for (const part *each = self->parts; each < self->parts + self->part_count; each++) {
     if (each->pending) return (shard_range){0, self->layout->raw_size};
     const shard_view *view = each->view;
-    for (size_t i = 0; i < each->point_count; i++) {
-      int64_t point = part_point(each, i, self);
-      if (point < 0) continue;
-      int64_t offset = offset_of_point(self, view, point);
-      low = MIN(low, offset);
-      high = MAX(high, offset);
-    }
-    if (view->points) continue;
     int64_t first = 0, last = 0;
     for (int d = 0; d < self->layout->ndim; d++) {
+      if (is_of_points(view, d)) continue;
       span inside = clip(view, self, d);
       first += offset_in_chunk(self, d, &view->axes[d], inside.first);
       last += offset_in_chunk(self, d, &view->axes[d], inside.first + inside.count - 1);
     }
-    low = MIN(low, first);
-    high = MAX(high, last);
+    if (!view->points) low = MIN(low, first), high = MAX(high, last);
+    for (size_t i = 0; i < each->point_count; i++) {
+      int64_t point = part_point(each, i, self);
+      if (point < 0) continue;
+      int64_t offset = offset_of_point(self, view, point);
+      low = MIN(low, offset + first);
+      high = MAX(high, offset + last);
+    }
   }
   return (shard_range){(uint64_t)low, (uint64_t)(high - low) + self->layout->item_size};
 }
@@ -233,127 +232,4 @@ shard_range box_stored_bytes(const box *self, shard_range stored) {
   if (!layout_is_plain(self->layout)) return stored;
   shard_range needed = box_needed_bytes(self);
   return (shard_range){stored.offset + needed.offset, needed.size};
-}
-
-/* One transfer: the listed axes are walked here, and the regular ones are one strided copy. */
-typedef struct {
-  const box *in;
-  const shard_view *view;
-  chunk_memory chunk;
-  direction way;
-  int listed_count;
-  int listed[SHARD_MAX_DIMS];
-  span spans[SHARD_MAX_DIMS];
-  copy_plan regular;
-} transfer;
-
-static uint8_t *chunk_address(chunk_memory chunk, int64_t offset) {
-  return chunk.constant ? chunk.data : chunk.data + (offset - (int64_t)chunk.start);
-}
-
-static int64_t offset_in_view(const shard_axis *axis, int64_t i) {
-  return (axis->positions ? axis->positions[i] : i) * axis->stride;
-}
-
-INLINE void move_item(uint8_t *in_view, uint8_t *in_chunk, size_t size, direction way) {
-  uint8_t *dst = way == TO_VIEW ? in_view : in_chunk, *src = way == TO_VIEW ? in_chunk : in_view;
-  switch (size) {
-    case 1: memcpy(dst, src, 1); break;
-    case 2: memcpy(dst, src, 2); break;
-    case 4: memcpy(dst, src, 4); break;
-    case 8: memcpy(dst, src, 8); break;
-    default: memcpy(dst, src, size);
-  }
-}
-
-static void walk_listed(const transfer *self, int depth, uint8_t *in_view, int64_t in_chunk) {
-  int dim = self->listed[depth];
-  const shard_axis *axis = &self->view->axes[dim];
-  bool single = self->regular.tile.columns == 1;
-  for (int64_t i = self->spans[dim].first, end = i + self->spans[dim].count; i < end; i++) {
-    uint8_t *view = in_view + offset_in_view(axis, i);
-    int64_t offset = in_chunk + offset_in_chunk(self->in, dim, axis, i);
-    if (depth + 1 < self->listed_count)
-      walk_listed(self, depth + 1, view, offset);
-    else if (single)
-      move_item(view, chunk_address(self->chunk, offset), self->regular.tile.item, self->way);
-    else if (self->way == TO_VIEW)
-      copy_run(&self->regular, view, chunk_address(self->chunk, offset));
-    else
-      copy_run(&self->regular, chunk_address(self->chunk, offset), view);
-  }
-}
-
-static void transfer_points(const part *self, const box *in, uint8_t *in_view, chunk_memory chunk,
-                            size_t item, direction way) {
-  for (size_t i = 0; i < self->point_count; i++) {
-    int64_t point = part_point(self, i, in);
-    if (point < 0) continue;
-    move_item(in_view + offset_in_view(&self->view->axes[0], point),
-              chunk_address(chunk, chunk.constant ? 0 : offset_of_point(in, self->view, point)),
-              item, way);
-  }
-}
-
-/* Moves `item` bytes from the start of each item. */
-static void transfer_bytes(const part *self, const box *in, uint8_t *in_view, chunk_memory chunk,
-                           size_t item, direction way, copy_queue *queue) {
-  if (self->view->points) {
-    transfer_points(self, in, in_view, chunk, item, way);
-    return;
-  }
-  transfer move;
-  move.in = in, move.view = self->view, move.chunk = chunk, move.way = way, move.listed_count = 0;
-  copy_dim dims[SHARD_MAX_DIMS];
-  int ndim = 0;
-  int64_t in_chunk = 0;
-  for (int d = 0; d < in->layout->ndim; d++) {
-    const shard_axis *axis = &self->view->axes[d];
-    span inside = move.spans[d] = clip(self->view, in, d);
-    if (axis->coords) {
-      move.listed[move.listed_count++] = d;
-      continue;
-    }
-    in_view += inside.first * axis->stride;
-    in_chunk += offset_in_chunk(in, d, axis, inside.first);
-    if (inside.count == 1) continue;
-    int64_t stride = chunk.constant ? 0 : in->layout->strides[d] * MAX(axis->step, 1);
-    dims[ndim++] = way == TO_VIEW ? (copy_dim){inside.count, axis->stride, stride}
-                                  : (copy_dim){inside.count, stride, axis->stride};
-  }
-
-  if (move.listed_count) {
-    copy_prepare(&move.regular, dims, ndim, item);
-    walk_listed(&move, 0, in_view, in_chunk);
-    return;
-  }
-  uint8_t *dst = way == TO_VIEW ? in_view : chunk_address(chunk, in_chunk);
-  uint8_t *src = way == TO_VIEW ? chunk_address(chunk, in_chunk) : in_view;
-  if (queue) {
-    copy_enqueue(queue, dims, ndim, item, dst, src);
-  } else {
-    copy_prepare(&move.regular, dims, ndim, item);
-    copy_run(&move.regular, dst, src);
-  }
-}
-
-void part_transfer(const part *self, const box *in, chunk_memory chunk, direction way,
-                   copy_queue *queue) {
-  const shard_fields *fields = fields_of(self->view);
-  if (!fields) transfer_bytes(self, in, self->view->data, chunk, in->layout->item_size, way, queue);
-  for (size_t i = 0; fields && i < fields->range_count; i++) {
-    shard_range range = fields->ranges[i];
-    chunk_memory shifted = {chunk.data + range.offset, chunk.start, chunk.constant};
-    transfer_bytes(self, in, (uint8_t *)fields->data + range.offset, shifted, range.size, way,
-                   NULL);
-  }
-}
-
-void chunk_fill(const shard_layout *chunk, uint8_t *data) {
-  int64_t item = (int64_t)chunk->item_size;
-  simd->copy_tile(data, chunk->fill,
-                  &(tile){.rows = 1,
-                          .columns = (int64_t)chunk->raw_size / item,
-                          .dst_column = item,
-                          .item = chunk->item_size});
 }

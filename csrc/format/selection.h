@@ -1,8 +1,7 @@
-/* Which items of a view lie in a box, and moving them between the view's buffer and a chunk. */
+/* Which items of a view lie in a box. */
 #ifndef SHARD_SELECTION_H
 #define SHARD_SELECTION_H
 
-#include "base/copy.h"
 #include "extension.h"
 #include "format/layout.h"
 
@@ -51,11 +50,24 @@ static inline int64_t offset_in_chunk(const box *in, int dim, const shard_axis *
   return (axis_coord(axis, i) - in->origin[dim]) * in->layout->strides[dim];
 }
 
+/* The axis that has the count, the stride and the positions of a view's points. */
+static inline const shard_axis *point_axis(const shard_view *view, int ndim) {
+  for (int d = 0; d < ndim; d++)
+    if (view->axes[d].coords) return &view->axes[d];
+  return view->axes;
+}
+
+/* Without what the axes beside the points add. */
 static inline int64_t offset_of_point(const box *in, const shard_view *view, int64_t point) {
   int64_t offset = 0;
   for (int d = 0; d < in->layout->ndim; d++)
-    offset += offset_in_chunk(in, d, &view->axes[d], point);
+    if (view->axes[d].coords) offset += offset_in_chunk(in, d, &view->axes[d], point);
   return offset;
+}
+
+/* Whether a dimension is one of those that a view's points select together. */
+static inline bool is_of_points(const shard_view *view, int dim) {
+  return view->points && view->axes[dim].coords;
 }
 
 /* The items whose coordinates lie in [start, start + length). */
@@ -76,21 +88,5 @@ bool box_writes_only_fill(const box *self);
 uint8_t *box_contiguous_data(const box *self);
 /* The stored bytes that reading it takes: all of `stored`, unless they are the items themselves. */
 shard_range box_stored_bytes(const box *self, shard_range stored);
-
-/* A decoded chunk in memory, of which only the bytes from `start` on need exist. */
-typedef struct {
-  uint8_t *data;
-  uint64_t start;
-  bool constant; /* `data` is one item, which stands for all */
-} chunk_memory;
-
-typedef enum { TO_VIEW, TO_CHUNK } direction;
-
-/* With a queue, the copy may be left for copy_flush. */
-void part_transfer(const part *self, const box *in, chunk_memory chunk, direction way,
-                   copy_queue *queue);
-
-/* Sets all of a chunk to the fill value. */
-void chunk_fill(const shard_layout *chunk, uint8_t *data);
 
 #endif

@@ -33,13 +33,16 @@ static bool cursor_rewind(cursor *self, const shard_layout *layout, int dim) {
   return cursor_seek(self, layout, dim, self->low ? self->low[dim] - 1 : -1);
 }
 
+/* A cursor leaves the dimensions of points where its caller has put them. */
 static void cursor_begin(cursor *self, const shard_layout *layout) {
   self->ended = false;
-  for (int d = 0; d < layout->ndim; d++) self->ended |= !cursor_rewind(self, layout, d);
+  for (int d = 0; d < layout->ndim; d++)
+    if (!is_of_points(self->view, d)) self->ended |= !cursor_rewind(self, layout, d);
 }
 
 static void cursor_advance(cursor *self, const shard_layout *layout) {
   for (int d = layout->ndim - 1; d >= 0; d--) {
+    if (is_of_points(self->view, d)) continue;
     if (cursor_seek(self, layout, d, self->position[d])) return;
     cursor_rewind(self, layout, d);
   }
@@ -105,21 +108,19 @@ static shard_status collect_view(collector *self, size_t number, shard_error *er
   const shard_layout *layout = self->split->grid->layout;
   const shard_view *view = &self->split->views[number];
   cursor at = {.view = view};
-  if (view->points) {
-    TRY(buffer_reserve(&self->touches, (size_t)view->axes[0].count * sizeof(touch), error));
-    for (int64_t point = 0; point < view->axes[0].count; point++) {
-      for (int d = 0; d < layout->ndim; d++) {
-        int64_t coord = view->axes[d].coords[point];
-        if (coord < 0) return fail(error, SHARD_INVALID, "a point's coordinate is negative");
-        at.position[d] = coord / layout->shape[d];
-      }
-      TRY(add_touch(self, at.position, number, point, error));
-    }
-    return SHARD_OK;
-  }
   if (number < self->split->pending_count) at.low = self->low, at.high = self->high;
-  for (cursor_begin(&at, layout); !at.ended; cursor_advance(&at, layout))
-    TRY(add_touch(self, at.position, number, -1, error));
+  int64_t count = view->points ? point_axis(view, layout->ndim)->count : 1;
+  TRY(buffer_reserve(&self->touches, (size_t)count * sizeof(touch), error));
+  for (int64_t point = 0; point < count; point++) {
+    for (int d = 0; d < layout->ndim; d++) {
+      if (!is_of_points(view, d)) continue;
+      int64_t coord = view->axes[d].coords[point];
+      if (coord < 0) return fail(error, SHARD_INVALID, "a point's coordinate is negative");
+      at.position[d] = coord / layout->shape[d];
+    }
+    for (cursor_begin(&at, layout); !at.ended; cursor_advance(&at, layout))
+      TRY(add_touch(self, at.position, number, view->points ? point : -1, error));
+  }
   return SHARD_OK;
 }
 
@@ -216,18 +217,20 @@ static shard_axis *copy_view(shard_split *self, const shard_view *whole, shard_v
 
 static shard_view points_in_object(shard_split *self, const touch *touches, size_t count) {
   const shard_view *whole = &self->views[touches->view];
-  if (count == (size_t)whole->axes[0].count) return *whole;
+  const shard_axis *all = point_axis(whole, self->grid->layout->ndim);
+  if (count == (size_t)all->count) return *whole;
   shard_view part;
   void **data;
   shard_axis *axes = copy_view(self, whole, &part, &data);
   int64_t *positions = take(self, count * sizeof *positions);
-  const int64_t *given = whole->axes[0].positions;
+  const int64_t *given = all->positions;
   for (size_t i = 0; i < count; i++)
     positions[i] = given ? given[touches[i].point] : touches[i].point;
   for (size_t d = 0; d < dims_of(self); d++) {
+    if (!whole->axes[d].coords) continue;
     int64_t *coords = take(self, count * sizeof *coords);
     for (size_t i = 0; i < count; i++) coords[i] = whole->axes[d].coords[touches[i].point];
-    axes[d] = (shard_axis){0, (int64_t)count, whole->axes[0].stride, 0, coords, positions};
+    axes[d] = (shard_axis){0, (int64_t)count, all->stride, 0, coords, positions};
   }
   return part;
 }

@@ -1,20 +1,25 @@
 /* The entry that was used longest ago makes room. On its own, that rule keeps nothing of use when
  * reads cycle through more chunks than fit. So the cache also remembers when it last saw the chunks
  * that it does not hold, and such a chunk displaces only an entry that was last used before it.
- * All chunks of one read count as used at the same time, whichever thread gets to them first. */
+ * All chunks of one read count as used at the same time, whichever thread gets to them first.
+ *
+ * New memory can cost more than decoding does. So a large read keeps only some of the chunks that
+ * the cache has never seen, and the others are kept when they are needed again. */
 #include "io/chunk_cache.h"
 
+#include "base/pages.h"
 #include "base/scratch.h"
 
 #define BYTES_PER_SLOT (8 * KIB)
+#define MOST_NEW_BYTES (16 * MIB) /* for each read */
 enum { MIN_SLOTS = 1 << 12, MAX_SLOTS = 1 << 20 };
 
 typedef struct entry {
   cached_chunk chunk;
   atomic_int references; /* one is the cache's, while it lists the entry */
   size_t size;
-  uint8_t *stored; /* a copy, if the version was unknown */
-  size_t stored_size;
+  pages memory; /* which holds the entry too */
+  pages stored; /* a copy, if the version was unknown */
   /* Guarded by the mutex. */
   chunk_key key;
   uint64_t last_used;
@@ -43,7 +48,7 @@ __attribute__((constructor)) static void watch_forks(void) { pthread_atfork(lock
 
 static size_t flag_count(size_t size) { return divide_up(size, SMALLEST_CACHED_BLOCK); }
 static size_t allocation(size_t size) { return sizeof(entry) + flag_count(size) + 64 + size; }
-static size_t cost_of(const entry *self) { return allocation(self->size) + self->stored_size; }
+static size_t cost_of(const entry *self) { return allocation(self->size) + self->stored.size; }
 
 static slot *slot_of(shard_cache *cache, uint64_t place) {
   return &cache->slots[place & (cache->slot_count - 1)];
@@ -89,8 +94,8 @@ static void remove_entry(shard_cache *cache, entry *self, entry **removed) {
 void chunk_cache_release(cached_chunk *chunk) {
   entry *self = (entry *)chunk;
   if (!self || --self->references) return;
-  free(self->stored);
-  free(self);
+  pages_release(self->stored);
+  pages_release(self->memory);
 }
 
 static void release_all(entry *removed) {
@@ -118,10 +123,10 @@ cached_chunk *chunk_cache_find(shard_cache *cache, const chunk_key *key) {
 static entry *find_by_content(shard_cache *cache, const chunk_key *key, bytes stored) {
   lock();
   entry *found = entry_at(cache, key);
-  found = found && found->stored_size == stored.size ? use(cache, found, key->now) : NULL;
+  found = found && found->stored.size == stored.size ? use(cache, found, key->now) : NULL;
   unlock();
   if (!found) return NULL;
-  if (memcmp(found->stored, stored.data, stored.size)) {
+  if (memcmp(found->stored.data, stored.data, stored.size)) {
     chunk_cache_release(&found->chunk);
     return NULL;
   }
@@ -137,11 +142,17 @@ static void remember_absent(shard_cache *cache, uint64_t place, uint64_t last_us
 }
 
 /* Sets `cost` bytes aside, unless the chunk is worth less than what it would displace. */
-static bool make_room(shard_cache *cache, const chunk_key *key, size_t cost, entry **removed) {
+static bool make_room(shard_cache *cache, const chunk_key *key, size_t cost,
+                      atomic_size_t *newly_cached, entry **removed) {
   entry *outdated = entry_at(cache, key);
   if (outdated) remove_entry(cache, outdated, removed);
   const slot *home = slot_of(cache, key->place);
   bool was_seen = !outdated && home->absent_place == key->place;
+  if (newly_cached && !was_seen && !outdated &&
+      atomic_fetch_add(newly_cached, cost) >= MOST_NEW_BYTES) {
+    remember_absent(cache, key->place, key->now);
+    return false;
+  }
   uint64_t last_used = was_seen ? home->absent_last_used : key->now;
   while (cost > cache->capacity - cache->used) {
     entry *victim = cache->oldest;
@@ -156,46 +167,43 @@ static bool make_room(shard_cache *cache, const chunk_key *key, size_t cost, ent
   return true;
 }
 
-/* An entry that is filled at once gets its pages in one system call, and not a fault for each. */
-static entry *allocate_entry(size_t size) {
-  uint8_t *memory = malloc(allocation(size));
-  if (memory && size >= 64 * KIB && size <= LARGEST_CACHED_WHOLE) os_populate(memory, size);
-  return (entry *)memory;
-}
-
 /* Takes over a removed entry's memory if it can, which saves faulting new pages in. */
 static entry *new_entry(size_t size, bytes copied, entry *removed) {
-  entry *self = NULL;
+  pages memory = {0};
   if (removed && removed->size == size && removed->references == 1) {
-    self = removed;
+    memory = removed->memory;
+    pages_release(removed->stored);
     removed = removed->next_in_slot;
-    free(self->stored);
   }
   release_all(removed);
-  if (!self && !(self = allocate_entry(size))) return NULL;
+  if (!memory.data) memory = pages_take(allocation(size));
+  entry *self = (entry *)memory.data;
+  if (!self) return NULL;
   memset(self, 0, sizeof *self + flag_count(size));
   self->chunk.is_ready = (atomic_bool *)(self + 1);
   self->chunk.items = align_pointer((uint8_t *)(self + 1) + flag_count(size), 64);
   self->references = 2; /* the cache's and the caller's */
-  self->size = size;
-  if (!(self->stored_size = copied.size)) return self;
-  if (!(self->stored = malloc(copied.size))) {
-    free(self);
+  self->size = size, self->memory = memory;
+  if (!copied.size) return self;
+  self->stored = pages_take(copied.size);
+  if (!self->stored.data) {
+    pages_release(memory);
     return NULL;
   }
-  memcpy(self->stored, copied.data, copied.size);
+  pages_prepare(self->stored.data, copied.size);
+  memcpy(self->stored.data, copied.data, copied.size);
   return self;
 }
 
 cached_chunk *chunk_cache_obtain(shard_cache *cache, const chunk_key *key, bytes stored,
-                                 size_t size) {
+                                 size_t size, atomic_size_t *newly_cached) {
   entry *self = find_by_content(cache, key, stored), *removed = NULL;
   if (self) return &self->chunk;
   bytes copied = key->version.is_known ? (bytes){0} : stored;
   size_t cost = allocation(size) + copied.size;
   if (cost > cache->capacity) return NULL;
   lock();
-  bool has_room = make_room(cache, key, cost, &removed);
+  bool has_room = make_room(cache, key, cost, newly_cached, &removed);
   unlock();
   if (!has_room) {
     release_all(removed);

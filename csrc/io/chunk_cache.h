@@ -16,11 +16,11 @@ typedef struct {
   uint64_t now;    /* when the read began */
 } chunk_key;
 
-/* Up to this size, the cache takes all of a chunk at once, so that it is fetched only once. */
+/* Up to this size, the cache takes all of a chunk in at most two steps. */
 #define LARGEST_CACHED_WHOLE (2 * MIB)
 #define SMALLEST_CACHED_BLOCK (4 * KIB)
 
-/* A large chunk is filled block by block, as reads need it. Bytes that are ready never change. */
+/* A Blosc chunk is filled block by block, as reads need it. Bytes that are ready never change. */
 typedef struct {
   uint8_t *items;
   atomic_bool is_filling; /* whoever sets it may write the bytes that are not ready */
@@ -33,9 +33,10 @@ typedef struct {
 cached_chunk *chunk_cache_find(shard_cache *cache, const chunk_key *key);
 
 /* The entry for these stored bytes, which may be a new and empty one of `size` bytes. NULL if the
- * cache prefers what it has. */
+ * cache prefers what it has, or waits to see the chunk again. `newly_cached` counts for one read,
+ * and may be NULL if the cache should not wait. */
 cached_chunk *chunk_cache_obtain(shard_cache *cache, const chunk_key *key, bytes stored,
-                                 size_t size);
+                                 size_t size, atomic_size_t *newly_cached);
 
 /* NULL is allowed. */
 void chunk_cache_release(cached_chunk *chunk);

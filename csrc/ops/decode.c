@@ -2,6 +2,7 @@
  * threads share them. A checksum around the frame is still checked first, over all of it. */
 #include "ops/decode.h"
 
+#include "base/pages.h"
 #include "format/blocks.h"
 
 #define SMALLEST_DIVIDED (64 * KIB) /* a smaller chunk is decoded as a whole */
@@ -17,6 +18,7 @@ typedef struct {
   size_t count, per_task;
   uint8_t *target;
   uint64_t start; /* the offset in the chunk that `target` stands for */
+  bool is_target_new;
 } block_job;
 
 static void block_job_end(block_job *self) {
@@ -51,6 +53,8 @@ static shard_status decode_run(void *argument, size_t task, shard_error *error) 
   for (size_t i = first; i < MIN(first + job->per_task, job->count); i++) {
     size_t number = block_numbers(job)[i];
     uint8_t *target = job->target + (number * job->frame.blocksize - job->start);
+    size_t rest = job->frame.size - number * job->frame.blocksize;
+    if (job->is_target_new) pages_prepare(target, MIN(job->frame.blocksize, rest));
     TRY(blosc_decode_block(&job->frame, number, target, error));
   }
   return SHARD_OK;
@@ -58,7 +62,6 @@ static shard_status decode_run(void *argument, size_t task, shard_error *error) 
 
 static shard_status decode_blocks(block_job *self, shard_error *error) {
   if (!self->count) return SHARD_OK;
-  COUNT(self->call, chunks_decoded, 1);
   bool is_shared = self->frame.size > LARGEST_UNSHARED;
   self->per_task = is_shared ? divide_up(TASK_BYTES, self->frame.blocksize) : self->count;
   return parallel_for(self->call, divide_up(self->count, self->per_task), decode_run, self, error);
@@ -88,6 +91,7 @@ shard_status decode_chunk(call *in, const shard_layout *chunk, bytes stored, uin
   TRY(chain_open_blosc(&chunk->chain, stored, &job.spare, &job.frame, error));
   TRY(choose_blocks(&job, NULL, error));
   job.target = target;
+  COUNT(in, chunks_decoded, 1);
   return decode_blocks(&job, error);
 }
 
@@ -111,6 +115,7 @@ shard_status decode_selected(call *in, const box *chunk, bytes stored, workspace
   size_t size = work->slot_count == 1 ? MIN(end, layout->raw_size) - job.start : layout->raw_size;
   TRY(workspace_take(work, size, &job.target, error));
   *result = (chunk_memory){job.target, job.start, false};
+  COUNT(in, chunks_decoded, 1);
   return decode_blocks(&job, error);
 }
 
@@ -128,32 +133,40 @@ bool cached_has_selected(const cached_chunk *entry, const box *chunk) {
   return true;
 }
 
+/* A first read decodes no more than it would without the cache. A second one takes the rest of a
+ * small chunk, which then counts as decoded once. */
 static shard_status add_blocks(block_job *job, const box *chunk, cached_chunk *entry,
-                               shard_error *error) {
-  TRY(choose_blocks(job, chunk, error));
+                               bool saves_fetch, shard_error *error) {
+  bool is_small = job->frame.size <= LARGEST_CACHED_WHOLE, is_first = !entry->block_size;
+  TRY(choose_blocks(job, is_small && (saves_fetch || !is_first) ? NULL : chunk, error));
+  bool completes = job->count == job->frame.block_count;
   uint32_t *numbers = block_numbers(job);
   size_t lacking = 0;
   for (size_t i = 0; i < job->count; i++)
     if (!entry->is_ready[numbers[i]]) numbers[lacking++] = numbers[i];
   job->count = lacking;
+  if (lacking && (is_first || !is_small)) COUNT(job->call, chunks_decoded, 1);
   TRY(decode_blocks(job, error));
   for (size_t i = 0; i < lacking; i++) entry->is_ready[numbers[i]] = true;
   entry->block_size = job->frame.blocksize;
+  entry->is_complete = completes;
   return SHARD_OK;
 }
 
 shard_status decode_into_cached(call *in, const box *chunk, bytes stored, cached_chunk *entry,
-                                shard_error *error) {
+                                bool saves_fetch, shard_error *error) {
   const shard_layout *layout = chunk->layout;
   if (entry->is_complete) return SHARD_OK;
-  if (has_blocks(layout) && layout->raw_size > LARGEST_CACHED_WHOLE) {
-    BLOCK_JOB(job, in);
-    job.target = entry->items;
+  BLOCK_JOB(job, in);
+  job.target = entry->items, job.is_target_new = true;
+  if (has_blocks(layout)) {
     TRY(chain_open_blosc(&layout->chain, stored, &job.spare, &job.frame, error));
     if (entry->block_size && entry->block_size != job.frame.blocksize)
       return fail(error, SHARD_CORRUPT, "it changed while it was being read");
-    if (job.frame.blocksize >= SMALLEST_CACHED_BLOCK) return add_blocks(&job, chunk, entry, error);
+    if (job.frame.blocksize >= SMALLEST_CACHED_BLOCK)
+      return add_blocks(&job, chunk, entry, saves_fetch, error);
   }
+  pages_prepare(entry->items, layout->raw_size);
   TRY(decode_chunk(in, layout, stored, entry->items, error));
   entry->is_complete = true;
   return SHARD_OK;

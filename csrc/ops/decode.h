@@ -3,7 +3,7 @@
 #define SHARD_DECODE_H
 
 #include "base/workspace.h"
-#include "format/selection.h"
+#include "format/transfer.h"
 #include "io/chunk_cache.h"
 
 /* Decodes a whole chunk into `target`. */
@@ -18,9 +18,10 @@ shard_status decode_selected(call *in, const box *chunk, bytes stored, workspace
 /* Whether an entry of the cache has all the items that a box selects. */
 bool cached_has_selected(const cached_chunk *entry, const box *chunk);
 
-/* Decodes those that it lacks. The caller has set entry->is_filling. */
+/* Decodes those that it lacks. The caller has set entry->is_filling. With `saves_fetch`, it decodes
+ * the rest of a small chunk too, so that nobody has to fetch it again. */
 shard_status decode_into_cached(call *in, const box *chunk, bytes stored, cached_chunk *entry,
-                                shard_error *error);
+                                bool saves_fetch, shard_error *error);
 
 /* Undoes a shard's own codecs, and opens the result with its index. `spare` may back it. */
 shard_status open_nested(source *nested, const shard_layout *shard, bytes stored, buffer *spare,

@@ -66,12 +66,15 @@ static void look_up(const source *from, request *requests, size_t count, workspa
 static shard_status read_through_cache(const source *from, workspace *work, request *self,
                                        bytes stored, bool *is_served, shard_error *error) {
   chunk_key key = key_of(self, from);
+  bool saves_fetch = from->fd < 0 && from->version.is_known; /* which is worth any memory */
   if (!self->cached)
-    self->cached = chunk_cache_obtain(self->cache, &key, stored, self->box.layout->raw_size);
+    self->cached = chunk_cache_obtain(self->cache, &key, stored, self->box.layout->raw_size,
+                                      saves_fetch ? NULL : &from->call->newly_cached);
   if (!self->cached) return SHARD_OK;
   if (!cached_has_selected(self->cached, &self->box)) {
     if (atomic_exchange(&self->cached->is_filling, true)) return SHARD_OK;
-    shard_status status = decode_into_cached(from->call, &self->box, stored, self->cached, error);
+    shard_status status =
+        decode_into_cached(from->call, &self->box, stored, self->cached, saves_fetch, error);
     self->cached->is_filling = false;
     TRY(status);
   }

@@ -4,6 +4,7 @@
 #include "ops/tail.h"
 
 #include "base/simd.h"
+#include "format/transfer.h"
 
 /* Every built-in codec has a header or a checksum that zeros do not satisfy. A reader of a nested
  * shard may hold its index already. */

@@ -44,7 +44,7 @@ from pyshard._native.reduction import (
     drop_repeats,
     read_downsampled,
 )
-from pyshard._native.views import Bytes, Listed, ObjectViews, StoredBytes, View
+from pyshard._native.views import Bytes, Listed, ObjectViews, StoredBytes, View, find_runs
 
 __all__ = [
     "ABSENT",
@@ -78,6 +78,7 @@ __all__ = [
     "decode_index",
     "downsample",
     "drop_repeats",
+    "find_runs",
     "has_orphan",
     "lock_is_held",
     "merge_ranges",

@@ -26,6 +26,7 @@ class Listed(NamedTuple):
 class View:
     """A shard_view. `dims` gives each axis's dimension in `buffer`, or None if it has none.
 
+    With `points`, the listed axes select together and share a dimension, beside any ranges.
     Where the buffer's type leaves out fields, as that of `records[["x"]]` does, so does the view.
     """
 
@@ -71,6 +72,14 @@ def _field_ranges(dtype: Any) -> list[tuple[int, int]]:
     """The offset and size of each field, or nothing if they make up the whole item."""
     ranges = [(dtype.fields[name][1], dtype[name].itemsize) for name in dtype.names]
     return ranges if sum(size for _, size in ranges) < dtype.itemsize else []
+
+
+def find_runs(coords: np.ndarray, most: int) -> np.ndarray:
+    """Returns where each run of consecutive numbers begins in a contiguous int64 array, or nothing
+    if there are more than `most`."""
+    places = np.empty(most, np.int64)
+    given, room = (ffi.from_buffer("int64_t[]", each) for each in (coords, places))
+    return places[: lib.shard_find_runs(given, len(coords), room, most)]
 
 
 def view_array(views: Sequence[View]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,13 +12,17 @@ import numpy as np
 from pyshard._native import Listed, View
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
+from pyshard.format.runs import Runs, runs_in
+
+Axis = range | np.ndarray | Runs
 
 
 class Selection:
     """Which items of an array a key selects, and where each lies in the result.
 
-    Each of `axes` is a range or a list of coordinates, along one dimension of the result. With
-    `points`, they are instead arrays of the result's dimensions, which broadcast to its shape.
+    Each of `axes` is a range, a list of coordinates or runs of them, along one dimension of the
+    result. With `points`, they are instead arrays of the result's dimensions, which broadcast to
+    its shape.
     """
 
     __slots__ = ("axes", "dims", "has_lists", "points", "scalar", "shape")
@@ -25,7 +30,7 @@ class Selection:
     def __init__(
         self,
         shape: Shape,
-        axes: Sequence[range | np.ndarray],
+        axes: Sequence[Axis],
         dims: Sequence[int | None],
         has_lists: bool = False,
         points: bool = False,
@@ -41,13 +46,55 @@ class Selection:
         """`buffer` has the result's shape. For reading points it must be contiguous."""
         if not self.has_lists:
             return View(buffer, self.axes, self.dims)
-        if not self.points:
-            axes = [each if isinstance(each, range) else _sorted(each) for each in self.axes]
-            return View(buffer, axes, self.dims)
-        places, constant = np.arange(buffer.size), buffer.size > 1 and not any(buffer.strides)
-        lists = [Listed(np.broadcast_to(each, self.shape).ravel(), places) for each in self.axes]
-        buffer = np.broadcast_to(buffer.flat[:1], buffer.size) if constant else buffer.ravel()
-        return View(buffer, lists, [0] * len(lists), True)
+        if self.points:
+            return self._view_of_points(buffer)
+        return View(buffer, list(map(_for_view, self.axes)), self.dims)
+
+    def views(self, buffer: np.ndarray) -> list[View]:
+        """Like `view`, with one for each run, so that no coordinate of theirs is listed."""
+        if not self.has_lists or Runs not in map(type, self.axes):
+            return [self.view(buffer)]
+        choices = [
+            list(axis.parts()) if isinstance(axis, Runs) else [(_for_view(axis), slice(None))]
+            for axis in self.axes
+        ]
+        views, key = [], [slice(None)] * buffer.ndim
+        for parts in itertools.product(*choices):
+            for dim, (_, places) in zip(self.dims, parts, strict=True):
+                if dim is not None:
+                    key[dim] = places
+            views.append(View(buffer[tuple(key)], [axis for axis, _ in parts], self.dims))
+        return views
+
+    def _view_of_points(self, buffer: np.ndarray) -> View:
+        """Lists the points of only those dimensions that need it, as y and x do in a[:, y, x]."""
+        shape = self.shape
+        if not buffer.size:
+            return View(buffer, [range(0)] * len(self.axes), [None] * len(self.axes))
+        along = {dim: self.axis_along(dim) for dim, length in enumerate(shape) if length != 1}
+        dim_of = {axis: dim for dim, axis in along.items() if axis is not None}
+        if len(dim_of) == len(along):  # each array has a dimension of its own, as with np.ix_
+            flat = [each.ravel() for each in self.axes]
+            axes = [_as_range(each) or _for_view(each) for each in flat]
+            return View(buffer, axes, list(map(dim_of.get, range(len(axes)))))
+
+        ranges = {dim: _as_range(self.axes[axis].ravel()) for axis, dim in dim_of.items()}
+        if len(dim_of) == len(self.axes):  # no other axis is left to hold the points
+            ranges = {}
+        joint = [dim for dim in along if not ranges.get(dim)]
+        first, end = joint[0], joint[-1] + 1  # these dimensions become one
+        spread = (1,) * first + shape[first:end] + (1,) * (len(shape) - end)
+        places = np.arange(math.prod(spread))
+        axes, dims = [], []
+        for axis, coords in enumerate(self.axes):
+            dim = dim_of.get(axis, first)
+            if not first <= dim < end and (beside := ranges[dim]):
+                axes.append(beside)
+                dims.append(dim if dim < first else dim - end + first + 1)
+            else:
+                axes.append(Listed(np.broadcast_to(coords, spread).ravel(), places))
+                dims.append(first)
+        return View(buffer.reshape(*shape[:first], len(places), *shape[end:]), axes, dims, True)
 
     def followed_by(self, inner: Selection) -> Selection:
         """Returns what `inner` selects from this one's result, as a selection of the array."""
@@ -57,7 +104,8 @@ class Selection:
             return self._points_after(inner)
         axes, dims = [], []
         for axis, dim in zip(self.axes, self.dims):  # noqa: B905
-            axes.append(axis if dim is None else _picked(axis, inner.axes[dim]))
+            picks = axis if dim is None else _picked(axis, inner.axes[dim])
+            axes.append(runs_in(picks) or picks if isinstance(picks, np.ndarray) else picks)
             dims.append(None if dim is None else inner.dims[dim])
         has_lists = (self.has_lists or inner.has_lists) and any(type(a) is not range for a in axes)
         return Selection(inner.shape, axes, dims, has_lists, scalar=inner.scalar)
@@ -72,9 +120,7 @@ class Selection:
         picks, dim = self.axes[axis], self.dims[axis]
         if self.points:
             return np.asarray(picks)
-        if isinstance(picks, range):
-            picks = _picked(picks, np.arange(len(picks)))
-        return np.reshape(picks, [-1 if each == dim else 1 for each in range(len(self.shape))])
+        return listed(picks).reshape([-1 if each == dim else 1 for each in range(len(self.shape))])
 
     def _points_after(self, inner: Selection) -> Selection:
         axes, ones = [], (1,) * len(inner.shape)
@@ -110,8 +156,9 @@ class Selection:
 
     def as_bytes(self) -> bytes:
         """Returns what is the same, in every process, only for selections that are alike."""
-        lists = [axis for axis in self.axes if not isinstance(axis, range)]
-        outline = self.shape, list(self.dims), [getattr(axis, "shape", axis) for axis in self.axes]
+        axes = [axis if isinstance(axis, range) else listed(axis) for axis in self.axes]
+        lists = [axis for axis in axes if not isinstance(axis, range)]
+        outline = self.shape, list(self.dims), [getattr(axis, "shape", axis) for axis in axes]
         return b"".join([repr(outline).encode(), *(each.tobytes() for each in lists)])
 
     def bounds(self) -> Box:
@@ -134,7 +181,8 @@ class Selection:
             if isinstance(axis, range):
                 places = [range(len(axis))[boxes.places_in(axis, span)]]
             else:
-                inside = np.atleast_1d((axis >= span.start) & (axis < span.stop)).nonzero()
+                coords = listed(axis)
+                inside = np.atleast_1d((coords >= span.start) & (coords < span.stop)).nonzero()
                 places = [range(at.min(), at.max() + 1) if len(at) else range(0) for at in inside]
             if not all(places):
                 return None
@@ -181,24 +229,47 @@ def of_points(shape: Shape, axes: Sequence[np.ndarray], scalar: bool = False) ->
     return Selection(shape, axes, [None] * len(axes), bool(axes), bool(axes), scalar)
 
 
-def _sorted(coords: np.ndarray) -> Listed:
+def listed(axis: Axis) -> np.ndarray:
+    if not isinstance(axis, range):
+        return np.asarray(axis)
+    if len(axis) <= 1:  # its step may be too large for NumPy
+        return np.array(axis, np.int64)
+    return axis.start + axis.step * np.arange(len(axis))
+
+
+def _as_range(coords: np.ndarray) -> range | None:
+    """Returns None unless they are evenly spaced."""
+    start, step = int(coords[0]), int(coords[1] - coords[0]) if len(coords) > 1 else 1
+    if not step or (np.diff(coords) != step).any():
+        return None
+    return range(start, start + step * len(coords), step)
+
+
+def _for_view(axis: Axis) -> range | Listed:
+    if isinstance(axis, range):
+        return axis
+    coords = listed(axis)
+    if (coords[1:] >= coords[:-1]).all():
+        return Listed(np.ascontiguousarray(coords), np.arange(len(coords)))
     positions = np.argsort(coords, kind="stable")  # so that the last repeat wins
     return Listed(coords[positions], positions)
 
 
-def _picked(axis: range | np.ndarray, places: range | np.ndarray) -> range | np.ndarray:
+def _picked(axis: Axis, places: Axis) -> Axis:
     if isinstance(axis, range):
         start, step = axis.start, axis.step if len(axis) > 1 else 1
         if isinstance(places, range):
             return range(
                 start + step * places.start, start + step * places.stop, step * places.step
             )
-        return start + step * places
+        return places + start if step == 1 else start + step * listed(places)
     if isinstance(places, range):
         if len(places) == 1:  # an integer leaves no dimension for a list
-            return range(axis[places[0]], axis[places[0]] + 1)
-        places = np.array(places, np.int64)
-    return axis[places]
+            only = int(axis[places[0]])
+            return range(only, only + 1)
+        if places == range(len(axis)):
+            return axis
+    return axis[listed(places)]
 
 
 def of_box(box: Box) -> Selection:

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyshard.format.boxes import Shape
-from pyshard.format.selections import Selection, of_points
+from pyshard.format.runs import Runs, runs_in
+from pyshard.format.selections import Selection, listed, of_points
 
 
 def _out_of_bounds(index: int, dim: int, length: int) -> IndexError:
@@ -46,20 +47,24 @@ def _is_mask(entry: Any) -> bool:
     return isinstance(entry, np.ndarray) and entry.dtype.kind == "b"
 
 
-def _coords(array: np.ndarray, dim: int, length: int) -> np.ndarray:
-    for extreme in (int(array.min()), int(array.max())) if array.size else ():
-        if not -length <= extreme < length:
-            raise _out_of_bounds(extreme, dim, length)
+def _coords(array: np.ndarray, dim: int, length: int) -> np.ndarray | Runs:
+    """Returns nothing that shares memory with `array`, which is the caller's to change."""
+    if (runs := runs_in(array)) and runs.min() >= 0 and runs.max() < length:
+        return runs
+    low, high = (int(array.min()), int(array.max())) if array.size else (0, -1)
+    if low < -length or high >= length:
+        raise _out_of_bounds(high if -length <= low < length else low, dim, length)
     coords = array.astype(np.int64)
-    coords[coords < 0] += length
-    return coords
+    if low < 0:
+        coords[coords < 0] += length
+    return runs_in(coords) or coords
 
 
 class _Term(NamedTuple):
     """One piece of an index. `dim` is the array's dimension, or None for a new one."""
 
     dim: int | None
-    picks: int | range | np.ndarray | None  # None is an ellipsis, which only separates
+    picks: int | range | np.ndarray | Runs | None  # None is an ellipsis, which only separates
 
 
 def _terms(key: tuple[Any, ...], shape: Shape) -> Iterator[_Term]:
@@ -96,7 +101,7 @@ def _terms(key: tuple[Any, ...], shape: Shape) -> Iterator[_Term]:
             if entry.ndim == 0:
                 yield _Term(None, np.zeros(int(entry), np.int64))
             for coords in entry.nonzero() if entry.ndim else ():
-                yield _Term(dim, coords)
+                yield _Term(dim, runs_in(coords) or coords)
                 dim += 1
         else:
             length = shape[dim]
@@ -127,21 +132,22 @@ def _outer(terms: Sequence[_Term], ndim: int, scalar: bool) -> Selection:
             dims[dim] = len(shape)
             axes[dim] = index
         shape.append(len(index))
-    has_lists = any(isinstance(axis, np.ndarray) for axis in axes)
+    has_lists = any(type(axis) is not range for axis in axes)
     return Selection(tuple(shape), axes, dims, has_lists, scalar=scalar and not shape)
 
 
 def _advanced(terms: Sequence[_Term], ndim: int) -> Selection:
     """Arrays and integers broadcast together. Their result takes their place if they are
     neighbours, and otherwise comes first."""
-    places = [i for i, term in enumerate(terms) if isinstance(term.picks, int | np.ndarray)]
+    places = [i for i, term in enumerate(terms) if isinstance(term.picks, int | np.ndarray | Runs)]
     start = places[0] if places[-1] - places[0] + 1 == len(places) else 0
     joint = [terms[i] for i in places]
     before = [term for term in terms[:start] if isinstance(term.picks, range)]
     after = [term for term in terms[start:] if isinstance(term.picks, range)]
-    arrays = [term.picks for term in joint if isinstance(term.picks, np.ndarray)]
-    if len(arrays) == 1 and arrays[0].ndim == 1:
+    picks = [term.picks for term in joint if isinstance(term.picks, np.ndarray | Runs)]
+    if len(picks) == 1 and (isinstance(picks[0], Runs) or picks[0].ndim == 1):
         return _outer(before + joint + after, ndim, False)
+    arrays = list(map(np.asarray, picks))
     try:
         common = np.broadcast_shapes(*(array.shape for array in arrays))
     except ValueError:
@@ -155,10 +161,10 @@ def _advanced(terms: Sequence[_Term], ndim: int) -> Selection:
     shape = (*lengths[: len(before)], *common, *lengths[len(before) :])
     coords: dict[int | None, np.ndarray] = {}
     for dim, index in joint:
-        coords[dim] = np.reshape(index, np.shape(index) + (1,) * len(after))  # type: ignore
+        coords[dim] = np.asarray(index)[(..., *[None] * len(after))]
     for i, (term, index) in enumerate(zip(before + after, ranges, strict=True)):
         trailing = len(ranges) - 1 - i + (len(common) if i < len(before) else 0)
-        coords[term.dim] = np.fromiter(index, np.int64, lengths[i]).reshape(-1, *(1,) * trailing)
+        coords[term.dim] = listed(index).reshape(-1, *(1,) * trailing)
     own = [coords[dim] for dim in range(ndim)]
     return of_points(shape, [np.array(each, copy=None, ndmin=len(shape)) for each in own])
 
@@ -180,6 +186,6 @@ def select(key: Any, shape: Shape, outer: bool = False) -> Selection:
     if outer:
         if any(isinstance(e, np.ndarray) and e.ndim != 1 for e in map(as_index, key)):
             raise IndexError("oindex takes only one-dimensional arrays")
-    elif any(isinstance(term.picks, np.ndarray) for term in terms):
+    elif any(isinstance(term.picks, np.ndarray | Runs) for term in terms):
         return _advanced(terms, len(shape))
     return _outer(terms, len(shape), scalar=not any(index is ... for index in key))

@@ -143,6 +143,42 @@ static void check_threads_and_upkeep(void) {
   unlink(path);
 }
 
+/* Columns as points, beside every third row. */
+static void check_points_beside_a_range(bool is_compressed) {
+  enum { POINTS = 300, PICKED = ROWS / 3 };
+  static image model;
+  static uint16_t items[PICKED][POINTS];
+  shard_codec blosc = {.id = SHARD_CODEC_BLOSC, .level = 1, .blocksize = 1000};
+  shard_layout_spec chunk = {.ndim = 2, .shape = (int64_t[]){ROWS / 2, COLUMNS}, .item_size = 2};
+  chunk.codecs = &blosc, chunk.codec_count = is_compressed;
+  shard_layout_spec spec = {.ndim = 2, .shape = (int64_t[]){ROWS, COLUMNS}, .inner = &chunk};
+  shard_layout *layout;
+  CHECK(shard_layout_create(&spec, &layout, NULL) == SHARD_OK);
+  int64_t columns[POINTS];
+  memset(model, 0, sizeof model);
+  for (int i = 0; i < POINTS; i++) {
+    columns[i] = (int64_t)random_below(COLUMNS);
+    for (int row = 0; row < PICKED; row++)
+      model[1 + 3 * row][columns[i]] = items[row][i] = (uint16_t)random_bits();
+  }
+  shard_axis axes[] = {{.start = 1, .count = PICKED, .stride = sizeof items[0], .step = 3},
+                       {.count = POINTS, .stride = 2, .coords = columns}};
+  shard_object object = {.path = path, .views = &(shard_view){items, axes, true}, .view_count = 1};
+  CHECK(shard_write(layout, &object, 1, NULL, NULL, NULL) == SHARD_OK);
+  check_equals(layout, object, model);
+  memset(items, 0, sizeof items);
+  CHECK(shard_read(layout, &object, 1, NULL, NULL) == SHARD_OK);
+  for (int i = 0; i < POINTS * PICKED; i++)
+    CHECK(items[i / POINTS][i % POINTS] == model[1 + i / POINTS * 3][columns[i % POINTS]]);
+
+  axes[0].coords = columns; /* fewer than the other's */
+  CHECK(shard_read(layout, &object, 1, NULL, NULL) == SHARD_INVALID);
+  axes[0].coords = axes[1].coords = NULL;
+  CHECK(shard_read(layout, &object, 1, NULL, NULL) == SHARD_INVALID);
+  shard_layout_free(layout);
+  unlink(path);
+}
+
 static void check_binding(void) {
   shard_function missing[16] = {0};
   shard_error error;
@@ -204,6 +240,8 @@ int main(void) {
   check_binding();
   for (int round = 0; round < 60; round++) check_random_writes(round % 2);
   check_threads_and_upkeep();
+  check_points_beside_a_range(false);
+  check_points_beside_a_range(true);
   check_reading_downsampled(false);
   check_reading_downsampled(true);
   CHECK(rmdir(folder) == 0); /* so nothing was left behind */

@@ -256,3 +256,28 @@ def test_a_fork_among_reading_threads_keeps_a_working_cache(path, data):
             done.set()
     for reader in readers:
         reader.result()
+
+
+def test_a_large_read_keeps_some_chunks_and_the_next_keeps_the_rest(path):
+    data = np.broadcast_to(np.arange(2048, dtype="u2"), (16, 1024, 2048))
+    pyshard.create_array(path, data=data, chunks=(16, 256, 256), shards=None, compressors="zstd")
+    array = pyshard.open_array(path, cache="256MiB")
+    assert decoded(array, [0], data) == 32
+    assert cache_of(array).used < 20 << 20
+    assert decoded(array, [1], data) == 24
+    assert decoded(array, range(16), data) == 0
+
+
+def test_a_first_read_decodes_only_the_blocks_that_it_needs(path, rng):
+    """Damage in the last block shows whether that is decoded."""
+    data = rng.integers(0, 1000, (64, 64, 64), "u2")
+    pyshard.create_array(path, data=data, chunks=data.shape, shards=None, compressors="blosc")
+    array = pyshard.open_array(path, cache="1MiB")
+    assert decoded(array, range(64), data) == 1
+
+    frame = bytearray((path / "c/0/0/0").read_bytes())
+    frame[20:24] = b"\xff\xff\xff\x7f"  # where the second of two blocks starts
+    (path / "c/0/0/0").write_bytes(frame)
+    assert decoded(array, [0, 1], data) == 1
+    with pytest.raises(pyshard.CorruptDataError):
+        array[63]

@@ -61,6 +61,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     axes[d].step = take(&input, 4);
     axes[d].count = take(&input, (unsigned)axes[d].count + 1);
   }
+  int64_t coords[ROWS];
+  shard_view view = {.data = items, .axes = axes, .points = take(&input, 2)};
+  object.views = &view;
+  if (view.points) { /* along one dimension, beside a range along the other */
+    shard_axis *listed = &axes[take(&input, 2)];
+    listed->coords = coords, listed->count = MIN(listed->count, ROWS);
+    for (int i = 0; i < ROWS; i++) coords[i] = take(&input, 2 * COLUMNS);
+  }
   if (valid.data) {
     uint8_t *damaged AUTO_FREE = exact_copy(valid.data, valid.size);
     damage(&input, damaged, valid.size);
