@@ -11,7 +11,7 @@ from libraries import open_with
 
 import pyshard
 
-RUNS, RUN, CHUNK = 16, 64_000, 1 << 16
+RUNS, RUN, CHUNK = 16, 64_000, 1 << 14
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +29,7 @@ def sparse_values(tmp_path_factory):
     metadata = {
         "shape": data.shape,
         "data_type": "float32",
-        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [64 * CHUNK]}},
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [256 * CHUNK]}},
         "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
     }
     workloads.open_tensorstore(path, metadata=metadata).write(data).result()

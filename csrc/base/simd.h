@@ -21,6 +21,8 @@ typedef struct {
   void (*swap)(uint8_t *dst, const uint8_t *src, size_t size, size_t word);
   /* Whether `size` bytes consist of repeats of one item. */
   bool (*is_filled)(const uint8_t *data, size_t size, const uint8_t *item, size_t item_size);
+  /* How many of `count` numbers, at least 1, go up in steps of 1 from the first. */
+  size_t (*run_length)(const int64_t *numbers, size_t count);
   /* Gathers byte k of each of `count` items into plane k, and the reverse. */
   void (*shuffle)(uint8_t *dst, const uint8_t *src, size_t count, size_t item);
   void (*unshuffle)(uint8_t *dst, const uint8_t *src, size_t count, size_t item);

@@ -121,6 +121,19 @@ TARGET static void NAMED(swap)(uint8_t *dst, const uint8_t *src, size_t size, si
   }
 }
 
+TARGET static size_t NAMED(run_length)(const int64_t *numbers, size_t count) {
+  enum { BLOCK = 128 };
+  uint64_t first = (uint64_t)numbers[0];
+  size_t at = 0;
+  for (; at + BLOCK <= count; at += BLOCK) {
+    uint64_t difference = 0;
+    for (size_t i = at; i < at + BLOCK; i++) difference |= (uint64_t)numbers[i] ^ (first + i);
+    if (difference) break;
+  }
+  while (at < count && (uint64_t)numbers[at] == first + at) at++;
+  return at;
+}
+
 /* If the first item is the fill and every byte equals the one an item earlier, all are. */
 TARGET static bool NAMED(is_filled)(const uint8_t *data, size_t size, const uint8_t *item,
                                     size_t item_size) {
@@ -204,6 +217,7 @@ static const kernels NAMED(kernels) = {
     .copy_tile = NAMED(copy_tile),
     .swap = NAMED(swap),
     .is_filled = NAMED(is_filled),
+    .run_length = NAMED(run_length),
     .shuffle = NAMED(shuffle),
     .unshuffle = NAMED(unshuffle),
     .transpose_bits = NAMED(transpose_bits),

@@ -30,7 +30,8 @@ static void take_sample(bytes items, size_t item_size, size_t width, uint32_t *w
 uint64_t guess_unshuffled_size(bytes items, size_t item_size) {
   size_t width = item_size % 4 ? 2 : 4, total = items.size / width;
   if (total < 2 * FEWEST_WORDS) return 0; /* trying costs no more than a sample */
-  size_t count = MIN(MAX(total / 32, FEWEST_WORDS), MOST_WORDS) / WINDOWS * WINDOWS;
+  size_t most = MOST_WORDS * width / 4;
+  size_t count = MIN(MAX(total / 32, FEWEST_WORDS), most) / WINDOWS * WINDOWS;
   uint32_t words[MOST_WORDS];
   take_sample(items, item_size, width, words, count / WINDOWS);
 

@@ -4,7 +4,7 @@
 
 int main(void) {
   int64_t places[2];
-  for (size_t count = 2; count < 200; count++) {
+  for (size_t count = 2; count < 300; count++) {
     int64_t *coords AUTO_FREE = allocate(count, sizeof *coords);
     for (size_t gap = 1; gap < count; gap++) {
       for (size_t i = 0; i < count; i++) coords[i] = (int64_t)i - (i >= gap);
