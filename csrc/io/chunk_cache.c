@@ -11,7 +11,7 @@
 #include "base/scratch.h"
 
 #define BYTES_PER_SLOT (8 * KIB)
-#define MOST_NEW_BYTES (16 * MIB) /* for each read */
+#define MOST_NEW_BYTES (8 * MIB) /* for each read */
 enum { MIN_SLOTS = 1 << 12, MAX_SLOTS = 1 << 20 };
 
 typedef struct entry {
@@ -142,14 +142,14 @@ static void remember_absent(shard_cache *cache, uint64_t place, uint64_t last_us
 }
 
 /* Sets `cost` bytes aside, unless the chunk is worth less than what it would displace. */
-static bool make_room(shard_cache *cache, const chunk_key *key, size_t cost,
+static bool make_room(shard_cache *cache, const chunk_key *key, size_t size, size_t cost,
                       atomic_size_t *newly_cached, entry **removed) {
   entry *outdated = entry_at(cache, key);
   if (outdated) remove_entry(cache, outdated, removed);
   const slot *home = slot_of(cache, key->place);
   bool was_seen = !outdated && home->absent_place == key->place;
   if (newly_cached && !was_seen && !outdated &&
-      atomic_fetch_add(newly_cached, cost) >= MOST_NEW_BYTES) {
+      atomic_fetch_add(newly_cached, size) >= MOST_NEW_BYTES) {
     remember_absent(cache, key->place, key->now);
     return false;
   }
@@ -203,7 +203,7 @@ cached_chunk *chunk_cache_obtain(shard_cache *cache, const chunk_key *key, bytes
   size_t cost = allocation(size) + copied.size;
   if (cost > cache->capacity) return NULL;
   lock();
-  bool has_room = make_room(cache, key, cost, newly_cached, &removed);
+  bool has_room = make_room(cache, key, size, cost, newly_cached, &removed);
   unlock();
   if (!has_room) {
     release_all(removed);

@@ -6,6 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import randomness
+from http_server import serve
 from randomness import pick
 
 import pyshard
@@ -112,10 +113,11 @@ def test_only_the_needed_blocks_or_bytes_give_the_same_items(path, seed, short_r
     order = randomness.codec("transpose", order=rng.permutation(3).tolist())
     codecs = dict(filters=[order], compressors=BLOCKS if seed % 3 else None)
     pyshard.create_array(path, data=model, chunks=(20, 30, 30), shards=model.shape, **codecs)
-    for _ in range(20):
-        array = pyshard.open_array(path, cache=pick(rng, [0, "1MiB"]))
-        for key in some_key(rng, model.shape), points_key(rng, model.shape):
-            assert np.array_equal(array[key], model[key]), key
+    with serve(path.parent) as server:
+        for store in [path, path, f"{server.url}/{path.name}"] * 5:
+            array = pyshard.open_array(store, cache=pick(rng, [0, "1MiB"]))
+            for key in some_key(rng, model.shape), points_key(rng, model.shape):
+                assert np.array_equal(array[key], model[key]), key
 
 
 def test_strings_and_fields_take_the_same_routes(short_runs):

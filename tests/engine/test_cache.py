@@ -263,8 +263,8 @@ def test_a_large_read_keeps_some_chunks_and_the_next_keeps_the_rest(path):
     pyshard.create_array(path, data=data, chunks=(16, 256, 256), shards=None, compressors="zstd")
     array = pyshard.open_array(path, cache="256MiB")
     assert decoded(array, [0], data) == 32
-    assert cache_of(array).used < 20 << 20
-    assert decoded(array, [1], data) == 24
+    assert cache_of(array).used < 12 << 20
+    assert decoded(array, [1], data) == 28
     assert decoded(array, range(16), data) == 0
 
 
