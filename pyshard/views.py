@@ -245,7 +245,7 @@ def read_items(items: list[ViewedItems], out: OutputLike | Sequence[OutputLike] 
             buffer = np.empty(result.shape, access.dtype)
             copies.append((buffer, casts, result))
         if result.size:
-            wanted.setdefault(access.array, (access, []))[1].append(selection.view(buffer))
+            wanted.setdefault(access.array, (access, []))[1].extend(selection.views(buffer))
     _run_together([(array, each.prepare_read(parts)) for array, (each, parts) in wanted.items()])
     for buffer, casts, result in copies:
         result[...] = cast_in_turn(buffer, casts)

@@ -281,4 +281,26 @@ void os_populate(void *memory, size_t size) {
 #endif
 }
 
+void *os_map_huge(size_t size) {
+  if (sysconf(_SC_PAGESIZE) != 4096) return NULL; /* huge pages are then far larger */
+  char *start =
+      mmap(NULL, size + OS_HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) return NULL;
+  size_t skipped = -(uintptr_t)start % OS_HUGE_PAGE;
+  if (skipped) munmap(start, skipped);
+  munmap(start + skipped + size, OS_HUGE_PAGE - skipped);
+  madvise(start + skipped, size, MADV_HUGEPAGE);
+  return start + skipped;
+}
+
+void os_end_huge(void *memory, size_t size) { madvise(memory, size, MADV_NOHUGEPAGE); }
+void os_unmap(void *memory, size_t size) { munmap(memory, size); }
+
+void os_discard(void *memory, size_t size) {
+  enum { PAGE = 4096 };
+  size_t skipped = -(uintptr_t)memory % PAGE;
+  if (size >= skipped + PAGE)
+    madvise((char *)memory + skipped, (size - skipped) / PAGE * PAGE, MADV_DONTNEED);
+}
+
 #endif

@@ -32,5 +32,9 @@ os_file os_create_nameless(const char *folder) { return decline(), -1; }
 bool os_give_name(os_file file, const char *path) { return decline(); }
 bool os_rename_if_free(const char *from, const char *to) { return decline(); }
 void os_populate(void *memory, size_t size) {}
+void *os_map_huge(size_t size) { return NULL; }
+void os_end_huge(void *memory, size_t size) {}
+void os_unmap(void *memory, size_t size) {}
+void os_discard(void *memory, size_t size) {}
 
 #endif

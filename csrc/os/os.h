@@ -250,4 +250,13 @@ bool os_rename_if_free(const char *from, const char *to);
 /* Maps the pages of new memory in one step, in place of a fault for each. */
 void os_populate(void *memory, size_t size);
 
+/* New memory that the system is asked to back with huge pages, whose size divides `size`. */
+#define OS_HUGE_PAGE ((size_t)2 << 20)
+void *os_map_huge(size_t size);
+/* Keeps its huge pages, but makes no more, which would fill what has been discarded. */
+void os_end_huge(void *memory, size_t size);
+void os_unmap(void *memory, size_t size);
+/* Gives back the whole pages in a part of such memory, which is never used again. */
+void os_discard(void *memory, size_t size);
+
 #endif

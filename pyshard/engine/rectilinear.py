@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import EllipsisType
 from typing import NamedTuple, TypeVar
 
@@ -104,24 +104,37 @@ def _axis_parts(axis: range | Listed, edges: Edges) -> Iterator[AxisPart]:
     return _listed_parts(axis, edges) if isinstance(axis, Listed) else _range_parts(axis, edges)
 
 
-def _point_pieces(view: View, axes: Sequence[Edges]) -> Iterator[tuple[Block, Piece]]:
-    lists = [axis for axis in view.axes if isinstance(axis, Listed)]
-    numbers = np.array(
-        [np.searchsorted(e.starts, a.coords, "right") - 1 for a, e in zip(lists, axes, strict=True)]
-    )
-    order = np.lexsort(numbers)  # it is stable, so the last of repeated points still wins
-    changes = np.flatnonzero(np.diff(numbers[:, order]).any(axis=0)) + 1
-    for members in np.split(order, changes):
-        block = tuple(e.runs[n] for e, n in zip(axes, numbers[:, members[0]], strict=True))
-        parts = [_listed(a.coords[members], run) for a, run in zip(lists, block, strict=True)]
-        yield block, Piece(view, [*parts], {0: lists[0].positions[members]})
-
-
-def _box_pieces(view: View, axes: Sequence[Edges]) -> Iterator[tuple[Block, Piece]]:
-    for parts in itertools.product(*map(_axis_parts, view.axes, axes)):
+def _pieces(view: View, choices: Iterable[Iterable[AxisPart]]) -> Iterator[tuple[Block, Piece]]:
+    for parts in itertools.product(*choices):
         block, coords, places = zip(*parts, strict=True)
         by_dim = {dim: at for dim, at in zip(view.dims, places, strict=True) if dim is not None}
         yield block, Piece(view, list(coords), by_dim)
+
+
+def _point_pieces(view: View, axes: Sequence[Edges]) -> Iterator[tuple[Block, Piece]]:
+    pairs = list(zip(view.axes, axes, strict=True))
+    numbers = np.array(
+        [
+            np.searchsorted(e.starts, a.coords, "right") - 1
+            for a, e in pairs
+            if isinstance(a, Listed)
+        ]
+    )
+    order = np.lexsort(numbers)  # it is stable, so the last of repeated points still wins
+    changes = np.flatnonzero(np.diff(numbers[:, order]).any(axis=0)) + 1
+
+    def parts(axis: range | Listed, edges: Edges, members: np.ndarray) -> Iterable[AxisPart]:
+        if isinstance(axis, range):
+            return _range_parts(axis, edges)
+        run = edges.runs[edges.run_number(int(axis.coords[members[0]]))]
+        return [(run, _listed(axis.coords[members], run), axis.positions[members])]
+
+    for members in np.split(order, changes):
+        yield from _pieces(view, [parts(axis, edges, members) for axis, edges in pairs])
+
+
+def _box_pieces(view: View, axes: Sequence[Edges]) -> Iterator[tuple[Block, Piece]]:
+    return _pieces(view, map(_axis_parts, view.axes, axes))
 
 
 def cut(views: Sequence[View], axes: Sequence[Edges]) -> dict[Block, list[Piece]]:

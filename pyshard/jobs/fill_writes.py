@@ -7,6 +7,7 @@ after the listing stays, as if that writer had come later.
 from __future__ import annotations
 
 import bisect
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -52,10 +53,6 @@ def _around(view: View) -> Box:
 
 
 def _touched(grid: ChunkGrid, view: View) -> Iterator[Position]:
-    if view.points:
-        points = zip(*(np.asarray(_coordinates(axis)).tolist() for axis in view.axes), strict=True)
-        return map(grid.position_of, points)
-
     def along(dim: int) -> list[int]:
         coordinates, found, at = _coordinates(view.axes[dim]), [], 0
         while at < len(coordinates):
@@ -63,7 +60,15 @@ def _touched(grid: ChunkGrid, view: View) -> Iterator[Position]:
             at = bisect.bisect_left(coordinates, grid.edges[dim].span(found[-1]).stop)
         return found
 
-    return boxes.positions(tuple(map(along, range(len(view.axes)))))  # type: ignore[arg-type]
+    if not view.points:
+        return boxes.positions(tuple(map(along, range(len(view.axes)))))  # type: ignore[arg-type]
+    choices = [
+        [(grid.edges[dim].position_of(coord),) for coord in axis.coords.tolist()]
+        if isinstance(axis, Listed)
+        else itertools.repeat(along(dim))
+        for dim, axis in enumerate(view.axes)
+    ]
+    return itertools.chain.from_iterable(map(itertools.product, *choices))
 
 
 def _parts(grid: ChunkGrid, view: View, positions: set[Position]) -> Iterator[View]:
