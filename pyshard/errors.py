@@ -30,8 +30,8 @@ class MetadataError(PyshardError):
     """A metadata document is malformed."""
 
 
-class CorruptDataError(PyshardError):
-    """A shard or a chunk is malformed."""
+class CorruptDataError(PyshardError, ValueError):
+    """A shard or a chunk is malformed. Code written for zarr-python expects a ValueError."""
 
 
 class UnsupportedError(PyshardError):
@@ -78,6 +78,13 @@ class LinkCycleError(LimitError, UnsupportedError):
 
 class ShrunkError(MetadataError, IndexError):
     """A selection was within the array when it was opened, and no longer is."""
+
+
+class UnnamedDimensionsError(MetadataError, KeyError):
+    """An array lacks the names that xarray needs. Its own engine raises a KeyError."""
+
+    def __str__(self) -> str:
+        return printable(Exception.__str__(self))  # without a KeyError's quotes
 
 
 class StaleMetadataError(PyshardError):
