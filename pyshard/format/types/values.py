@@ -20,6 +20,10 @@ _MAX_DIMENSIONS = 64  # NumPy's
 Casts = tuple[np.dtype, ...]
 
 
+def is_sliceable(value: object) -> bool:
+    return all(hasattr(value, name) for name in ("shape", "dtype", "__getitem__"))
+
+
 def numpy_dtype(source: Any) -> np.dtype:
     """The type of an array of any library. One that NumPy does not know, such as a tensor's, is
     found by converting one item."""
@@ -52,11 +56,14 @@ def exact_piece(
     piece: Any, shape: Shape, declared: np.dtype, dtype: np.dtype, fill: np.ndarray | None
 ) -> np.ndarray:
     """`exact_values` for what a lazy source yields for a slice of this shape. Nobody asked for a
-    cast from another type than the source has declared, so such a cast must change no value."""
+    cast from another type than the source has declared, so such a cast must change no value. Only
+    a type of floats that is not the declared one has been chosen, and may round other floats."""
     piece = _loaded(piece)
     if piece.shape != shape:  # assigning it could broadcast
         raise ValueError(f"data gave shape {piece.shape} for a slice of shape {shape}")
-    if dtypes.native(piece.dtype) == dtypes.native(declared) or dtype.kind in "USTO":
+    declared = dtypes.native(declared)
+    may_round = piece.dtype.kind == dtype.kind == "f" and dtypes.native(dtype) != declared
+    if dtypes.native(piece.dtype) == declared or dtype.kind in "USTO" or may_round:
         return exact_values(piece, dtype, fill)
     with np.errstate(all="ignore"):
         is_complex = piece.dtype.kind == "c" and small_types.kind(dtype) != "c"
@@ -66,7 +73,7 @@ def exact_piece(
     if not np.all(kept | np.ma.getmaskarray(piece) if np.ma.isMaskedArray(piece) else kept):
         raise ValueError(
             f"data declares the type {declared} but gave {piece.dtype}, with values that {dtype} "
-            "cannot hold: declare its true type, or cast it with astype"
+            f"cannot hold: store it as {piece.dtype}, declare its true type, or cast it with astype"
         )
     return result
 
@@ -101,7 +108,11 @@ def writable_values(
 
 def _loaded(value: Any) -> np.ndarray:
     """Returns a lazy array's values with their mask, which Dask's own conversion drops."""
-    return np.asanyarray(value.compute() if hasattr(value, "__dask_graph__") else value)
+    if hasattr(value, "__dask_graph__"):
+        value = value.compute()
+    elif not hasattr(value, "__array__") and is_sliceable(value):
+        value = value[(slice(None),) * len(value.shape)]
+    return np.asanyarray(value)
 
 
 def _unmasked(value: Any, dtype: np.dtype | None, fill: np.ndarray | None, depth: int) -> Any:
@@ -113,11 +124,14 @@ def _unmasked(value: Any, dtype: np.dtype | None, fill: np.ndarray | None, depth
             return value
         parts = [_unmasked(each, dtype, fill, depth + 1) for each in value]
         return tuple(parts) if isinstance(value, tuple) else parts  # a tuple may be a record
-    if isinstance(value, np.generic) or not hasattr(value, "__array__"):
+    if isinstance(value, np.generic) or not (hasattr(value, "__array__") or is_sliceable(value)):
         return value
     if hasattr(value, "isna"):  # pandas refuses a missing value itself, if it is told the type
         return value
     array = _loaded(value)
+    declared = getattr(value, "dtype", None)
+    if dtype is not None and isinstance(declared, np.dtype) and declared != array.dtype:
+        return exact_piece(array, array.shape, declared, dtype, fill)
     if type(array) is np.ndarray:
         return array
     is_masked = callable(getattr(array, "filled", None))  # astropy's are not NumPy's
