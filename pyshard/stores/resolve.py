@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pyshard.stores.adapters.custom import CustomBackend
+from pyshard.stores.adapters.dicts import DictBackend
 from pyshard.stores.backend import Backend
 from pyshard.stores.local import LocalBackend
 from pyshard.stores.location import Location
@@ -26,7 +27,7 @@ def _in_memory(store: Any) -> Any:
 
     A URL's store lasts while something that is in it is open."""
     if type(store) is dict:
-        return Location(MemoryBackend(store, f"{_SCHEME}{id(store):x}"))  # locks go by the name
+        return Location(DictBackend(store))
     if isinstance(store, str) and store.startswith(_SCHEME):
         name, _, path = store.removeprefix(_SCHEME).partition("/")
         new = MemoryBackend(None, _SCHEME + name if name else "")
@@ -150,7 +151,7 @@ def own_store_for(theirs: Any, options: Mapping[str, Any]) -> Location | None:
     return None
 
 
-def through_zarr(theirs: Any, loop: Any = None) -> Location:
+def through_zarr(theirs: Any, loop: Any = None, prototype: Any = None) -> Location:
     """Calls a store of zarr-python's, with the locks of the folder that it may lead to."""
     from zarr.storage import LocalStore
 
@@ -158,18 +159,22 @@ def through_zarr(theirs: Any, loop: Any = None) -> Location:
 
     inner = layers_of(theirs)[-1]
     if isinstance(inner, LocalStore):
-        return Location(ZarrBackend(theirs, LocalBackend(str(inner.root)), loop))
+        return Location(ZarrBackend(theirs, LocalBackend(str(inner.root)), loop, prototype))
     below = own_store_for(inner, {})
-    return Location(ZarrBackend(theirs, below.backend if below else None, loop))
+    return Location(ZarrBackend(theirs, below.backend if below else None, loop, prototype))
 
 
 def _from_zarr(theirs: Any, options: Mapping[str, Any]) -> Location:
     from zarr.storage import ZipStore
 
+    from pyshard.stores.adapters.zarr_stores import redefines_absence
+
     if type(theirs) is ZipStore and theirs.read_only and theirs.path:
         holder, name = os.path.split(os.path.join(os.getcwd(), theirs.path))
         return _zip(Location(LocalBackend(holder)), name, None)
-    found = own_store_for(theirs, options) or through_zarr(theirs)
+    # A store for writing keeps our route, which alone has conditions.
+    is_bypassed = not (theirs.read_only and redefines_absence(theirs))
+    found = (is_bypassed and own_store_for(theirs, options)) or through_zarr(theirs)
     if theirs.read_only:
         found.backend.read_only = "the zarr-python store is read-only"
     return found

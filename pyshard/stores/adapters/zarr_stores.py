@@ -11,17 +11,20 @@ import functools
 import hashlib
 import itertools
 import zlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from zarr.abc.store import RangeByteRequest
 from zarr.abc.store import Store as ZarrStore
-from zarr.core.buffer import cpu
+from zarr.core.buffer import BufferPrototype, cpu
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, LoggingStore, WrapperStore, ZipStore
 
-from pyshard.errors import ConflictError, PyshardError, StoreError, UnsupportedError
+from pyshard.errors import ConflictError, LimitError, PyshardError, StoreError, UnsupportedError
+from pyshard.format import boxes, documents
+from pyshard.format.grid import ChunkGrid, RectilinearGrid
 from pyshard.format.marks import LEFTOVERS
+from pyshard.format.metadata import v3
 from pyshard.stores.adapters.fsspec_files import split_root
 from pyshard.stores.backend import Backend, Lock
 from pyshard.stores.memory import MemoryBackend, MemoryLock
@@ -31,6 +34,8 @@ from pyshard.stores.redaction import lasting_name, public_url, raise_alone, reda
 
 STRIPES = 4096
 SMALL_BYTES = 16 << 10  # such an object is read whole
+MAX_PROBES = 1 << 20  # chunks to look for, in an array that the store cannot list
+USUAL_ABSENCE = {FileNotFoundError, IsADirectoryError, NotADirectoryError}
 
 T = TypeVar("T")
 
@@ -45,16 +50,22 @@ def layers_of(theirs: Any) -> list[Any]:
     return [theirs, *(layers_of(vars(theirs)["_store"]) if is_wrapper else ())]
 
 
+def redefines_absence(theirs: Any) -> bool:
+    """Whether the user has chosen which errors of an FsspecStore mean that a key is missing."""
+    inner = layers_of(theirs)[-1]
+    return isinstance(inner, FsspecStore) and {*inner.allowed_exceptions} != USUAL_ABSENCE
+
+
+class _NoListingError(UnsupportedError):
+    """A store that can be listed lacks this kind of listing, or has none for this folder."""
+
+
 def _digest(data: memoryview | None) -> str | None:
     return None if data is None else hashlib.sha256(data).hexdigest()
 
 
 def _stripe(key: str) -> int:
     return zlib.crc32(key.encode(errors="replace")) % STRIPES
-
-
-def _buffer(data: Any) -> Any:
-    return cpu.Buffer.from_bytes(bytes(data))
 
 
 class ZarrMemory(MemoryBackend):
@@ -67,15 +78,22 @@ class ZarrMemory(MemoryBackend):
         return value.as_numpy_array()
 
     def _wrap(self, data: Any) -> Any:
-        return _buffer(data)
+        return cpu.Buffer.from_bytes(bytes(data))
 
 
 class ZarrBackend(Backend):
     concurrency = 32
 
-    def __init__(self, theirs: Any, below: Backend | None = None, loop: Any = None) -> None:
+    def __init__(
+        self,
+        theirs: Any,
+        below: Backend | None = None,
+        loop: Any = None,
+        prototype: BufferPrototype | None = None,
+    ) -> None:
         """`below` is ours for the innermost store, if there is one. Calls run on `loop`, or else on
-        zarr-python's."""
+        zarr-python's. `prototype` names the class of the buffers that the store takes and gives."""
+        self._prototype = prototype or cpu.buffer_prototype
         self._theirs, self._inner, self._loop = theirs, layers_of(theirs)[-1], loop
         self._folder = below if below and below.folder is not None else None
         self.name = f"{type(theirs).__name__}://{lasting_name(theirs)}"
@@ -141,7 +159,7 @@ class ZarrBackend(Backend):
         theirs = self._theirs
         if type(theirs) is FsspecStore and (parts := split_root(theirs.fs, theirs.path))[1]:
             whole = FsspecStore(theirs.fs, theirs.read_only, parts[0], theirs.allowed_exceptions)
-            return ZarrBackend(whole, None, self._loop), parts[1]
+            return ZarrBackend(whole, None, self._loop, self._prototype), parts[1]
         return self, ""
 
     def lock(self, key: str, durable: bool = False, single_writer: bool = False) -> Lock | None:
@@ -179,11 +197,17 @@ class ZarrBackend(Backend):
 
     async def _read(self, key: str, wanted: range | None) -> memoryview | None:
         request = None if wanted is None else RangeByteRequest(wanted.start, wanted.stop)
-        found = await self._theirs.get(key, cpu.buffer_prototype, request)
+        found = await self._theirs.get(key, self._prototype, request)
         if found is None:
             return None
         self.stats.add(bytes_read=len(found))
         return memoryview(found.as_numpy_array())
+
+    async def _exists(self, key: str) -> bool:
+        try:
+            return bool(await self._theirs.exists(key))
+        except NotImplementedError:
+            return await self._read(key, range(1)) is not None
 
     async def _size(self, key: str) -> int:
         """0 if it is not known without reading the object."""
@@ -206,7 +230,8 @@ class ZarrBackend(Backend):
             self._run(key, lambda: self._theirs.delete(key), is_write=True)
         else:
             self.stats.add(bytes_written=len(data))
-            self._run(key, lambda: self._theirs.set(key, _buffer(data)), is_write=True)
+            buffer = self._prototype.buffer.from_bytes(bytes(data))
+            self._run(key, lambda: self._theirs.set(key, buffer), is_write=True)
 
     def _stamp(self, key: str) -> str:
         """It changes with this process's writes and, in a folder, with nearly all of others'."""
@@ -261,7 +286,7 @@ class ZarrBackend(Backend):
 
     def _has(self, key: str, expect: Version | None) -> bool:
         if expect is None:
-            return not self._run(key, lambda: self._theirs.exists(key))
+            return not self._run(key, lambda: self._exists(key))
         if expect is not ANY and expect.etag != self._stamp(key):
             return False
         return not expect.generation or expect.generation == _digest(self._whole(key))
@@ -272,7 +297,10 @@ class ZarrBackend(Backend):
 
         async def gather() -> list[str]:
             ours = LEFTOVERS if self._folder else ()
-            return [name async for name in listing(prefix) if not name.endswith(ours)]
+            try:
+                return [name async for name in listing(prefix) if not name.endswith(ours)]
+            except NotImplementedError:
+                raise _NoListingError(f"{self.name}/{prefix}: the store cannot list it") from None
 
         return self._run(prefix, gather)
 
@@ -285,8 +313,47 @@ class ZarrBackend(Backend):
         above = prefix
         while self._is_session and above and not self.get(f"{above}zarr.json", None, None, None):
             above = above[: above.rfind("/", 0, -1) + 1]  # Icechunk lists only below a node
-        found = self._names(above, self._theirs.list_prefix)
+        found: Iterable[str]
+        try:
+            found = self._names(above, self._theirs.list_prefix)
+        except _NoListingError:
+            found = self._keys_by_folder("", prefix)
         return (key[len(prefix) :] for key in found if key.startswith(prefix))
+
+    def _keys_by_folder(self, folder: str, wanted: str) -> Iterator[str]:
+        """For a store that lists only one folder at a time, as VirtualiZarr's does. It starts at
+        the root, because that store calls any folder within an array empty."""
+        try:
+            names = self._names(folder, self._theirs.list_dir)
+        except _NoListingError:
+            if not (keys := self._possible_keys(folder)):
+                raise
+            keys = [key for key in keys if key.startswith(wanted)]
+            yield from itertools.compress(keys, self._for_each(keys, self._exists))
+            return
+        paths = (folder + name.rstrip("/") for name in names)
+        near = [path for path in paths if path.startswith(wanted) or wanted.startswith(f"{path}/")]
+        for path, is_file in zip(near, self._for_each(near, self._is_file), strict=True):
+            yield from [path] if is_file else self._keys_by_folder(f"{path}/", wanted)
+
+    def _possible_keys(self, folder: str) -> list[str]:
+        """Those that the array in this folder could have. Empty if there is no array."""
+        key = f"{folder}zarr.json"
+        raw, where = self._whole(key), f"{self.name}/{key}"
+        document = {} if raw is None else documents.decode(bytes(raw), where)
+        if document.get("node_type") != "array":
+            return []
+        with documents.located(where):
+            metadata = v3.parse(document)
+        grid = ChunkGrid(metadata.shape, metadata.encoding.shape, metadata.keys)
+        if metadata.rectilinear:
+            grid = RectilinearGrid(metadata.shape, metadata.rectilinear.axes, metadata.keys)
+        if grid.object_count > MAX_PROBES:
+            raise LimitError(
+                f"{self.name}/{folder}: it cannot be listed, and its {grid.object_count} possible "
+                f"files exceed the limit of {MAX_PROBES} to look for"
+            )
+        return [key, *grid.keys(boxes.whole(grid.counts), folder)]
 
     def walk(self, prefix: str) -> Iterator[tuple[str, int]]:
         keys = list(self.keys(prefix))
@@ -297,14 +364,22 @@ class ZarrBackend(Backend):
         names = [name.rstrip("/") for name in self._names(prefix, self._theirs.list_dir)]
         if self._is_session:  # beside a zarr.json there are only folders
             return {name + "/" * (name != "zarr.json") for name in names}
-
-        async def is_file(name: str) -> bool:
-            """In some stores a folder exists too, and a file's listing has the file itself."""
-            if not await self._theirs.exists(prefix + name):
-                return False
-            async for child in self._theirs.list_dir(f"{prefix}{name}/"):
-                return not await self._theirs.exists(f"{prefix}{name}/{child}")
-            return True
-
-        kinds = self._for_each(names, is_file)
+        kinds = self._for_each([prefix + name for name in names], self._is_file)
         return {name + "/" * (not kind) for name, kind in zip(names, kinds, strict=True)}
+
+    async def _is_file(self, key: str) -> bool:
+        """In some stores a folder exists too, and a file's listing has the file itself."""
+        try:
+            if not await self._theirs.exists(key):
+                return False
+            is_known = True
+        except NotImplementedError:  # and reading a folder may be an error, so that comes last
+            is_known = False
+        try:
+            async for child in self._theirs.list_dir(f"{key}/"):
+                if await self._exists(f"{key}/{child}"):
+                    return False
+                break
+        except NotImplementedError:  # an array whose chunks it cannot list
+            return False
+        return is_known or await self._exists(key)
