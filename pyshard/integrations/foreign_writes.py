@@ -80,9 +80,9 @@ def _write_all(store: Location, batch: list[Any], write: Write, loop: Any) -> No
 async def write_objects(batch: list[Any], write: Write, cache: dict[str, Any]) -> None:
     """It waits on a thread of ours, since zarr-python's codecs and stores need the loop's own."""
     theirs, loop = batch[0][0].store, asyncio.get_running_loop()
-    known = cache.get("_pyshard_store")
-    if known is None or known[0] is not theirs or known[1] is not loop:
-        store = own_store_for(theirs, {}) or through_zarr(theirs, loop)
-        known = cache["_pyshard_store"] = theirs, loop, store
+    prototype, known = batch[0][1].prototype, cache.get("_pyshard_store")
+    if known is None or known[0] is not theirs or known[1] != (loop, prototype):
+        store = own_store_for(theirs, {}) or through_zarr(theirs, loop, prototype)
+        known = cache["_pyshard_store"] = theirs, (loop, prototype), store
     # No store is named: a plain write on the loop's thread must not wait for one that needs it.
     await awaits.run(lambda: _write_all(known[2], batch, write, loop), None, is_write=True)

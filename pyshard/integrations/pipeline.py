@@ -16,7 +16,13 @@ from pyshard.errors import require
 from pyshard.format import selections, subscripts
 from pyshard.format.selections import Selection
 from pyshard.integrations import foreign_writes
-from pyshard.integrations.zarr_bridge import DeclinedError, Objects, describe, recall
+from pyshard.integrations.zarr_bridge import (
+    DeclinedError,
+    Objects,
+    describe,
+    exceeds_users_limit,
+    recall,
+)
 
 _Default: Any = require("zarr.core.codec_pipeline", "zarr", "the pipeline").BatchedCodecPipeline
 
@@ -30,8 +36,12 @@ class Pipeline(_Default):
     """Does whole reads and writes through libshard, and leaves the rest to the default pipeline."""
 
     async def read(self, batch_info: Iterable[Any], out: Any, drop_axes: Any = ()) -> Any:
+        from pyshard.stores.adapters.zarr_stores import redefines_absence
+
         batch = list(batch_info)
-        objects = await self._objects(batch)
+        # A write need not know what is absent, since the condition of its put will tell.
+        is_theirs = _has_store(batch) and redefines_absence(batch[0][0].store)
+        objects = None if is_theirs else await self._objects(batch, out)
         if objects is None:
             return await super().read(batch, out, drop_axes)
         read = functools.partial(_read, objects, batch, out.as_numpy_array(), drop_axes)
@@ -45,21 +55,22 @@ class Pipeline(_Default):
         default = functools.partial(super().write, value=value, drop_axes=drop_axes)
         if not _has_store(batch) or batch[0][0].store.read_only:  # which zarr-python refuses
             await default(batch)
-        elif objects := await self._objects(batch):
+        elif objects := await self._objects(batch, value):
             write = functools.partial(_write, objects, batch, value.as_numpy_array(), drop_axes)
             await awaits.write(objects.engine, write)
         else:
             await foreign_writes.write_objects(batch, default, self.__dict__)
 
-    async def _objects(self, batch: list[Any]) -> Objects | None:
-        if not _has_store(batch):
+    async def _objects(self, batch: list[Any], buffer: Any) -> Objects | None:
+        if not _has_store(batch) or hasattr(buffer.as_ndarray_like(), "mask"):
             return None
         try:
-            return recall(batch, self.__dict__) or await awaits.run(
+            objects = recall(batch, self.__dict__) or await awaits.run(
                 functools.partial(describe, tuple(self), batch, self.__dict__), None
             )
         except DeclinedError:
             return None
+        return None if exceeds_users_limit(objects.engine) else objects
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__.items() if name[0] != "_"}

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from pyshard.engine.base import Engine, parse_metadata
 from pyshard.engine.factory import open_engine
@@ -13,10 +16,12 @@ from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings, single_writer_in_environment
 from pyshard.errors import MetadataError, PyshardError, UnsupportedError
 from pyshard.executor import after_the_first
+from pyshard.format.codecs.size_limits import size_limit
 from pyshard.format.documents import Document
 from pyshard.format.grid import KeyEncoding, Position
 from pyshard.format.model import ArrayMetadata
-from pyshard.format.types.dtypes import to_v3
+from pyshard.format.types.dtypes import is_variable, to_v3
+from pyshard.jobs.sources import same_items
 from pyshard.nodes import lookup
 from pyshard.stores import Location
 from pyshard.stores.resolve import own_store_for
@@ -43,6 +48,8 @@ def _check_classes(codecs: Sequence[Any]) -> None:
     for codec in codecs:
         if not type(codec).__module__.startswith(("zarr.", "numcodecs.")):
             raise DeclinedError(f"it does not know the codec {type(codec).__name__}")
+        if getattr(codec, "subchunk_write_order", None) == "colexicographic":
+            raise DeclinedError("it stores a shard's chunks only in the order of the index")
         _check_classes([*getattr(codec, "codecs", ()), *getattr(codec, "index_codecs", ())])
 
 
@@ -112,6 +119,10 @@ def _open(theirs: Any, path: str, codecs: Sequence[Any], spec: Any) -> tuple[str
         engine = open_engine(told, settings, chunks_at=told.store)
     except (TypeError, ValueError, PyshardError) as error:
         raise DeclinedError(str(error)) from None
+    if spec.fill_value is None:
+        absent = np.asarray(spec.dtype.default_scalar(), engine.dtype)  # such as NaT
+        if not same_items(absent, engine.metadata.fill):
+            raise DeclinedError("it reads other values where no chunk is stored")
     # With the stored document, reads and writes notice when the array is replaced.
     for place in dict.fromkeys([folder, f"{folder}/c".lstrip("/") if keys.prefixed else folder]):
         stored = lookup.find(root.child(place), "array", told.zarr_format)
@@ -124,6 +135,22 @@ def _open(theirs: Any, path: str, codecs: Sequence[Any], spec: Any) -> tuple[str
                 )
             return place, open_engine(stored, settings)
     return folder, engine
+
+
+def exceeds_users_limit(engine: Engine) -> bool:
+    """Whether we might decompress more of one chunk than zarr-python's configuration allows. Such
+    arrays are left to zarr-python, as is a setting that it will refuse."""
+    import zarr
+
+    limit = zarr.config.get("codec_pipeline.max_decompressed_nbytes", None)
+    if limit is None:
+        return False
+    chunk, dtype = engine.metadata.encoding, engine.dtype
+    while chunk.inner and not chunk.filters and not chunk.codecs:
+        chunk = chunk.inner
+    if type(limit) is not int or chunk.inner or is_variable(dtype):
+        return True
+    return size_limit(math.prod(chunk.shape) * dtype.itemsize) > limit
 
 
 def _version(batch: list[Any]) -> tuple[Any, ...]:
