@@ -128,7 +128,7 @@ $(BUILD)/fuzz_%.run: $(BUILD)/fuzz_%
 BIN := $(VENV)/bin
 C_FILES := $(SOURCES) $(HEADERS) $(wildcard examples/*.c tests/*.c tests/*/*.[ch])
 
-.PHONY: demo test test-quick servers test-nfs lint soak bench
+.PHONY: demo test test-quick test-upstream servers test-nfs lint soak bench
 $(VENV)/.installed: pyproject.toml setup.py pyshard/_native/build.py $(SOURCES) $(HEADERS)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable .
@@ -153,6 +153,10 @@ test: test-c $(VENV)/.installed $(VENV)/.has-test
 
 test-quick: $(VENV)/.installed $(VENV)/.has-test
 	$(PYTEST) --quick $(TESTS)
+
+# zarr-python's and xarray's own tests, with our pipeline and engine. It needs Python 3.12 or newer.
+test-upstream: $(VENV)/.installed $(VENV)/.has-upstream
+	$(BIN)/python tests/upstream/run.py $(TESTS)
 
 # The real S3 and Azure servers of the tests. It needs micromamba and npm.
 SERVERS := build/servers
