@@ -60,6 +60,17 @@ def test_it_is_listed_and_converted(tmp_path, kind):
         assert np.array_equal(zarr.open_array(tmp_path / "b" / name)[:], theirs[name][:])
 
 
+def test_consolidated_is_ignored_for_a_store_that_cannot_have_it(path):
+    """As xarray's own engine does, for instance with Icechunk."""
+
+    class Unconsolidated(zarr.storage.WrapperStore):
+        supports_consolidated_metadata = False
+
+    write_dataset(path)
+    store = Unconsolidated(zarr.storage.LocalStore(path, read_only=True))
+    assert list(xr.open_dataset(store, engine="pyshard", consolidated=True)) == ["t"]
+
+
 def test_too_many_chunks_to_look_for_are_refused():
     memory = zarr.storage.MemoryStore()
     zarr.open_group(memory).create_array("t", shape=(1 << 40,), chunks=(1,), dtype="u1")
