@@ -72,7 +72,7 @@ class RegularEngine(Engine):
         return ItemTable(self.metadata.fill, self.store.name) if self.is_variable else None
 
     def make_layout(self, table: ItemTable | None, store_fill: bool | None = None) -> Layout:
-        store_fill = True if self.settings.store_fill else store_fill
+        store_fill = self.settings.store_fill if store_fill is None else store_fill
         metadata = self.metadata._replace(encoding=self.encoding)
         return make_layout(metadata, self.node.where, table, store_fill)
 

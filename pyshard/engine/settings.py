@@ -25,7 +25,7 @@ class Settings(NamedTuple):
     rewrite: bool = False
     fetch_small_shards: bool = False  # whole on first use, which saves a round trip
     root: Location | None = None  # the group that was opened, whose consolidated copies we renew
-    store_fill: bool = False  # also the chunks that hold only the fill value
+    store_fill: bool | None = None  # also chunks of only the fill value; None: if that is null
     bounded: bool = True  # False where another library keeps the shape, and ours may be behind
     cache: Cache | None = PROCESS_CACHE  # of decoded chunks
     single_writer: bool = False  # nobody else writes here, so no lock or condition is needed

@@ -45,10 +45,10 @@ def get_reader(path: Any) -> Callable[[Any], list[Layer]] | None:
     """Returns None for what is not ours. What is ours but broken is for `read` to explain."""
     try:
         found = _open(path)
-    except (NotFoundError, ValueError, TypeError):
+    except PyshardError as error:
+        return None if isinstance(error, NotFoundError) else read
+    except (ValueError, TypeError):
         return None
-    except PyshardError:
-        return read
     is_no_image = isinstance(found, Array) and (found.ndim < 2 or found.dtype.kind not in "biuf")
     return None if is_no_image else read
 

@@ -15,7 +15,7 @@ from pyshard.format import selections, shapes
 from pyshard.format.metadata import new_documents, xarray_conventions
 from pyshard.format.types import dtypes
 from pyshard.format.types import fill as fill_values
-from pyshard.format.types.values import exact_values, numpy_dtype
+from pyshard.format.types.values import exact_values, is_sliceable, numpy_dtype
 from pyshard.jobs.dask_source import DaskSource, dask_array_in
 from pyshard.jobs.job import Copy, Job, JobOptions
 from pyshard.jobs.sources import NumpySource, SlicedSource, Source
@@ -30,8 +30,7 @@ _DEFAULTS = {"shape": None, "dtype": None} | dict(new_documents.array_document._
 
 def can_be_sliced(data: Any) -> bool:
     """Whether it can be read a piece at a time. pandas objects look so, but index by label."""
-    has_all = all(hasattr(data, name) for name in ("shape", "dtype", "__getitem__"))
-    if not has_all or hasattr(data, "iloc") or not len(data.shape):
+    if not is_sliceable(data) or hasattr(data, "iloc") or not len(data.shape):
         return False
     with contextlib.suppress(TypeError, ValueError):  # only converting it will tell its type
         dtype = numpy_dtype(data)

@@ -230,6 +230,9 @@ def test_what_is_broken_is_explained(path):
     write_group(path, read_attributes(path)["ome"] | {"multiscales": []})
     with pytest.raises(pyshard.MetadataError, match="'multiscales' is empty"):
         get_reader(str(path))(str(path))
+    (archive := path.with_suffix(".ozx")).write_bytes(b"cut off")
+    with pytest.raises(pyshard.CorruptDataError, match="not a valid zip"):
+        get_reader(str(archive))(str(archive))
 
 
 @pytest.mark.filterwarnings("ignore:(not shown|shown in pixels)")
