@@ -128,13 +128,15 @@ $(BUILD)/fuzz_%.run: $(BUILD)/fuzz_%
 BIN := $(VENV)/bin
 C_FILES := $(SOURCES) $(HEADERS) $(wildcard examples/*.c tests/*.c tests/*/*.[ch])
 
-.PHONY: demo test test-quick servers test-nfs lint soak bench
-$(VENV)/.installed: pyproject.toml setup.py pyshard/_native/build.py $(SOURCES) $(HEADERS)
-	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+.PHONY: demo test test-quick servers test-nfs lint docs wheel soak bench
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml setup.py pyshard/_native/build.py $(SOURCES) $(HEADERS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.has-%: pyproject.toml | $(VENV)/.installed
+$(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet 'pip>=25.1'
 	$(BIN)/python -m pip install --quiet --group $*
 	touch $@
@@ -169,12 +171,33 @@ test-nfs: $(VENV)/.installed $(VENV)/.has-test
 		tests/engine/test_concurrency.py tests/cli/test_doctor.py \
 		tests/native/test_network_clients.py tests/native/test_c_beside_python.py
 
-lint: $(VENV)/.has-test $(VENV)/.has-lint
+lint: $(VENV)/.installed $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/clang-format --dry-run -Werror $(C_FILES)
+
+docs: $(VENV)/.installed $(VENV)/.has-docs
+	$(BIN)/mkdocs build --strict
+
+# conda-forge's compiler has the headers of glibc 2.28, so the wheel runs on older systems than the
+# one that builds it. It would have the wheel search its own folder for libraries, which sed takes
+# out. This needs micromamba.
+MANYLINUX := $(abspath build/manylinux)
+MACHINE := $(shell uname -m)
+WHEEL_CC := $(MANYLINUX)/bin/$(MACHINE)-conda-linux-gnu-gcc
+$(WHEEL_CC): PLATFORM := linux-$(MACHINE:x86_64=64)
+$(WHEEL_CC):
+	micromamba create -q -y -p $(MANYLINUX) -c conda-forge gcc_impl_$(PLATFORM) \
+		sysroot_$(PLATFORM)=2.28 > /dev/null
+	sed -i 's/%{!static:-rpath [^}]*}//' $(MANYLINUX)/lib/gcc/*/*/specs
+
+wheel: $(WHEEL_CC) $(VENV)/.has-wheel
+	rm -rf build/wheel
+	CC='$(WHEEL_CC)' LDSHARED='$(WHEEL_CC) -shared' $(BIN)/python -m build --quiet --outdir build/wheel
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --plat manylinux_2_28_$(MACHINE) --only-plat \
+		--wheel-dir dist build/wheel/*-abi3-*.whl
 
 soak: $(VENV)/.installed $(VENV)/.has-test
 	$(BIN)/python tests/soak.py 1000

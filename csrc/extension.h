@@ -8,6 +8,9 @@
 /* The default number of threads: the CPUs that the process may run on, within its CPU quota. */
 int shard_usable_cpus(void);
 
+/* The instruction set of the inner loops, such as "avx2" or "portable". */
+const char *shard_simd_name(void);
+
 /* ---- The cache of decoded chunks ------------------------------------------------------------- */
 
 /* Reads whose context names it keep the chunks that they use only in part, up to `capacity` bytes.

@@ -1,8 +1,9 @@
-"""Writes a sharded volume, reads it back, edits it, and prints the throughput."""
+"""Writes a sharded volume, changes a chunk of it, and checks what comes back against NumPy."""
 
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,29 +16,40 @@ def timed(action: Callable[[], Any]) -> tuple[Any, float]:
     return action(), time.perf_counter() - start
 
 
-def main() -> None:
-    rng = np.random.default_rng(0)
-    volume = rng.integers(100, 116, (512, 512, 512), "uint8")
-    with tempfile.TemporaryDirectory() as folder:
-        array = pyshard.create_array(
-            folder, volume.shape, volume.dtype, chunks=(32, 32, 32), shards=(512, 512, 512)
-        )
-        print(f"{array.shape} {array.dtype}, in chunks of {array.chunks} and one shard")
+def main(folder: Path) -> None:
+    volume = np.random.default_rng(0).integers(100, 116, (512, 512, 512), "uint8")
+    group = pyshard.create_group(folder)
+    array = group.create_array(
+        "em/raw", volume.shape, volume.dtype, chunks=(32, 32, 32), shards=volume.shape
+    )
+    group.create_array("em/depths", data=np.arange(512) * 0.04)
+    print(f"{group.tree()}\n")
 
-        _, seconds = timed(lambda: array.__setitem__(..., volume))
-        stored = array.store.stats.bytes_written
-        print(f"write  {volume.nbytes / seconds / 1e6:7.0f} MB/s, {stored / 1e6:.0f} MB stored")
+    _, seconds = timed(lambda: array.__setitem__(..., volume))
+    shard_bytes = (folder / "em/raw/c/0/0/0").stat().st_size
+    print(
+        f"write all    {volume.nbytes / seconds / 1e6:5.0f} MB/s: {array.nchunks} chunks in one "
+        f"shard of {shard_bytes / 1e6:.0f} MB"
+    )
 
-        found, seconds = timed(lambda: array[...])
-        if not np.array_equal(found, volume):
-            raise SystemExit("what was read differs from what was written")
-        print(f"read   {volume.nbytes / seconds / 1e6:7.0f} MB/s, equal to what was written")
+    volume[:32, :32, :32] //= 2
+    array.store.stats.reset()
+    _, seconds = timed(lambda: array.__setitem__(np.s_[:32, :32, :32], volume[:32, :32, :32]))
+    written = array.store.stats.bytes_written
+    print(
+        f"write a chunk {seconds * 1e3:6.1f} ms: {written / 1e3:.0f} kB written, which is "
+        f"{written / shard_bytes:.1%} of the shard"
+    )
 
-        array.store.stats.reset()
-        _, seconds = timed(lambda: array.__setitem__(np.s_[:32, :32, :32], volume[-32:, :32, :32]))
-        written = array.store.stats.bytes_written
-        print(f"edit   {seconds * 1e3:7.1f} ms for one chunk, {written / 1e3:.0f} kB written")
+    found, seconds = timed(lambda: pyshard.open_array(folder / "em/raw")[...])
+    if not np.array_equal(found, volume):
+        raise SystemExit("what was read differs from NumPy's values")
+    print(
+        f"read all     {volume.nbytes / seconds / 1e6:5.0f} MB/s: all {found.size:,} values "
+        "equal NumPy's"
+    )
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch) / "demo.zarr")

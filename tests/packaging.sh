@@ -1,29 +1,28 @@
 #!/usr/bin/env bash
-# Installs the sdist, the wheel and the git checkout, each into an empty environment, and runs the
-# main job outside the checkout. Usage: tests/packaging.sh OLDEST_PYTHON NEWEST_PYTHON
+# Installs the wheel, the sdist and the git checkout, each into an empty environment, and runs the
+# demo outside the checkout. Usage: tests/packaging.sh OLDEST_PYTHON NEWEST_PYTHON
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 
-"$1" -m venv tools
-tools/bin/pip install --quiet build auditwheel patchelf
 git clone --quiet "$root" source
-tools/bin/python -m build --outdir dist source > build.log 2>&1 || { cat build.log; exit 1; }
-PATH=$work/tools/bin:$PATH auditwheel repair --wheel-dir repaired dist/*-cp311-abi3-*.whl 2> audit.log ||
-  { cat audit.log; exit 1; }
-ls repaired/*manylinux*.whl
+make -s -C source wheel PYTHON="$1" > build.log 2>&1 || { cat build.log; exit 1; }
+wheels=(source/dist/*)
+[[ ${#wheels[@]} = 1 && ${wheels[0]} = *-cp311-abi3-manylinux_2_28_*.whl ]]
+"$1" -m zipfile --extract "${wheels[0]}" unpacked
+test -z "$(source/.venv/bin/patchelf --print-rpath unpacked/pyshard/_native/*.so)"
 
+# Takes a Python, the PATH on which to find a compiler, and what to install.
 try() {
   rm -rf user
   "$1" -m venv user
-  user/bin/pip install --quiet "$2"
-  user/bin/python "$root/examples/demo.py"
-  user/bin/pyshard --version > /dev/null
-  ls user/lib/*/site-packages/pyshard/{py.typed,napari.yaml}
+  PATH=$2 user/bin/pip install --quiet "${@:3}"
+  PATH=$2 user/bin/python "$root/tests/installed.py"
+  user/bin/pyshard --help > /dev/null
 }
-try "$1" "git+file://$root"
-try "$2" dist/*.tar.gz
-try "$1" repaired/*.whl
-try "$2" repaired/*.whl
+try "$1" "$work/nothing" --only-binary :all: "${wheels[0]}"
+try "$2" "$work/nothing" --only-binary :all: "${wheels[0]}"
+try "$1" "$PATH" "git+file://$root"
+try "$2" "$PATH" source/build/wheel/*.tar.gz

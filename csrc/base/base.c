@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#define VERSION "0.1.0"
+#define VERSION "0.2.0"
 
 const char *shard_version(void) { return VERSION; }
 

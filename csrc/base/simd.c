@@ -1,5 +1,7 @@
 #include "base/simd.h"
 
+#include "extension.h"
+
 #define VARIANT portable
 #define TARGET
 #define VECTORS 0
@@ -65,6 +67,8 @@ INLINE void zip_block(uint8_t *dst, int64_t dst_stride, const uint8_t *src, int6
 #endif
 
 #if defined(__x86_64__)
+#include <cpuid.h>
+
 #define VARIANT sse42
 #define TARGET __attribute__((target("sse4.2")))
 #define VECTORS 1
@@ -80,10 +84,18 @@ INLINE void zip_block(uint8_t *dst, int64_t dst_stride, const uint8_t *src, int6
 /* Only the reducers gain from AVX-512, so the rest is AVX2's. */
 static kernels kernels_avx512;
 
-/* VBMI marks the processors that do not lower their clock for it. */
-static bool has_fast_avx512(void) {
-  return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
-         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vbmi");
+/* The number of the best variant. It asks the processor itself, since zig's __builtin_cpu_supports
+ * always says no. VBMI marks the processors that do not lower their clock for AVX-512. */
+static int best_variant(void) {
+  enum { SAVES_AVX = 0x06, SAVES_AVX512 = 0xE6 }; /* the registers that the system keeps */
+  const unsigned avx512 = bit_AVX512F | bit_AVX512BW | bit_AVX512VL | bit_AVX512DQ;
+  unsigned a, b, c, d, saved;
+  if (!__get_cpuid(1, &a, &b, &c, &d) || !(c & bit_SSE4_2)) return 0;
+  if (!(c & bit_OSXSAVE) || !__get_cpuid_count(7, 0, &a, &b, &c, &d)) return 1;
+  __asm__ volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+  if (!(b & bit_AVX2) || (saved & SAVES_AVX) != SAVES_AVX) return 1;
+  bool has_avx512 = (b & avx512) == avx512 && (saved & SAVES_AVX512) == SAVES_AVX512;
+  return has_avx512 && (c & bit_AVX512VBMI) ? 3 : 2;
 }
 
 #elif defined(__aarch64__)
@@ -99,15 +111,15 @@ const kernels *simd = &kernels_portable;
 const kernels *simd_variant(int number) {
   if (number == 0) return &kernels_portable;
 #if defined(__x86_64__)
-  __builtin_cpu_init();
-  if (number == 1 && __builtin_cpu_supports("sse4.2")) return &kernels_sse42;
-  if (number == 2 && __builtin_cpu_supports("avx2")) return &kernels_avx2;
-  if (number == 3 && has_fast_avx512()) return &kernels_avx512;
+  static const kernels *const variants[] = {&kernels_sse42, &kernels_avx2, &kernels_avx512};
+  if (number > 0 && number <= best_variant()) return variants[number - 1];
 #elif defined(__aarch64__)
   if (number == 1 && os_has_arm_crc32()) return &kernels_neon;
 #endif
   return NULL;
 }
+
+const char *shard_simd_name(void) { return simd->name; }
 
 __attribute__((constructor)) static void choose_variant(void) {
 #if defined(__x86_64__)

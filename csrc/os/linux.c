@@ -272,13 +272,8 @@ bool os_rename_if_free(const char *from, const char *to) {
 }
 
 void os_populate(void *memory, size_t size) {
-#ifdef MADV_POPULATE_WRITE
-  enum { PAGE = 4096 };
-  if (size > PAGE)
-    madvise((char *)memory + -(uintptr_t)memory % PAGE, size - PAGE, MADV_POPULATE_WRITE);
-#else
-  (void)memory, (void)size;
-#endif
+  enum { PAGE = 4096, POPULATE_WRITE = 23 };
+  if (size > PAGE) madvise((char *)memory + -(uintptr_t)memory % PAGE, size - PAGE, POPULATE_WRITE);
 }
 
 #endif

@@ -65,6 +65,10 @@ def version() -> str:
     return text(lib.shard_version())
 
 
+def instruction_set() -> str:
+    return text(lib.shard_simd_name())
+
+
 def text(c_string: Any) -> str:
     return str(ffi.string(c_string).decode(errors="replace"))
 

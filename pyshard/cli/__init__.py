@@ -18,6 +18,7 @@ from pyshard.errors import PyshardError, printable
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *ignored: object) -> None:  # type: ignore
         print(f"pyshard {__version__}")
+        print(f"inner loops: {_native.instruction_set()}")
         for name, provider in _native.providers().items():
             print(f"{name}: {provider or 'the system library, if there is one'}")
         parser.exit()
@@ -35,7 +36,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Exit status: 0 for success, 1 for bad data, 2 for bad usage.",
     )
     parser.add_argument(
-        "--version", action=_Version, nargs=0, help="show the version and the compressors in use"
+        "--version", action=_Version, nargs=0, help="show the version, inner loops and compressors"
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in (info, upkeep, convert, pyramid, doctor):
