@@ -2,7 +2,10 @@ site_name: pyshard
 site_description: Fast and safe reading and writing of sharded Zarr arrays
 site_dir: build/site
 use_directory_urls: false # so that the pages also open from a folder
-exclude_docs: /site/
+exclude_docs: |
+  /site/*
+  !/site/style.css
+extra_css: [site/style.css]
 hooks: [docs/site/pages.py]
 
 theme:

@@ -50,9 +50,9 @@ def _function(title: str, function: Callable[..., Any], level: str) -> str:
 
 
 def _members(kind: type) -> Iterator[tuple[str, Any]]:
-    """Those that the package defines, in the order of the source."""
+    """Those that the package defines, by name."""
     owners = [each for each in kind.__mro__ if each.__module__.startswith("pyshard")]
-    names = dict.fromkeys(name for each in owners for name in vars(each) if name[0] != "_")
+    names = sorted({name for each in owners for name in vars(each) if name[0] != "_"})
     return ((name, inspect.getattr_static(kind, name)) for name in names)
 
 
