@@ -267,22 +267,23 @@ def for_positions(text: str, count: int) -> str | None:
 def _cross_check(path: str, text: str, images: list[_Image]) -> None:
     """Lets tifffile follow the XML, and compares the pages wherever it finds them all."""
     tifffile = require("tifffile", "tiff", "reading TIFF")
+    found: list[list[tuple[str, int] | None]] = []
     with (
         contextlib.suppress(ValueError, RuntimeError),
         tifffile.TiffFile(path, omexml=text) as file,
     ):
-        found = [list(each) for each in file.series if each.kind == "ome"]
-        for theirs, image in zip(found, images, strict=True) if len(found) == len(images) else ():
-            for their, our in zip(theirs, image.planes, strict=False):
-                if (
-                    their
-                    and our
-                    and (their.parent.filehandle.path, their.index) != (our.path, our.number)
-                ):
-                    raise CorruptDataError(
-                        f"{our.path}: its page {our.number} was imported where tifffile finds "
-                        f"page {their.index} of {their.parent.filehandle.path}"
-                    )
+        found = [
+            [(page.parent.filehandle.path, page.index) if page else None for page in each]
+            for each in file.series
+            if each.kind == "ome"
+        ]
+    for theirs, image in zip(found, images, strict=True) if len(found) == len(images) else ():
+        for their, our in zip(theirs, image.planes, strict=False):
+            if their and our and their != (our.path, our.number):
+                raise CorruptDataError(
+                    f"{our.path}: its page {our.number} was imported where tifffile finds page "
+                    f"{their[1]} of {their[0]}"
+                )
 
 
 def _can_tifffile_follow(by_file: dict[str, list[_Run]], path: str, uuid: str | None) -> bool:
