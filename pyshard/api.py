@@ -15,7 +15,7 @@ from pyshard.engine.settings import Settings
 from pyshard.errors import ExistsError, LimitError, MetadataError, NotFoundError
 from pyshard.format.types.fill import DEFAULT
 from pyshard.groups import Group, open_node, store_new_array, type_or_float
-from pyshard.nodes import consolidated, creation, lookup
+from pyshard.nodes import consolidated, copies, creation, lookup
 from pyshard.options import (
     CreateArrayKeywords,
     NewArrayKeywords,
@@ -49,9 +49,7 @@ def _copied_documents(zarr_format: Any, store: Location) -> dict[str, Any] | Non
         own: dict[str, Any] = {}
         if key != "zarr.json":
             own = {".zarray": None, ".zgroup": None, ".zattrs": attributes}
-        own[key] = {
-            name: each for name, each in document.items() if name != "consolidated_metadata"
-        }
+        own[key] = copies.without_copies(document)
         found |= {f"{path}/{name}": each for name, each in own.items()}
     return found
 

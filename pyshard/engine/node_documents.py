@@ -142,11 +142,15 @@ def update_bytes(
     return stored
 
 
+def takeovers(raw: bytes) -> bytes:
+    """Returns the marks that a document's successor must end with, since on S3 earlier bytes would
+    bring back an earlier version."""
+    return raw[len(raw.rstrip(marks.TAKEN_OVER)) :]
+
+
 def edited(raw: bytes, document: Document, where: str) -> bytes:
-    """Returns the document that is to follow `raw`. The marks of takeovers stay, since on S3
-    earlier bytes would bring back an earlier version."""
-    takeovers = raw[len(raw.rstrip(marks.TAKEN_OVER)) :]
-    return documents.encode(document, where) + takeovers
+    """Returns the document that is to follow `raw`."""
+    return documents.encode(document, where) + takeovers(raw)
 
 
 def update(

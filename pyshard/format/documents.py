@@ -25,17 +25,23 @@ def decode(raw: bytes, where: str) -> Document:
         raise MetadataError(f"{where}: malformed JSON: {error}") from None
     if not isinstance(document, dict):
         raise MetadataError(f"{where}: malformed: the JSON is not an object")
-    if raw.count(b"[") + raw.count(b"{") > MAX_JSON_DEPTH:
-        _check_depth(document, where)
+    check_depth(document, raw, where)
     return document
 
 
 def encode(document: Document, where: str) -> bytes:
     """Returns the bytes to store. It refuses a document that could not be read again."""
-    _check_depth(document, where)
-    raw = json.dumps(document, indent=2).encode()
+    try:
+        raw = json.dumps(document, indent=2).encode()
+    except RecursionError:
+        raise _too_deep(where) from None
+    check_depth(document, raw, where)
     if len(raw) > MAX_DOCUMENT_BYTES:
         raw = json.dumps(document, separators=(",", ":")).encode()
+    return within_limit(raw, where)
+
+
+def within_limit(raw: bytes, where: str) -> bytes:
     if len(raw) > MAX_DOCUMENT_BYTES:
         raise LimitError(f"{where}: metadata exceeds the limit of {MAX_DOCUMENT_BYTES} bytes")
     return raw
@@ -45,9 +51,13 @@ def _too_deep(where: str) -> LimitError:
     return LimitError(f"{where}: JSON nests deeper than the limit of {MAX_JSON_DEPTH}")
 
 
-def _check_depth(document: Document, where: str) -> None:
+def check_depth(document: Document, raw: bytes, where: str, levels_above: int = 0) -> None:
+    """`raw` is the document as JSON."""
+    most = MAX_JSON_DEPTH - levels_above
+    if raw.count(b"[") + raw.count(b"{") <= most:
+        return
     level: list[Any] = [document]
-    for _ in range(MAX_JSON_DEPTH):
+    for _ in range(most):
         level = [
             child
             for each in level

@@ -6,8 +6,9 @@ import contextlib
 import contextvars
 import errno
 import functools
+import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from pyshard.engine import claims, node_documents
@@ -15,9 +16,11 @@ from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
 from pyshard.errors import LimitError, MetadataError, PyshardError, StoreError, UnfinishedError
 from pyshard.format import documents
-from pyshard.format.documents import Document, field
-from pyshard.format.metadata import new_documents
-from pyshard.nodes import lookup, walks
+from pyshard.format.documents import Document
+from pyshard.nodes import copies, lookup, walks
+from pyshard.nodes.copies import Copies
+from pyshard.nodes.copies import Entry as Entry
+from pyshard.nodes.copies import with_copies as with_copies
 from pyshard.stores import Location
 from pyshard.stores.backend import Edit, RefusedError
 from pyshard.stores.location import join, parents_of, run_reads
@@ -26,73 +29,16 @@ MOST_ROUNDS = 3  # members that still change have writers who renew their entrie
 _HAS_COPIES = re.compile(rb'"consolidated_metadata"\s*:\s*\{')  # without parsing a long document
 
 
-class Entry(NamedTuple):
-    """A node as it was when the metadata was consolidated."""
-
-    key: str  # of its main document
-    document: Document
-    attributes: Document
-
-    @property
-    def is_group(self) -> bool:
-        return self.key == ".zgroup" or self.document.get("node_type") == "group"
-
-
 def read(group: Node) -> dict[str, Entry] | None:
     """Every node below a group, by path, or None if the group has no consolidated metadata."""
     if group.zarr_format == 3:
         with documents.located(group.where):
-            return _from_v3(group.document, "")
+            return copies.from_v3(group.document)
     document = node_documents.read_document(group.store, ".zmetadata")
     if document is None:
         return None
     with documents.located(f"{group.store}/.zmetadata"):
-        return {path: entry for path, entry in _from_v2(document).items() if path}
-
-
-def _from_v2(document: Document) -> dict[str, Entry]:
-    files = field(document, "metadata", dict)
-    return {
-        path: Entry(key, field(files, name, dict), field(files, join(path, ".zattrs"), dict, {}))
-        for name in files
-        for path, _, key in [name.rpartition("/")]
-        if key in (".zarray", ".zgroup")
-    }
-
-
-def _from_v3(document: Document, prefix: str) -> dict[str, Entry] | None:
-    holder = field(document, "consolidated_metadata", dict, None)
-    if holder is None:
-        return None
-    entries = {}
-    for path in (members := field(holder, "metadata", dict)):
-        member = field(members, path, dict)
-        entries[prefix + path] = Entry("zarr.json", member, field(member, "attributes", dict, {}))
-        entries |= _from_v3(member, f"{prefix}{path}/") or {}
-    return entries
-
-
-def _in_order(entries: Mapping[str, Entry]) -> list[tuple[str, Entry]]:
-    """zarr-python expects parents ahead of their members, and siblings together."""
-    return sorted(entries.items(), key=lambda item: (item[0].count("/"), item[0].split("/")))
-
-
-def with_copies(document: Document, entries: Mapping[str, Entry]) -> Document:
-    """A v3 group's document."""
-    members = {path: dict(entry.document) for path, entry in _in_order(entries) if path}
-    holder = {"kind": "inline", "must_understand": False, "metadata": members}
-    for member in members.values():
-        member.pop("consolidated_metadata", None)
-        if member.get("node_type") == "group":
-            member["consolidated_metadata"] = holder | {"metadata": {}}
-    return document | {"consolidated_metadata": holder}
-
-
-def _to_v2(entries: Mapping[str, Entry]) -> Document:
-    files: Document = {}
-    for path, entry in _in_order(entries):
-        files |= {join(path, entry.key): entry.document, join(path, ".zattrs"): entry.attributes}
-    return {"metadata": files, "zarr_consolidated_format": 1}
+        return {path: entry for path, entry in copies.from_v2(document).items() if path}
 
 
 def _entries(found: Mapping[str, Node | PyshardError], store: Location) -> dict[str, Entry]:
@@ -104,14 +50,6 @@ def _entries(found: Mapping[str, Node | PyshardError], store: Location) -> dict[
         path: Entry(node.key, node.document, own)
         for (path, node), own in zip(members.items(), attributes, strict=True)
     }
-
-
-def _with_parents(entries: dict[str, Entry], zarr_format: int) -> dict[str, Entry]:
-    """zarr-python needs an entry for each group on the way, also for an implicit one."""
-    key = "zarr.json" if zarr_format == 3 else ".zgroup"
-    missing = {parent for path in entries for parent in parents_of(path)} - entries.keys()
-    empty = Entry(key, new_documents.group_document(zarr_format), {})
-    return entries | dict.fromkeys(sorted(missing), empty)
 
 
 def _update(
@@ -137,17 +75,19 @@ def write(group: Node, settings: Settings) -> Node:
     """Copies the documents within the update, so that no change made meanwhile is missed."""
     store = group.store
 
-    def entries_of(now: Node) -> dict[str, Entry]:
-        found = walks.descendants(now, any_extension=True)
-        return _with_parents(_entries(found, store), group.zarr_format)
+    def encoded(now: Node, around: Document) -> bytes:
+        entries = _entries(walks.descendants(now, any_extension=True), store)
+        new = Copies(now.zarr_format, around, entries, f"{store}/{copies.key_of(now.zarr_format)}")
+        new.add_parents()
+        return new.encode()
 
     def new_v2(_: bytes | None) -> bytes:
-        return documents.encode(_to_v2(entries_of(group)), f"{store}/.zmetadata")
+        return encoded(group, {"zarr_consolidated_format": 1})
 
     def new_v3(raw: bytes | None) -> bytes:
         now = node_documents.successor(group, raw)
         claims.check_may_edit(store, now.raw)
-        return node_documents.edited(now.raw, with_copies(now.document, entries_of(now)), now.where)
+        return encoded(now, now.document) + node_documents.takeovers(now.raw)
 
     if group.zarr_format == 2:
         with claims.unless_moving(store, group.key, settings):
@@ -157,37 +97,45 @@ def write(group: Node, settings: Settings) -> Node:
     return node_documents.successor(group, stored)
 
 
-def _key_of_copies(zarr_format: int) -> str:
-    return "zarr.json" if zarr_format == 3 else ".zmetadata"
+class _Member(NamedTuple):
+    """A node's place in a consolidated group."""
+
+    path: str
+    is_sure: bool  # that it is a member. Otherwise only the group's own entries say so.
+
+    def is_in(self, held: Copies) -> bool:
+        return self.is_sure or self.path in held or self.path.rpartition("/")[0] in held
+
+
+def _remove_members(held: Copies, paths: list[str]) -> None:
+    for path in paths:
+        held.remove_members(path)
+
+
+def _remove(held: Copies, paths: list[str]) -> None:
+    _remove_members(held, paths)
+    for path in paths:
+        held.remove(path)
 
 
 class _Holder(NamedTuple):
-    """A consolidated group, and the path of a node in it."""
+    """A consolidated group, and some of the nodes in it."""
 
     group: Location
     zarr_format: int
-    path: str
-    is_sure: bool  # that the node is its member. Otherwise only its own entries say so.
+    members: list[_Member]
 
-    def without_node(self, entries: dict[str, Entry]) -> dict[str, Entry]:
-        start = f"{self.path}/" if self.path else ""
-        return {path: entry for path, entry in entries.items() if not f"{path}/".startswith(start)}
-
-    def without_members(self, entries: dict[str, Entry]) -> dict[str, Entry]:
-        own = {self.path: entries[self.path]} if self.path in entries else {}
-        return self.without_node(entries) | own
-
-    def renewed(self, entries: dict[str, Entry], below: bool) -> dict[str, Entry]:
-        if not (new := self._current(self.path, below)):
-            return self.without_node(entries)
-        if below or not new[self.path].is_group:
-            entries = self.without_node(entries)
-        entries = entries | new
-        for parent in parents_of(self.path):  # another tool may have made them since
-            if parent not in entries or not entries[parent].is_group:
-                entries.pop(parent, None)
-                entries |= self._current(parent, below=False)
-        return _with_parents(entries, self.zarr_format)
+    def renew(self, held: Copies, paths: list[str], below: bool) -> None:
+        current = run_reads(self.group, lambda path: self._current(path, below), paths)
+        for path, new in zip(paths, current, strict=True):
+            if below or not new or not new[path].is_group:
+                _remove(held, [path])
+            held.update(new)
+            for parent in parents_of(path) if new else ():
+                if not held.has_group(parent):  # another tool may have made it since
+                    held.remove(parent)
+                    held.update(self._current(parent, below=False))
+        held.add_parents()
 
     def _current(self, path: str, below: bool) -> dict[str, Entry]:
         """Leaves out malformed members, which would make readers refuse the whole group."""
@@ -197,72 +145,71 @@ class _Holder(NamedTuple):
             return {}
         if node is None:
             return {}
-        found = walks.descendants(node, max_depth=None if below else 0, any_extension=True)
+        found: dict[str, Node | PyshardError] = {"": node}
+        if below and node.kind == "group":
+            found = walks.descendants(node, any_extension=True)
         sound = {join(path, p): n for p, n in found.items() if not isinstance(n, MetadataError)}
         return _entries(sound, self.group)
 
-    def edit(
-        self, change: Callable[[dict[str, Entry]], dict[str, Entry]], settings: Settings
-    ) -> None:
-        """Replaces the group's entries by a function of them, if it has any."""
-        group, key = self.group, _key_of_copies(self.zarr_format)
-        where, parent = f"{group}/{key}", self.path.rpartition("/")[0]
+    def edit(self, change: Callable[[Copies, list[str]], None], settings: Settings) -> None:
+        """Changes the group's entries, if it has any. `change` also gets the members' paths."""
+        group, key = self.group, copies.key_of(self.zarr_format)
+        where, name = f"{group}/{key}", (group.cache_key, key)
 
         def apply(raw: bytes | None) -> bytes | None:
-            if raw is None:
-                return None
             try:
-                document = documents.decode(raw, where)
-                old = _from_v3(document, "") if self.zarr_format == 3 else _from_v2(document)
-            except (MetadataError, ValueError):  # no reader can use it, and it is not ours to mend
+                held = None if raw is None else copies.take(name, raw, self.zarr_format, where)
+            except MetadataError:  # no reader can use it, and it is not ours to mend
                 return raw
-            if old is None or not (self.is_sure or parent in old or self.path in old):
+            if raw is None or held is None:
                 return raw
-            if (new := change(old)) == old:
-                return raw
-            if self.zarr_format == 3:
+            if paths := [each.path for each in self.members if each.is_in(held)]:
+                change(held, paths)
+            if held.has_changed:
                 claims.check_may_edit(group, raw)
-                return node_documents.edited(raw, with_copies(document, new), where)
-            known = _to_v2(old)["metadata"]
-            others = {
-                name: each for name, each in document["metadata"].items() if name not in known
-            }
-            return documents.encode(
-                document | {"metadata": others | _to_v2(new)["metadata"]}, where
-            )
+                raw = held.encode() + node_documents.takeovers(raw)
+            copies.keep(name, raw, held)
+            return raw
 
         _update(group, key, apply, settings, is_locked=group.locks_each_write)
 
 
 def _holders(
-    store: Location, zarr_format: int, settings: Settings, inside: str | None = None
+    stores: Sequence[Location], zarr_format: int, settings: Settings, inside: str | None = None
 ) -> list[_Holder]:
-    """Returns them from the outermost, however the node was opened. With the place of a group,
+    """Returns them from the outermost, however the nodes were opened. With the place of a group,
     only those `inside` that group are looked for."""
-    groups = store.above(through_links=True)
-    if zarr_format == 2:  # a .zmetadata has an entry for its own group too
-        groups.append(store)
-    if inside is not None:
-        groups = [each for each in groups if not inside.startswith(each.place)]
+    places: dict[str, list[tuple[Location, Location]]] = {}  # pairs of a place and a node in it
+    for store in stores:
+        own = [store] if zarr_format == 2 else []  # a .zmetadata has an entry for its own group
+        for group in store.above(through_links=True) + own:
+            if inside is None or not inside.startswith(group.place):
+                places.setdefault(group.name, []).append((group, store))
 
-    def read(group: Location) -> bytes | None:
+    def has_copies(group: Location) -> bool:
         try:
-            return node_documents.read_bytes(group, _key_of_copies(zarr_format))
+            raw = node_documents.read_bytes(group, copies.key_of(zarr_format))
         except (RefusedError, LimitError):  # what lies above the node may be closed to us
-            if group is store:
+            if group in stores:
                 raise
+            return False
         except StoreError as error:
             if error.errno != errno.EACCES:
                 raise
-        return None
+            return False
+        return raw is not None and (zarr_format == 2 or bool(_HAS_COPIES.search(raw)))
 
-    found = []
-    for group, raw in zip(groups, run_reads(store, read, groups), strict=True):
-        if raw is not None and (zarr_format == 2 or _HAS_COPIES.search(raw)):
-            path, root = store.path_in(group), settings.root
-            is_sure = "/" not in path or (root is not None and group.place.startswith(root.place))
-            found.append(_Holder(group, zarr_format, path, is_sure))
-    return sorted(found, key=lambda holder: -len(holder.path))
+    def member(group: Location, store: Location) -> _Member:
+        path, root = store.path_in(group), settings.root
+        is_sure = "/" not in path or (root is not None and group.place.startswith(root.place))
+        return _Member(path, is_sure)
+
+    answers = run_reads(stores[0], has_copies, [pairs[0][0] for pairs in places.values()])
+    found = [
+        _Holder(pairs[0][0], zarr_format, [member(*pair) for pair in pairs])
+        for pairs in itertools.compress(places.values(), answers)
+    ]
+    return sorted(found, key=lambda holder: -max(len(each.path) for each in holder.members))
 
 
 class _Deferral:
@@ -276,9 +223,9 @@ class _Deferral:
         """From now on, the copies list none of the group's members."""
         if self.has_begun:
             return
-        above = [each for n in (2, 3) for each in _holders(self.store, n, settings)]
-        for holder in (*above, _Holder(self.store, 3, "", is_sure=True)):
-            holder.edit(holder.without_members, settings)
+        above = [each for n in (2, 3) for each in _holders([self.store], n, settings)]
+        for holder in (*above, _Holder(self.store, 3, [_Member("", is_sure=True)])):
+            holder.edit(_remove_members, settings)
         self.has_begun = True
 
     def end(self, settings: Settings) -> None:
@@ -307,25 +254,33 @@ def deferred(store: Location, settings: Settings) -> Iterator[None]:
         deferral.end(settings)
 
 
-def _due_holders(store: Location, zarr_format: int, settings: Settings) -> list[_Holder]:
-    """Returns those whose copies of the node cannot wait."""
+def _due_holders(stores: Sequence[Location], zarr_format: int, settings: Settings) -> list[_Holder]:
+    """Returns those whose copies of the nodes cannot wait."""
     deferral = _deferral.get()
-    if deferral is None or not deferral.covers(store):
-        return _holders(store, zarr_format, settings)
+    if deferral is None or not all(map(deferral.covers, stores)):
+        return _holders(stores, zarr_format, settings)
     deferral.begin(settings)
-    return _holders(store, zarr_format, settings, inside=deferral.place)
+    return _holders(stores, zarr_format, settings, inside=deferral.place)
 
 
 def renew(store: Location, zarr_format: int, settings: Settings, below: bool = False) -> None:
     """After a node has changed, and with `below` its members too: renews their entries in each
     consolidated group that holds it."""
-    for holder in _due_holders(store, zarr_format, settings):
+    renew_all([store], zarr_format, settings, below)
+
+
+def renew_all(
+    stores: Sequence[Location], zarr_format: int, settings: Settings, below: bool = False
+) -> None:
+    """Like `renew` for several nodes of one store. Each group's document is stored once, so its
+    readers see all the changes or none."""
+    for holder in _due_holders(stores, zarr_format, settings) if stores else ():
         try:
-            holder.edit(functools.partial(holder.renewed, below=below), settings)
+            holder.edit(functools.partial(holder.renew, below=below), settings)
         except PyshardError as error:
             error.add_note(
-                f"The change to {store} is stored, but its copy in the consolidated metadata of "
-                f"{holder.group} is out of date. Run consolidate_metadata on that group."
+                f"The change to {stores[0]} is stored, but its copy in the consolidated metadata "
+                f"of {holder.group} is out of date. Run consolidate_metadata on that group."
             )
             raise
 
@@ -334,6 +289,6 @@ def withdraw(store: Location, settings: Settings) -> None:
     """Before a node's chunks go: removes its entries, by which readers would take the missing
     chunks for the fill value."""
     for zarr_format in (2, 3):
-        for holder in _due_holders(store, zarr_format, settings):
-            if holder.path:
-                holder.edit(holder.without_node, settings)
+        for holder in _due_holders([store], zarr_format, settings):
+            if holder.members[0].path:
+                holder.edit(_remove, settings)

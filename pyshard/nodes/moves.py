@@ -68,8 +68,7 @@ def _rename_folder(node: Node, target: Location, settings: Settings) -> None:
         try:
             source.rename(target, settings.durable)
         finally:
-            for each in (source, target):
-                consolidated.renew(each, node.zarr_format, settings, below=True)
+            consolidated.renew_all([source, target], node.zarr_format, settings, below=True)
 
     if source.is_link:
         rename_now()
