@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Mapping
-from typing import Any, Unpack, get_args
+from typing import Any, Unpack, cast, get_args
 
 from pyshard.argument_types import DataTypeLike, Mode, ShapeLike, StoreLike
 from pyshard.arrays import Array
 from pyshard.engine.factory import open_engine
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
-from pyshard.errors import ExistsError, LimitError, MetadataError, NotFoundError
+from pyshard.errors import ExistsError, LimitError, MetadataError
 from pyshard.format.types.fill import DEFAULT
 from pyshard.groups import Group, open_node, store_new_array, type_or_float
 from pyshard.nodes import consolidated, copies, creation, lookup
@@ -32,10 +32,6 @@ from pyshard.stores.location import checked_path
 
 _MODES = get_args(Mode)
 _ONLY_OF_ARRAYS = {"shape", *NewArrayKeywords.__annotations__} - {"attributes"}
-
-
-class _NotConsolidatedError(NotFoundError, ValueError):
-    """zarr-python's callers expect a ValueError."""
 
 
 def _copied_documents(zarr_format: Any, store: Location) -> dict[str, Any] | None:
@@ -108,7 +104,7 @@ def _open(
         raise ValueError(f"data is for a new array, and mode {mode!r} creates none")
     found, settings = locate(store, "r" if mode == "r" else "r+", keywords, use_copies)
     if mode in ("r", "r+"):
-        return lookup.load(found, kind, zarr_format), settings
+        return lookup.load(found, kind, zarr_format, with_attributes=kind == "group"), settings
 
     def create() -> Node:
         parents, overwrite = groups_above(found, keywords.get("path")), mode == "w"
@@ -162,10 +158,8 @@ def open_group(
     use_copies = use_consolidated is not False
     node, settings = _open("group", store, mode, {**keywords, "attributes": attributes}, use_copies)
     if use_consolidated and consolidated.read(node) is None:
-        raise _NotConsolidatedError(
-            f"{node.store}: it has no consolidated metadata; run consolidate_metadata on it"
-        )
-    return Group(node, settings)
+        raise consolidated.NotConsolidatedError.of(node.store)
+    return cast(Group, open_node(node, settings))
 
 
 @spelled_out(OpenArrayKeywords)

@@ -43,9 +43,13 @@ def checked_name(name: str) -> str:
 
 
 def open_node(node: Node, settings: Settings, above: MemberIndex | None = None) -> Array | Group:
-    if node.kind == "array":
-        return Array(open_engine(node, settings))
-    return Group(node, settings, above)
+    fetched = node.attributes
+    if fetched is not None:
+        node = node._replace(attributes=None)
+    is_array = node.kind == "array"
+    opened = Array(open_engine(node, settings)) if is_array else Group(node, settings, above)
+    opened.attrs._start_from(fetched)  # noqa: SLF001
+    return opened
 
 
 def type_or_float(keywords: NewArrayKeywords) -> DataTypeLike | None:
@@ -134,11 +138,11 @@ class Group(PublicNode, Mapping[str, "Array | Group"]):
 
     def items(self) -> ItemsView[str, Array | Group]:
         """Returns pairs of name and member, like `members()`."""
-        return members.opened(self._directory.below(1), self._open).items()
+        return members.opened(self._directory.below(1, with_attributes=True), self._open).items()
 
     def values(self) -> ValuesView[Array | Group]:
         """Returns the members that `items` has, without their names."""
-        return members.opened(self._directory.below(1), self._open).values()
+        return members.opened(self._directory.below(1, with_attributes=True), self._open).values()
 
     def members(self, max_depth: int | None = 0) -> tuple[tuple[str, Array | Group], ...]:
         """Returns pairs of path and member, down to `max_depth` more levels, or with None to any.
@@ -148,7 +152,8 @@ class Group(PublicNode, Mapping[str, "Array | Group"]):
         """
         if max_depth is not None and max_depth < 0:
             raise ValueError(f"max_depth must be None or at least 0, not {max_depth}")
-        found = self._directory.below(None if max_depth is None else max_depth + 1)
+        depth = None if max_depth is None else max_depth + 1
+        found = self._directory.below(depth, with_attributes=True)
         return tuple(members.opened(found, self._open).items())
 
     def arrays(self) -> Iterator[tuple[str, Array]]:

@@ -120,10 +120,13 @@ class _UrlKeywords(TypedDict, total=False):
     ]
 
 
-class _ResourceKeywords(TypedDict, total=False):
+class _ThreadKeywords(TypedDict, total=False):
     threads: Annotated[
         int | None, Option(None, "The most threads that one call uses; by default the usable CPUs.")
     ]
+
+
+class _ResourceKeywords(_ThreadKeywords, total=False):
     cache: Annotated[
         int | str | None,
         Option(
@@ -143,14 +146,16 @@ _IMMUTABLE = """Your word that nothing here changes while it is open, with mode 
 _INHERITED = "\nNone keeps that of the open array or group."
 
 
-class StoreKeywords(_UrlKeywords, _ResourceKeywords, total=False):
-    """Accepted wherever a store is. A group's members inherit them."""
-
+class _AccessKeywords(TypedDict, total=False):
     path: Annotated[str | None, Option("", "A place below the root of the store.")]
     durable: Annotated[bool, Option(False, _DURABLE)]
     write_strategy: Annotated[WriteStrategy, Option("auto", _WRITE_STRATEGY)]
     single_writer: Annotated[bool, Option(False, _SINGLE_WRITER)]
     immutable: Annotated[bool, Option(False, _IMMUTABLE)]
+
+
+class StoreKeywords(_UrlKeywords, _ResourceKeywords, _AccessKeywords):
+    """Accepted wherever a store is. A group's members inherit them."""
 
 
 class InheritedKeywords(_ResourceKeywords, total=False):
@@ -161,11 +166,19 @@ class InheritedKeywords(_ResourceKeywords, total=False):
     single_writer: Annotated[bool | None, Option(None, _SINGLE_WRITER + _INHERITED)]
 
 
-class OpenKeywords(StoreKeywords, total=False):
+class _FormatKeywords(TypedDict, total=False):
     zarr_format: Annotated[
         int | None,
         Option(None, "2 or 3. By default it opens either, preferring 3, and creates 3."),
     ]
+
+
+class OpenKeywords(StoreKeywords, _FormatKeywords):
+    """Those of `open_group`."""
+
+
+class OpenKeywordsButCache(_UrlKeywords, _ThreadKeywords, _AccessKeywords, _FormatKeywords):
+    """For the xarray engine, to which xarray passes on no `cache`."""
 
 
 class ChunkKeywords(TypedDict, total=False):

@@ -1,5 +1,7 @@
 """An Array as a lazy variable of xarray. Import it only once xarray is known to be there."""
 
+import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,12 @@ from xarray.core import indexing
 
 from pyshard.engine import awaits, batches
 from pyshard.engine.dask_tokens import fresh_token
+from pyshard.engine.factory import open_engine
+from pyshard.format import boxes
+from pyshard.format.selections import view_of
+from pyshard.stores.location import run_reads
+
+MOST_INDEX_BYTES, MOST_INDEX_OBJECTS = 16 << 20, 128  # of a coordinate that is fetched whole
 
 
 def _as_points(key: Any, shape: tuple[int, ...]) -> Any:
@@ -47,8 +55,65 @@ class _LazyArray(BackendArray):
         return await awaits.read(engine, batches.carried(self.__getitem__, key))
 
 
-def lazy_values(array: Any) -> Any:
-    return indexing.LazilyIndexedArray(_LazyArray(array))
+class _CopiedArray(_LazyArray):
+    """One that was opened from consolidated metadata. It keeps that shape, and its first read
+    loads its own document, which must describe the same chunks."""
+
+    def __init__(self, array: Any) -> None:
+        super().__init__(array)
+        self._is_checked = False
+
+    def __getitem__(self, key: Any) -> Any:
+        if not self._is_checked:
+            self.array._engine.refresh()  # noqa: SLF001
+            self._is_checked = True
+        return super().__getitem__(key)
+
+
+class _CopiedIndex(_CopiedArray):
+    """xarray reads such a coordinate while it opens the dataset, if it holds times then thrice.
+    So it is fetched whole, in the same round trip as its own document."""
+
+    _values: np.ndarray | None = None
+
+    def _fetch(self) -> np.ndarray | None:
+        """None if a chunk may be absent, since only a guarded read can prove that."""
+        engine, values = self.array._engine, np.empty(self.shape, self.dtype)  # noqa: SLF001
+        unguarded = open_engine(engine.node, engine.settings, chunks_at=engine.store)
+        read = functools.partial(unguarded.read, [view_of(values, boxes.whole(self.shape))])
+        run_reads(engine.store, operator.call, [engine.refresh, read])
+        self._is_checked = True
+        fill = np.frombuffer(engine.metadata.fill.astype(self.dtype).tobytes(), np.uint8)
+        is_set = (values.view(np.uint8).reshape(len(values), -1) != fill).any(axis=1)
+        starts = np.arange(0, len(values), engine.object_shape[0])
+        is_stored = np.logical_or.reduceat(is_set, starts).all()
+        return values if is_stored and not engine.document.has_shrunk else None
+
+    def __getitem__(self, key: Any) -> Any:
+        if not self._is_checked:
+            self._values = self._fetch()
+        if self._values is None:
+            return super().__getitem__(key)
+        values = self._values
+        return indexing.explicit_indexing_adapter(
+            key, self.shape, indexing.IndexingSupport.BASIC, lambda at: values[(*at, ...)].copy()
+        )
+
+
+def _is_small_and_plain(array: Any) -> bool:
+    engine = array._engine  # noqa: SLF001
+    is_plain = array.dtype.kind in "biufMm" and engine.grid.is_regular
+    is_small = (
+        0 < array.nbytes <= MOST_INDEX_BYTES and engine.grid.object_count <= MOST_INDEX_OBJECTS
+    )
+    return bool(is_plain and is_small and engine.store.is_remote)
+
+
+def lazy_values(array: Any, is_copy: bool = False, is_index: bool = False) -> Any:
+    kind = _LazyArray
+    if is_copy:
+        kind = _CopiedIndex if is_index and _is_small_and_plain(array) else _CopiedArray
+    return indexing.LazilyIndexedArray(kind(array))
 
 
 class Variable(xr.Variable):

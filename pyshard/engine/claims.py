@@ -104,7 +104,7 @@ def _look_for_any_claim(store: Location) -> None:
 def _of_others(stores: Iterable[Location]) -> list[Location]:
     """Leaves out those whose claim the running code is inside of."""
     own = {claim.place for claim in _held.get()}
-    return [each for each in stores if not own or each.place not in own]
+    return [each for each in stores if each.place not in own] if own else list(stores)
 
 
 def _look_above(store: Location) -> None:
@@ -244,8 +244,13 @@ def check_no_job_above(store: Location) -> None:
 
 
 def is_job_above(store: Location) -> bool:
+    return is_job_on(store.above())
+
+
+def is_job_on(groups: list[Location]) -> bool:
     try:
-        _look_above(store)
+        if others := _of_others(groups):
+            run_reads(others[0], _look_for_long_claim, others)
     except _Obstacle:
         return True
     return False

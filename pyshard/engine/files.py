@@ -2,13 +2,26 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from pyshard import _native
-from pyshard._native import Context, Grid, ItemTable, ObjectViews, Packer, Result, Split, View
+from pyshard._native import (
+    Context,
+    Grid,
+    ItemTable,
+    ObjectViews,
+    Options,
+    Packer,
+    Result,
+    Split,
+    View,
+)
 from pyshard.engine.base import KEEP_ALL, Attempt, NewShard, State, WriteScope
 from pyshard.engine.regular import RegularEngine
 from pyshard.errors import StaleMetadataError
-from pyshard.format import marks
+from pyshard.format import boxes, marks
 from pyshard.format.grid import Position
+from pyshard.format.selections import view_of
 
 WORTH_THREADS = 128 << 10  # bytes of an object
 
@@ -51,6 +64,15 @@ class FileEngine(RegularEngine):
     def _prepare_write(self, grid: Grid, views: Sequence[View], table: ItemTable | None) -> Attempt:
         split = Split(grid, views)
         return lambda state, scope: split.write(self.options(state, scope))
+
+    def encode_only_object(self, values: np.ndarray) -> dict[str, bytes]:
+        """Returns the file of an array of one object with these values, if it needs one."""
+        origin = (0,) * values.ndim
+        key, view = self.grid.key(origin), view_of(values, boxes.whole(values.shape))
+        options = Options(self.store.stats.counters, threads=self.settings.threads)
+        part = ObjectViews.of(key, origin, [view])
+        data = _native.write_bytes(self.layout, part, None, self.store.name, options).data
+        return {} if data is None else {key: bytes(data)}
 
     def whole_object(self, position: Position) -> str:
         return self.store.name

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from pyshard.engine.settings import Settings
-from pyshard.errors import NotFoundError, UnsupportedError
+from pyshard.errors import NotFoundError, PyshardError, UnsupportedError
 from pyshard.format import documents, marks
 from pyshard.format.documents import MAX_DOCUMENT_BYTES, Document
 from pyshard.format.metadata import v3
@@ -25,6 +25,7 @@ class Node(NamedTuple):
     raw: bytes
     document: Document
     version: Version | None = None  # if it was read from the store
+    attributes: Document | None = None  # in v2, if they were fetched along with it
 
     @property
     def where(self) -> str:
@@ -64,25 +65,28 @@ def read_document(store: Location, key: str) -> Document | None:
     return None if raw is None else documents.decode(raw, f"{store}/{key}")
 
 
-def parse(store: Location, key: str, raw: bytes | None) -> Node:
+def parse(store: Location, key: str, raw: bytes | None, version: Version | None = None) -> Node:
+    where = f"{store}/{key}"
     if raw is None:
-        raise NotFoundError(f"{store}/{key}: it no longer exists")
-    node = Node(store, key, raw, documents.decode(raw, f"{store}/{key}"))
-    with documents.located(node.where):
-        found = documents.integer(node.document, "zarr_format", ..., 0, 1 << 31)
+        raise NotFoundError(f"{where}: it no longer exists")
+    document = documents.decode(raw, where)
+    node = Node(store, key, raw, document, version)
+    with documents.located(where):
+        if type(found := document.get("zarr_format")) is not int or found not in (2, 3):
+            found = documents.integer(document, "zarr_format", ..., 0, 1 << 31)
         if found != node.zarr_format:
             raise UnsupportedError(f"'zarr_format' is {found}, expected {node.zarr_format}")
         if found == 3:
-            if node.document.get("node_type") not in ("array", "group"):
+            if document.get("node_type") not in ("array", "group"):
                 raise ValueError("'node_type' must be array or group")
-            documents.field(node.document, "attributes", dict, None)
-            v3.check_extensions(node.document)
+            documents.field(document, "attributes", dict, None)
+            v3.check_extensions(document)
     return node
 
 
 def read(store: Location, key: str) -> Node | None:
-    blob = store.get(key, limit=MAX_DOCUMENT_BYTES)
-    return blob and parse(store, key, bytes(blob.data))._replace(version=blob.version)
+    blob = store.get(key, None, None, MAX_DOCUMENT_BYTES)
+    return blob and parse(store, key, bytes(blob.data), blob.version)
 
 
 def successor(node: Node, raw: bytes | None) -> Node:
@@ -109,6 +113,17 @@ def read_attributes(node: Node) -> Document:
         if not _forbids_absent_keys(node.store):
             raise
         return {}
+
+
+def attributes_ahead(store: Location) -> Document | None:
+    """A v2 node's, in the round trip of its document. None leaves an error for whoever needs them.
+
+    Only an object that is opened at once takes them from `Node.attributes`, which nothing renews.
+    """
+    try:
+        return read_document(store, ".zattrs") or {}
+    except PyshardError:
+        return None
 
 
 def _forbids_absent_keys(store: Location) -> bool:

@@ -1,8 +1,7 @@
 """JSON documents: reading what real files hold, and writing only what every peer reads."""
 
-import contextlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from types import UnionType
 from typing import Any
 
@@ -105,15 +104,22 @@ def check_unicode(value: object, what: str) -> None:
         raise ValueError(f"{what} holds text that is not valid Unicode: {found!a}") from None
 
 
-@contextlib.contextmanager
-def located(where: str) -> Iterator[None]:
+class located:
     """Makes what a parser raises name its document. A ValueError means that it is malformed."""
-    try:
-        yield
-    except PyshardError as error:
-        raise type(error)(f"{where}: {error}") from None
-    except ValueError as error:
-        raise MetadataError(f"{where}: {error}") from None
+
+    __slots__ = ("_where",)
+
+    def __init__(self, where: str) -> None:
+        self._where = where
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, PyshardError):
+            raise type(error)(f"{self._where}: {error}") from None
+        if isinstance(error, ValueError):
+            raise MetadataError(f"{self._where}: {error}") from None
 
 
 def field(

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, TypedDict, Unpack
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict, Unpack, cast
 
 import numpy as np
 import xarray as xr
@@ -20,9 +20,9 @@ from pyshard.errors import MetadataError, PyshardError
 from pyshard.format.metadata import xarray_conventions
 from pyshard.format.metadata.xarray_conventions import DIMENSIONS, FILL
 from pyshard.groups import Group, open_node
-from pyshard.nodes import lookup, members
-from pyshard.options import OpenKeywords, Option, picked, spelled_out
-from pyshard.stores.location import join
+from pyshard.nodes import copied_nodes, lookup, members
+from pyshard.options import OpenKeywords, OpenKeywordsButCache, Option, picked, spelled_out
+from pyshard.stores.location import checked_path, join, run_reads
 from pyshard.xarray_variables import lazy_values, with_fresh_names
 
 _AS_IN_XARRAY = "As for xarray.open_dataset."
@@ -40,14 +40,22 @@ class DecodingKeywords(TypedDict, total=False):
     decode_timedelta: Annotated[Any, Option(None, _AS_IN_XARRAY)]
 
 
-class EngineKeywords(OpenKeywords, DecodingKeywords, total=False):
+class EngineKeywords(OpenKeywordsButCache, DecodingKeywords, total=False):
     """Those of xarray's own Zarr engine, and those of `pyshard.open_group`."""
 
+    chunk_cache: Annotated[
+        int | str | None,
+        Option(None, "What `open_group` calls `cache`, a name that xarray keeps for itself."),
+    ]
     group: Annotated[str | None, Option(None, "The path of the group to open, below `path`.")]
     mode: Annotated[Literal["r", "r+"], Option("r", "Changes nothing: this engine only reads.")]
     consolidated: Annotated[
         bool | None,
-        Option(None, "False keeps an immutable group from using its consolidated metadata."),
+        Option(
+            None,
+            """True takes the variables from consolidated metadata, which must be there. By default
+            only an immutable group does so, and with False none.""",
+        ),
     ]
     cache_members: Annotated[bool, Option(True, "Changes nothing: members are opened once.")]
     use_zarr_fill_value_as_mask: Annotated[
@@ -88,6 +96,9 @@ def _decode_fill(array: Array, stored: Any) -> Any:
         raise MetadataError(f"{array.store}: its {FILL} {stored!r:.100} is no {dtype}") from None
 
 
+_CODEC_FIELDS = ("codecs", "data_type", "chunk_grid", "compressor", "filters", "dtype")
+
+
 def _codecs(array: Array) -> dict[str, Any]:
     """As zarr-python's objects, for `to_zarr`. That could not use any that zarr-python lacks."""
     node = array._node.stored
@@ -116,22 +127,35 @@ def _stored_lengths(array: Array) -> tuple[Any, ...]:
 
 class _DataStore(AbstractDataStore):
     def __init__(
-        self, group: Group | None, arrays: dict[str, Array], fill_is_mask: bool | None
+        self,
+        group: Group | None,
+        arrays: dict[str, Array],
+        fill_is_mask: bool | None,
+        are_copies: bool,
     ) -> None:
         self._group, self._arrays, self._fill_is_mask = group, arrays, fill_is_mask
+        self._are_copies = are_copies
+        self._known_codecs: dict[str, dict[str, Any]] = {}
+
+    def _codecs(self, array: Array) -> dict[str, Any]:
+        """Most variables have the same, and zarr-python is slow to make them."""
+        key = repr(list(map(array._node.stored.document.get, _CODEC_FIELDS)))
+        if key not in self._known_codecs:
+            self._known_codecs[key] = _codecs(array)
+        return self._known_codecs[key]
 
     def get_attrs(self) -> dict[str, Any]:
         return _visible(self._group.attrs.asdict()) if self._group else {}
 
     def get_variables(self) -> dict[str, xr.Variable]:
-        return {name: self._variable(array) for name, array in self._arrays.items()}
+        return {name: self._variable(name, array) for name, array in self._arrays.items()}
 
-    def _variable(self, array: Array) -> xr.Variable:
+    def _variable(self, name: str, array: Array) -> xr.Variable:
         attributes, is_v2 = array.attrs.asdict(), array.zarr_format == 2
         attributes = _visible(attributes) if is_v2 else attributes
         dimensions = _dimensions(array, attributes)
         stored = _stored_lengths(array)
-        encoding: dict[str, Any] = _codecs(array) | {
+        encoding: dict[str, Any] = self._codecs(array) | {
             "chunks": array.chunks if array.shards else stored,
             "shards": array.shards and stored,
             "preferred_chunks": dict(zip(dimensions, stored, strict=True)),
@@ -149,7 +173,8 @@ class _DataStore(AbstractDataStore):
                 encoding["fill_value"] = array.fill_value
             if FILL in attributes:
                 attributes[FILL] = _decode_fill(array, attributes[FILL])
-        return xr.Variable(dimensions, lazy_values(array), attributes, encoding)
+        values = lazy_values(array, self._are_copies, is_index=list(dimensions) == [name])
+        return xr.Variable(dimensions, values, attributes, encoding)
 
 
 def _opened(path: str, member: Node | PyshardError, settings: Settings) -> Array | Group:
@@ -168,35 +193,47 @@ def _unfinished_in_v2(
     root: Node, found: Mapping[str, Node | PyshardError], max_depth: int | None
 ) -> dict[str, PyshardError]:
     """Such a member has only a placeholder, which is a zarr.json, so a walk passes over it."""
-    unfinished: dict[str, PyshardError] = {}
     if root.zarr_format == 3 or not root.store.can_list:
-        return unfinished
+        return {}
+
+    def others_in(parent: str) -> list[str]:
+        names = lookup.folder_names(root.store.child(parent).children())
+        return [path for name in names if (path := join(parent, name)) not in found]
+
+    def fault_of(path: str) -> PyshardError | None:
+        try:
+            lookup.find(root.store.child(path), None, 3)
+        except PyshardError as error:
+            return error
+        return None
+
     groups = [p for p, each in found.items() if isinstance(each, Node) and each.kind == "group"]
-    for parent in ["", *groups] if max_depth is None else [""]:
-        for name in lookup.folder_names(root.store.child(parent).children()):
-            if (path := join(parent, name)) not in found:
-                try:
-                    lookup.find(root.store.child(path), None, 3)
-                except PyshardError as error:
-                    unfinished[path] = error
-    return unfinished
+    listed = run_reads(root.store, others_in, ["", *groups] if max_depth is None else [""])
+    paths = [path for each in listed for path in each]
+    faults = zip(paths, run_reads(root.store, fault_of, paths), strict=True)
+    return {path: fault for path, fault in faults if fault}
+
+
+class _Tree(NamedTuple):
+    root: Group
+    below: dict[str, Node | PyshardError]
+    are_copies: bool  # from consolidated metadata
 
 
 def _datasets(
-    root: Group, max_depth: int | None, fill_is_mask: bool | None, decoding: DecodingKeywords
+    tree: _Tree, max_depth: int | None, fill_is_mask: bool | None, decoding: DecodingKeywords
 ) -> dict[str, xr.Dataset]:
     """Returns one for each group, by its path below the root."""
     dropped = decoding["drop_variables"] or ()
     dropped = {dropped} if isinstance(dropped, str) else set(dropped)
     decoding["drop_variables"] = dropped  # it may have been an iterator
-    node, settings, _ = root._node
-    below = members.MemberIndex(node).below(max_depth)
+    settings = tree.root._node.settings
     found = {
         path: each
-        for path, each in (below | _unfinished_in_v2(node, below, max_depth)).items()
+        for path, each in tree.below.items()
         if path.rpartition("/")[2] not in dropped or getattr(each, "kind", None) == "group"
     }
-    groups: dict[str, Group | None] = {"": root}
+    groups: dict[str, Group | None] = {"": tree.root}
     arrays: dict[str, dict[str, Array]] = {}
     for path, member in found.items():
         each = _opened(path, member, settings)
@@ -209,29 +246,49 @@ def _datasets(
     return {
         path: with_fresh_names(
             StoreBackendEntrypoint().open_dataset(
-                _DataStore(group, arrays.get(path, {}), fill_is_mask), **decoding
+                _DataStore(group, arrays.get(path, {}), fill_is_mask, tree.are_copies), **decoding
             )
         )
         for path, group in groups.items()
     }
 
 
+def _tree(store: StoreLike | Group, given: EngineKeywords, max_depth: int | None) -> _Tree:
+    options = picked(OpenKeywords, {**given, "cache": given["chunk_cache"]})
+    inherited = None
+    if isinstance(store, Group):
+        options["zarr_format"] = options["zarr_format"] or store.zarr_format
+        options["immutable"] |= store.store.is_immutable
+        store, inherited = store.store, store._node.settings._replace(writable=False)
+    path, zarr_format = checked_path(given["group"] or ""), options["zarr_format"]
+    if not given["consolidated"]:
+        options["path"] = join(options["path"] or "", path)
+    place, settings = api.locate(store, "r", options, use_copies=given["consolidated"] is None)
+    if inherited:
+        settings = inherited.overridden(options["threads"], None, None, options["cache"])
+    if given["consolidated"]:
+        node, below = copied_nodes.load(place, path, zarr_format, max_depth)
+    else:
+        node = lookup.load(place, "group", zarr_format, with_attributes=True)
+        below = members.MemberIndex(node).below(max_depth, with_attributes=True)
+        below |= _unfinished_in_v2(node, below, max_depth)
+    are_copies = bool(given["consolidated"]) and not place.is_immutable
+    return _Tree(cast(Group, open_node(node, settings)), below, are_copies)
+
+
 def _open(
-    store: StoreLike, keywords: EngineKeywords, max_depth: int | None
+    store: StoreLike | Group, keywords: EngineKeywords, max_depth: int | None
 ) -> dict[str, xr.Dataset]:
-    given, options = picked(EngineKeywords, keywords), picked(OpenKeywords, keywords)
+    given = picked(EngineKeywords, keywords)
     if given["mode"] not in ("r", "r+"):
         raise ValueError(f"this engine only reads: mode must be 'r', not {given['mode']!r}")
-    options["path"] = f"{given['path'] or ''}/{given['group'] or ''}".strip("/")
-    use_consolidated = False if given["consolidated"] is False else None
-    root = api.open_group(store, use_consolidated=use_consolidated, **options)
-    fill_is_mask = given["use_zarr_fill_value_as_mask"]
-    return _datasets(root, max_depth, fill_is_mask, picked(DecodingKeywords, keywords))
+    tree, fill_is_mask = _tree(store, given, max_depth), given["use_zarr_fill_value_as_mask"]
+    return _datasets(tree, max_depth, fill_is_mask, picked(DecodingKeywords, keywords))
 
 
 class XarrayEngine(BackendEntrypoint):
     """What `xarray.open_dataset(store, engine="pyshard")` and `open_datatree` call. Values are read
-    lazily. The store is anything that `pyshard.open_group` takes."""
+    lazily. The store is a Group, or anything that `pyshard.open_group` takes."""
 
     description = "Open Zarr v2 and v3 groups through pyshard"
     open_dataset_parameters = ("filename_or_obj", *DecodingKeywords.__annotations__)

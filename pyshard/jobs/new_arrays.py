@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+import copy
+import functools
+import struct
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from pyshard.engine.base import Engine, parse_metadata
+from pyshard.engine.factory import open_engine
+from pyshard.engine.files import FileEngine
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
+from pyshard.engine.shared_layouts import is_native
 from pyshard.format import selections, shapes
+from pyshard.format.documents import Document
 from pyshard.format.metadata import new_documents, xarray_conventions
 from pyshard.format.types import dtypes
 from pyshard.format.types import fill as fill_values
@@ -21,10 +28,14 @@ from pyshard.jobs.job import Copy, Job, JobOptions
 from pyshard.jobs.sources import NumpySource, SlicedSource, Source
 from pyshard.jobs.stored_source import StoredSource
 from pyshard.nodes import drafts, transaction
-from pyshard.nodes.creation import ensure_groups
+from pyshard.nodes.creation import ensure_parents
 from pyshard.nodes.drafts import Draft
 from pyshard.stores import Location
 
+SMALL_BYTES = 1 << 20  # of an array that is encoded in memory
+MOST_KEPT_DOCUMENTS = 64
+
+_checked_documents: dict[Hashable, Document] = {}  # by the arguments that they were made from
 _DEFAULTS = {"shape": None, "dtype": None} | dict(new_documents.array_document.__kwdefaults__ or {})
 
 
@@ -111,6 +122,45 @@ def _is_ready(source: Source, layout: Mapping[str, Any]) -> bool:
     return is_numbers and layout["shape"] is source.shape and layout["dtype"] is source.dtype
 
 
+def _spelling(value: object) -> Hashable:
+    """Equal only for values that mean the same. TypeError for all but the plainest."""
+    if type(value) in (int, str, bool, type(None)) or value is fill_values.DEFAULT:
+        return type(value), value
+    if type(value) is float:
+        return struct.pack("d", value)
+    if type(value) is tuple or type(value) is list:
+        return type(value), *map(_spelling, value)
+    if type(value) is dict:
+        return dict, *map(_spelling, value.items())
+    if isinstance(value, np.dtype) and value.kind in "biufc" and not value.metadata:
+        return np.dtype, value.str
+    raise TypeError
+
+
+def _draft(
+    store: Location,
+    layout: Mapping[str, Any],
+    has_null_fill: bool,
+    attributes: Mapping[str, Any] | None,
+) -> Draft:
+    """A program that creates many arrays mostly repeats its arguments, whose document is kept."""
+    key = None
+    with contextlib.suppress(TypeError, RecursionError):
+        given = [(name, each) for name, each in layout.items() if each is not _DEFAULTS[name]]
+        key = has_null_fill, *((name, _spelling(each)) for name, each in given)
+    if key and (document := _checked_documents.get(key)):
+        return drafts.array(store, document, attributes, is_checked=True)
+    document = new_documents.array_document(**layout)
+    if has_null_fill:
+        document["fill_value"] = None
+    draft = drafts.array(store, document, attributes)
+    if key and is_native(parse_metadata(draft.node).encoding):
+        if len(_checked_documents) >= MOST_KEPT_DOCUMENTS:
+            _checked_documents.clear()
+        _checked_documents[key] = copy.deepcopy(document)  # it may hold the caller's own lists
+    return draft
+
+
 def _prepared(store: Location, keywords: Mapping[str, Any]) -> tuple[Draft, Source | None]:
     """Returns a new array, and what to copy into it, if anything."""
     layout, data, attributes = _layout(keywords), keywords.get("data"), keywords.get("attributes")
@@ -129,10 +179,9 @@ def _prepared(store: Location, keywords: Mapping[str, Any]) -> tuple[Draft, Sour
     if layout["shape"] is None or layout["dtype"] is None:
         raise TypeError("a new array needs shape and dtype, or data")
     layout = _with_plain_shapes(layout, attributes)
-    document = new_documents.array_document(**layout)
-    if layout["zarr_format"] == 2 and keywords.get("fill_value", fill_values.DEFAULT) is None:
-        document["fill_value"] = None  # or xarray would take the zeros for missing values
-    draft = drafts.array(store, document, attributes)
+    # With a fill value of 0, xarray would take the zeros of a v2 array for missing values.
+    has_null_fill = layout["zarr_format"] == 2 and keywords.get("fill_value", 0) is None
+    draft = _draft(store, layout, has_null_fill, attributes)
     if source is None or _is_ready(source, layout):
         return draft, source
     metadata = parse_metadata(draft.node)
@@ -140,6 +189,21 @@ def _prepared(store: Location, keywords: Mapping[str, Any]) -> tuple[Draft, Sour
         return draft, source.for_target(metadata)
     broadcast = selections.fit_value(source.load(metadata), metadata.dtype, metadata.shape)
     return draft, NumpySource(broadcast)
+
+
+def _one_small_object(
+    node: Node, source: Source, settings: Settings
+) -> Callable[[], dict[str, bytes]] | None:
+    """Returns what encodes the new array, if that is one small object of values in memory."""
+    values = source.values
+    if values is None or not 0 < values.nbytes <= SMALL_BYTES or not node.store.can_rename:
+        return None
+    engine = open_engine(node, settings)
+    if not isinstance(engine, FileEngine) or engine.is_variable or values.dtype != engine.dtype:
+        return None
+    if engine.grid.object_count != 1 or engine.object_bytes > SMALL_BYTES:
+        return None
+    return functools.partial(engine.encode_only_object, values)
 
 
 def _put(
@@ -152,8 +216,9 @@ def _put(
     root = tree[""].node
     copies = {path: Copy(source) for path, source in sources.items() if source}
     job = Job("write", JobOptions().runner(root.store, root.store, settings.threads), tree, copies)
-    ensure_groups(parents, settings, root.zarr_format)
-    return transaction.put(settings, job.change(overwrite))
+    ensure_parents(root.store, parents, settings, root.zarr_format)
+    objects = _one_small_object(root, source, settings) if (source := sources.get("")) else None
+    return transaction.put(settings, job.change(overwrite, objects=objects))
 
 
 def create_array(

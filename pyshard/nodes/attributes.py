@@ -74,6 +74,10 @@ class Attributes(MutableMapping[str, Any]):
         self._node, self._settings, self._engine = node, settings, engine
         self._values: Document | None = None
 
+    def _start_from(self, values: Document | None) -> None:
+        """Takes those that were fetched along with the node."""
+        self._values = values
+
     def _current(self) -> Document:
         if self._values is None:
             self._values = node_documents.read_attributes(self._node)
@@ -91,7 +95,8 @@ class Attributes(MutableMapping[str, Any]):
             self._values = documents.decode(raw, f"{node.store}/.zattrs")
 
     def __getitem__(self, key: str) -> Any:
-        return copy.deepcopy(self._current()[key])
+        value = self._current()[key]
+        return copy.deepcopy(value) if isinstance(value, dict | list) else value
 
     def __contains__(self, key: object) -> bool:
         return key in self._current()

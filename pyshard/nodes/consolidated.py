@@ -14,7 +14,14 @@ from typing import NamedTuple
 from pyshard.engine import claims, node_documents
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
-from pyshard.errors import LimitError, MetadataError, PyshardError, StoreError, UnfinishedError
+from pyshard.errors import (
+    LimitError,
+    MetadataError,
+    NotFoundError,
+    PyshardError,
+    StoreError,
+    UnfinishedError,
+)
 from pyshard.format import documents
 from pyshard.format.documents import Document
 from pyshard.nodes import copies, lookup, walks
@@ -27,6 +34,14 @@ from pyshard.stores.location import join, parents_of, run_reads
 
 MOST_ROUNDS = 3  # members that still change have writers who renew their entries
 _HAS_COPIES = re.compile(rb'"consolidated_metadata"\s*:\s*\{')  # without parsing a long document
+
+
+class NotConsolidatedError(NotFoundError, ValueError):
+    """zarr-python's callers expect a ValueError."""
+
+    @classmethod
+    def of(cls, group: Location) -> NotConsolidatedError:
+        return cls(f"{group}: it has no consolidated metadata; run consolidate_metadata on it")
 
 
 def read(group: Node) -> dict[str, Entry] | None:

@@ -8,7 +8,7 @@ from typing import Any
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
 from pyshard.errors import ExistsError
-from pyshard.nodes import drafts, lookup, transaction
+from pyshard.nodes import drafts, lookup, names, transaction
 from pyshard.nodes.drafts import NewTree
 from pyshard.stores import Location
 
@@ -22,7 +22,7 @@ def create_group(
     parents: Sequence[Location] = (),
 ) -> Node:
     draft = drafts.group(store, zarr_format, attributes)
-    ensure_groups(parents, settings, zarr_format)
+    ensure_parents(store, parents, settings, zarr_format)
     return transaction.put(settings, NewTree({"": draft}, overwrite=overwrite))
 
 
@@ -49,6 +49,14 @@ def ensure_group(store: Location, settings: Settings, zarr_format: int) -> Node:
     if node.kind != "group":
         raise ExistsError(f"{store}: it is an array, which cannot have members")
     return node
+
+
+def ensure_parents(
+    store: Location, parents: Sequence[Location], settings: Settings, zarr_format: int
+) -> None:
+    """Creates the groups on the way to a new node, unless a name would be refused later."""
+    names.check_new([*parents, store], zarr_format)
+    ensure_groups(parents, settings, zarr_format)
 
 
 def ensure_groups(stores: Sequence[Location], settings: Settings, zarr_format: int) -> None:

@@ -32,8 +32,10 @@ class Draft(NamedTuple):
 
 def of_document(store: Location, kind: str, document: Document) -> Draft:
     key = "zarr.json" if document["zarr_format"] == 3 else f".z{kind}"
-    documents.check_unicode(document, f"{store}/{key}")
-    return Draft(node_documents.parse(store, key, documents.encode(document, f"{store}/{key}")))
+    raw = documents.encode(document, where := f"{store}/{key}")
+    if b"\\ud" in raw:  # as every surrogate begins
+        documents.check_unicode(document, where)
+    return Draft(node_documents.parse(store, key, raw))
 
 
 def _with_attributes(
@@ -47,14 +49,19 @@ def _with_attributes(
 
 
 def array(
-    store: Location, document: Document, attributes: Mapping[str, Any] | None = None
+    store: Location,
+    document: Document,
+    attributes: Mapping[str, Any] | None = None,
+    is_checked: bool = False,
 ) -> Draft:
-    """A document that could not be opened is the caller's fault, and so a ValueError."""
+    """A document that could not be opened is the caller's fault, and so a ValueError. It
+    `is_checked` if it has been through here before."""
     try:
         draft = _with_attributes(store, "array", document, attributes)
-        open_engine(draft.node, Settings())
-        with documents.located(draft.node.where):
-            portability.check(draft.node.document)
+        if not is_checked:
+            open_engine(draft.node, Settings())
+            with documents.located(draft.node.where):
+                portability.check(draft.node.document)
     except MetadataError as error:
         raise ValueError(str(error)) from None
     return draft
@@ -91,6 +98,8 @@ class NewTree(NamedTuple):
     needs_empty_folder: bool = False
     keeps_attributes: bool = False  # only the chunks are new, and the old document comes back
     is_sealed: bool = False  # `fill` ends by storing a seal, so that a kill then loses no work
+    is_moved: bool = False  # its members have their names already
+    objects: Callable[[], dict[str, bytes]] | None = None  # what `fill` stores, if that is little
 
     @property
     def root(self) -> Draft:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from typing import cast
 
 from pyshard.engine import node_documents
 from pyshard.engine.node_documents import METADATA_KEYS, NODE_KEYS, Node
@@ -12,24 +13,45 @@ from pyshard.format.documents import Document
 from pyshard.format.marks import LEFTOVERS, STAGING_PREFIX
 from pyshard.stores import Location
 from pyshard.stores.backend import ForbiddenError
+from pyshard.stores.location import run_reads
 
 
-def find(store: Location, kind: str | None = None, zarr_format: int | None = None) -> Node | None:
-    """`kind` only says what to look for first."""
+def find(
+    store: Location,
+    kind: str | None = None,
+    zarr_format: int | None = None,
+    with_attributes: bool = False,
+) -> Node | None:
+    """`kind` only says what to look for first. `with_attributes` saves v2 a round trip."""
     if zarr_format not in (None, 2, 3):
         raise ValueError(f"zarr_format must be 2 or 3, not {zarr_format!r}")
-    v2_keys = [".zgroup", ".zarray"] if kind == "group" else [".zarray", ".zgroup"]
-    keys = {None: ["zarr.json", *v2_keys], 3: ["zarr.json"], 2: v2_keys}[zarr_format]
+    v2_keys = (".zgroup", ".zarray") if kind == "group" else (".zarray", ".zgroup")
+    keys = ("zarr.json",) * (zarr_format != 2) + v2_keys * (zarr_format != 3)
     refusals = []  # a bucket that may not be listed gives a 403 for each document that it lacks
+    attributes = None
     for key in keys:
         try:
-            if node := node_documents.read(store, key):
-                return node
+            if with_attributes and key == v2_keys[0] and store.is_remote:
+                node, attributes = _with_attributes(store, key)
+            else:
+                node = node_documents.read(store, key)
+            if node:
+                return node if attributes is None else node._replace(attributes=attributes)
         except ForbiddenError as refusal:
             refusals.append(refusal)
     if refusals:
         raise refusals[0]
     return None
+
+
+def _with_attributes(store: Location, key: str) -> tuple[Node | None, Document | None]:
+    def fetch(name: str) -> Node | Document | None:
+        if name == key:
+            return node_documents.read(store, key)
+        return node_documents.attributes_ahead(store)
+
+    node, attributes = run_reads(store, fetch, [key, ".zattrs"])
+    return cast(Node | None, node), cast(Document | None, attributes)
 
 
 def find_any(store: Location, zarr_format: int) -> Node | None:
@@ -46,8 +68,13 @@ def find_any(store: Location, zarr_format: int) -> Node | None:
         return Node(store, "zarr.json", raw, document)
 
 
-def load(store: Location, kind: str | None = None, zarr_format: int | None = None) -> Node:
-    node = find(store, kind, zarr_format)
+def load(
+    store: Location,
+    kind: str | None = None,
+    zarr_format: int | None = None,
+    with_attributes: bool = False,
+) -> Node:
+    node = find(store, kind, zarr_format, with_attributes)
     if node is None:
         raise NotFoundError(
             f"{store}: no Zarr {kind or 'array or group'} found: it has no zarr.json, .zarray or "
@@ -79,4 +106,5 @@ def is_reserved(name: str) -> bool:
 def folder_names(names: set[str]) -> list[str]:
     """Those of a listing that could be members."""
     folders = (name[:-1] for name in names if name.endswith("/"))
-    return sorted(n for n in folders if n.strip(".") and "\\" not in n and not is_reserved(n))
+    usable = (name for name in folders if name not in ("", ".", "..") and "\\" not in name)
+    return sorted(name for name in usable if not is_reserved(name))

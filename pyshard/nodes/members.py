@@ -33,9 +33,11 @@ class MemberIndex:
 
     def find(self, name: str) -> Node | None:
         """Always from the member's own document, since a consolidated copy can be stale."""
-        path = checked_path(name)
         store, zarr_format = self.node.store, self.node.zarr_format
-        return lookup.find(store.child(path), None, zarr_format) if path else None
+        child = store.child(name)
+        if child.prefix == store.prefix:
+            return None
+        return lookup.find(child, None, zarr_format, with_attributes=True)
 
     def has(self, name: str) -> bool:
         """Also for a member with an extension that we lack."""
@@ -82,12 +84,16 @@ class MemberIndex:
 
         return list(itertools.compress(names, run_reads(store, is_member, names)))
 
-    def descendants(self, max_depth: int | None = None) -> dict[str, Node | PyshardError]:
-        return walks.descendants(self.node, self._listing, max_depth)
+    def descendants(
+        self, max_depth: int | None = None, with_attributes: bool = False
+    ) -> dict[str, Node | PyshardError]:
+        return walks.descendants(self.node, self._listing, max_depth, False, with_attributes)
 
-    def below(self, max_depth: int | None = None) -> dict[str, Node | PyshardError]:
+    def below(
+        self, max_depth: int | None = None, with_attributes: bool = False
+    ) -> dict[str, Node | PyshardError]:
         """Without the group itself, which must be one that can be listed."""
-        found = self.descendants(max_depth)
+        found = self.descendants(max_depth, with_attributes)
         walks.raise_first({"": found.pop("")})
         return found
 

@@ -32,7 +32,7 @@ def rename(node: Node, target: Location, parents: Sequence[Location], settings: 
         raise ExistsError(f"{target}: something is there already; nothing was moved")
     if source.is_relative_link and _parent(source) != _parent(target):
         raise ValueError(f"{source}: it is a relative link, which would lead elsewhere there")
-    creation.ensure_groups(parents, settings, node.zarr_format)
+    creation.ensure_parents(target, parents, settings, node.zarr_format)
     if source.can_rename:
         _rename_folder(node, target, settings)
     else:
@@ -140,5 +140,5 @@ def _copy(members: dict[str, Node], target: Location, settings: Settings) -> set
             site.store.delete(versions.keys() - left)
             raise StoreError(f"{source}: another writer changed it meanwhile; nothing was moved")
 
-    transaction.put(settings, NewTree(tree, fill))
+    transaction.put(settings, NewTree(tree, fill, is_moved=True))
     return set(versions)

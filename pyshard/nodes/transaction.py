@@ -7,6 +7,7 @@ real document ends the change in one atomic step.
 - Where a node is, the new one is written to a staging folder inside it. Only then does the
   placeholder take the old document's place; the old files go, the new ones move in, and the
   document follows.
+- A small member of a group in a folder needs neither. See small_nodes.py.
 
 The new files are synced before the old ones go, so that a power cut cannot take both. A job holds
 the node's claim throughout, and each of its writes checks that its placeholder is still there.
@@ -31,7 +32,16 @@ from pyshard.engine.settings import Settings
 from pyshard.errors import ExistsError, NotFoundError, PyshardError, StoreError
 from pyshard.format import documents, marks
 from pyshard.format.documents import Document
-from pyshard.nodes import collisions, consolidated, deletion, lookup, ownership, placeholders
+from pyshard.nodes import (
+    collisions,
+    consolidated,
+    deletion,
+    lookup,
+    names,
+    ownership,
+    placeholders,
+    small_nodes,
+)
 from pyshard.nodes.drafts import Draft, NewTree, Workspace
 from pyshard.nodes.job_claims import for_job
 from pyshard.nodes.ownership import Ownership
@@ -76,6 +86,7 @@ class Destination:
     def check(self, change: NewTree) -> None:
         """Refuses what would fail anyway, or lose something."""
         store, mark = self.store, self.mark
+        _check_names(change)
         if not self.is_node:
             collisions.check_folder(store, self.names, change)
             return
@@ -134,9 +145,9 @@ class Destination:
 
     def _sealed(self) -> list[tuple[str, bytes]]:
         """The staging folders, or "", whose seal is being published or has been, and the seals."""
-        names = (name[:-1] for name in self.names if name.startswith(marks.STAGING_PREFIX))
+        staged = (name[:-1] for name in self.names if name.startswith(marks.STAGING_PREFIX))
         found = []
-        for name in ("", *names) if self.is_node else ():
+        for name in ("", *staged) if self.is_node else ():
             folder = self.store.child(name)
             if (seal := node_documents.read_bytes(folder, marks.SEAL)) is None:
                 continue
@@ -445,6 +456,12 @@ class Destination:
         self.store.delete_empty_folder()
 
 
+def _check_names(change: NewTree) -> None:
+    if not change.is_moved:
+        root = change.root.node
+        names.check_new(map(root.store.child, change.tree), root.zarr_format)
+
+
 def _store_files(
     store: Location, files: dict[str, bytes], keys: list[str], settings: Settings
 ) -> None:
@@ -464,8 +481,14 @@ def _discard_published(staging: Location) -> None:
 
 def put(settings: Settings, change: NewTree) -> Node:
     """Stores a new node, with its members, and returns it."""
-    Destination(change.root.node.store, settings).put(change)
-    return change.root.node
+    node = change.root.node
+    settings.check_writable(node.store)
+    _check_names(change)
+    if small_nodes.put(settings, change):
+        consolidated.renew(node.store, node.zarr_format, settings, below=True)
+    else:
+        Destination(node.store, settings).put(change)
+    return node
 
 
 def delete(store: Location, settings: Settings) -> None:

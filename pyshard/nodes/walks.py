@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import operator
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from pyshard.engine import node_documents
 from pyshard.engine.node_documents import NODE_KEYS, Node
 from pyshard.errors import LimitError, LinkCycleError, PyshardError, UnsupportedError
+from pyshard.format.documents import Document
 from pyshard.nodes import lookup
 from pyshard.stores import Location
 from pyshard.stores.links import LinkTracker
@@ -33,9 +38,11 @@ def walk(
     root: Location,
     visit: Callable[[str, Location], tuple[T | None, Iterable[str]]],
     refuses_cycles: bool = True,
+    beside: Callable[[str], None] | None = None,
 ) -> dict[str, T | PyshardError]:
     """Visits each level's folders concurrently. `visit` gets a folder's path and place, and gives
-    what it found there, if anything, and the names of the folders below to go on with.
+    what it found there, if anything, and the names of the folders below to go on with. `beside` is
+    called with each path too, concurrently with its visit.
 
     The result has each parent ahead of its members. A folder that fails has its error there.
     """
@@ -54,7 +61,9 @@ def walk(
     while level:
         for path in level:
             links.count_visit(path)
-        taken = run_reads(root, take, level)
+        steps = [take, beside] if beside else [take]
+        calls = (functools.partial(step, path) for path in level for step in steps)
+        taken: list[Any] = run_reads(root, operator.call, calls)[:: len(steps)]
         results |= {
             p: found for p, (found, _) in zip(level, taken, strict=True) if found is not None
         }
@@ -78,11 +87,13 @@ def descendants(
     listing: Callable[[Location], set[str]] = Location.children,
     max_depth: int | None = None,
     any_extension: bool = False,
+    with_attributes: bool = False,
 ) -> dict[str, Node | PyshardError]:
     """A node, at the path "", and all that is up to `max_depth` folders below it.
 
     Some writers leave out the groups on the way to a member. Such an *implicit group* is searched,
     but is not itself in the result. With `any_extension`, nodes that we could not open are too.
+    `with_attributes` is as for `lookup.find`.
     """
     implicit: set[str] = set()
     links = root.store.link_tracker()
@@ -106,7 +117,19 @@ def descendants(
         # With a document, it is of the other format, or a job is still writing it.
         return None, lookup.folder_names(names) if names.isdisjoint(NODE_KEYS) else ()
 
-    return without_endless(walk(root.store, visit, refuses_cycles=False), implicit)
+    attributes: dict[str, Document | None] = {}
+
+    def fetch_attributes(path: str) -> None:
+        if path:
+            with contextlib.suppress(PyshardError):  # which the visit reports
+                attributes[path] = node_documents.attributes_ahead(_enter(root.store, path))
+
+    is_worth_it = with_attributes and root.zarr_format == 2 and root.store.is_remote
+    found = walk(root.store, visit, False, fetch_attributes if is_worth_it else None)
+    for path, own in attributes.items():
+        if isinstance(node := found.get(path), Node):
+            found[path] = node._replace(attributes=own)
+    return without_endless(found, implicit)
 
 
 def may_be_implicit(path: str, store: Location) -> bool:

@@ -117,38 +117,41 @@ class LocalBackend(Backend):
         self.name = self.folder = path.rstrip("/")
 
     def get(self, key: str, span: Span, expect: Version | None, limit: int | None) -> Blob | None:
-        for tries in range(MAX_STALE_TRIES):
-            may_hide = refresh_name(f"{self.folder}/{key}", tries > 0)
-            try:
-                if (blob := self._get(key, span, limit)) or tries or not may_hide:
-                    return blob
-            except StoreError as error:
-                if error.errno != errno.ESTALE:  # on NFS: another client has just replaced it
-                    raise
-        return self._get(key, span, limit)
-
-    def _get(self, key: str, span: Span, limit: int | None) -> Blob | None:
         path = f"{self.folder}/{key}"
-        with named_errors(path):
+        for tries in range(MAX_STALE_TRIES + 1):
+            may_hide = refresh_name(path, tries > 0)
             try:
-                descriptor = _open_for_reading(path)
-            except (FileNotFoundError, NotADirectoryError):
-                if os.path.islink(path):
-                    raise OSError("it is a symbolic link to nowhere") from None
-                return None
-            try:
-                info = os.fstat(descriptor)
-                if not stat.S_ISREG(info.st_mode):
-                    raise OSError("not a regular file")
-                wanted = resolve_span(span, info.st_size)
-                self.check_size(key, len(wanted), limit)
-                with open(descriptor, "rb", closefd=False) as file:
-                    file.seek(wanted.start)
-                    data = file.read(len(wanted))
-            finally:
-                os.close(descriptor)
-            if len(data) != len(wanted):
-                raise OSError("truncated while it was being read")
+                if (blob := self._get(key, path, span, limit)) or tries or not may_hide:
+                    break
+            except OSError as error:
+                # On NFS, it is stale if another client has just replaced it.
+                if error.errno != errno.ESTALE or tries == MAX_STALE_TRIES:
+                    with named_errors(path):
+                        raise
+        return blob
+
+    def _get(self, key: str, path: str, span: Span, limit: int | None) -> Blob | None:
+        try:
+            descriptor = _open_for_reading(path)
+        except (FileNotFoundError, NotADirectoryError):
+            if os.path.islink(path):
+                raise OSError("it is a symbolic link to nowhere") from None
+            return None
+        try:
+            info = os.fstat(descriptor)
+            if not stat.S_ISREG(info.st_mode):
+                raise OSError("not a regular file")
+            wanted = resolve_span(span, info.st_size)
+            self.check_size(key, len(wanted), limit)
+            data = os.pread(descriptor, len(wanted), wanted.start)
+            while len(data) < len(wanted) and (
+                more := os.pread(descriptor, len(wanted) - len(data), wanted.start + len(data))
+            ):
+                data += more
+        finally:
+            os.close(descriptor)
+        if len(data) != len(wanted):
+            raise OSError("truncated while it was being read")
         self.stats.add(read_requests=1, bytes_read=len(data))
         identity = (info.st_dev, info.st_ino, info.st_size, info.st_mtime_ns)
         return Blob(data, wanted.start, info.st_size, Version(identity))

@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from pyshard import errands
 from pyshard.errors import ConflictError, NotFoundError, StoreError, printable
 from pyshard.executor import run_all, run_to_the_end
+from pyshard.stores import new_folders
 from pyshard.stores.backend import Backend, Edit, ForbiddenError, Lock, Turns, Write
 from pyshard.stores.costs import RequestCosts
 from pyshard.stores.links import LinkTracker
@@ -18,7 +19,7 @@ from pyshard.stores.local import LocalBackend
 from pyshard.stores.memory import MemoryBackend
 from pyshard.stores.permissions import Inheritance
 from pyshard.stores.protocol import Blob, Span, Version
-from pyshard.stores.scratch import ScratchFile, temporary_folder
+from pyshard.stores.scratch import ScratchFile, named_errors, temporary_folder
 from pyshard.stores.stats import Stats
 
 MAX_COPIED_AT_ONCE = 256 << 20  # bytes, since a copy may pass through this process
@@ -31,10 +32,10 @@ def checked_path(path: str) -> str:
     """A path below a store's root, without slashes at its ends. It cannot lead outside."""
     if not isinstance(path, str):
         raise TypeError(f"a path must be a string, not {type(path).__name__}")
-    parts = [part for part in path.split("/") if part]
-    if any(part in (".", "..") or "\0" in part or "\\" in part for part in parts):
+    parts = path.split("/")
+    if "." in parts or ".." in parts or "\0" in path or "\\" in path:
         raise ValueError(f"invalid path {path!r}: it may hold no '.', '..', backslash or NUL")
-    return "/".join(parts)
+    return "/".join(filter(None, parts))
 
 
 def join(*paths: str) -> str:
@@ -64,7 +65,7 @@ class Location:
         return f"<pyshard store {self}>"
 
     def __format__(self, spec: str) -> str:
-        return format(str(self), spec)
+        return format(printable(self.name), spec)
 
     def __str__(self) -> str:
         return printable(self.name)
@@ -113,13 +114,14 @@ class Location:
         """The places that hold this one, also beyond the store that was opened. With
         `through_links`, also those on the path that was given."""
         backend, paths = self._outermost_paths()
-        prefixes = (
-            path[:end]
-            for path in (paths if through_links else paths[:1])
-            for end in range(len(path))
-            if not end or path[end - 1] == "/"
-        )
-        return [Location(backend, prefix) for prefix in dict.fromkeys(prefixes)]
+        found: dict[str, Location] = {}
+        for number, path in enumerate(paths if through_links else paths[:1]):
+            kind, prefix = _RealLocation if self.has_links and not number else Location, ""
+            for part in path.split("/")[:-1]:
+                if prefix not in found:
+                    found[prefix] = kind(backend, prefix)
+                prefix += f"{part}/"
+        return list(found.values())
 
     def path_in(self, holder: Location) -> str:
         """`holder` is this place, or one of those `above` it."""
@@ -448,6 +450,18 @@ class Location:
         """Moves the place in one step, if the store `can_rename`. The target must be vacant."""
         self.backend.rename(self.prefix[:-1], target.prefix[:-1], durable)
 
+    def create_folder(self, files: Mapping[str, bytes]) -> bool:
+        """Stores a vacant place's files in one step, if the store `can_rename`. False, with nothing
+        changed, if that fails."""
+        if is_created := new_folders.create(self.name, files):
+            self.stats.add(write_requests=len(files), bytes_written=sum(map(len, files.values())))
+        return is_created
+
+    def take_back_folder(self) -> None:
+        """Undoes `create_folder`."""
+        with named_errors(self.name):
+            new_folders.take_back(self.name)
+
     def touch(self, key: str) -> None:
         """Gives an object a new version, if it exists and the store `can_rename`."""
         self.backend.touch(self.prefix + key)
@@ -478,6 +492,10 @@ class Location:
     def lacks_folder(self) -> bool:
         """Whether the store has real folders, and this place is none of them."""
         return self.backend.lacks_folder(self.prefix)
+
+    def has(self, key: str) -> bool:
+        """Whether a file or a folder has that name, if the store `can_rename`."""
+        return os.access(f"{self.folder}/{key}", os.F_OK)
 
     @property
     def is_file(self) -> bool:
@@ -531,6 +549,17 @@ class Location:
         """Gives a new folder on this machine, and then deletes it."""
         with temporary_folder(prefix, self._scratch_parent) as path:
             yield Location(LocalBackend(path))
+
+
+class _RealLocation(Location):
+    """A folder whose path has just been found to hold no link."""
+
+    @property
+    def place(self) -> str:
+        return f"{self.name}/"
+
+    def child(self, path: str) -> Location:
+        return Location(self.backend, self.prefix).child(path)
 
 
 class LocationView(Location):

@@ -30,6 +30,8 @@ def check_extensions(document: Document) -> None:
             "Run the job again with resume or overwrite."
         )
     known = ARRAY_FIELDS if document["node_type"] == "array" else _NODE_FIELDS
+    if known.issuperset(document) and "storage_transformers" not in document:
+        return
     for name in sorted(document.keys() - known):
         if not may_be_ignored(document[name]):
             raise UnsupportedError(f"unknown extension {name!r:.100}")

@@ -1,0 +1,51 @@
+"""A new folder that appears with all its files at once, by a rename."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Mapping
+
+from pyshard.format.marks import STAGING_PREFIX
+
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+
+
+def _staging_beside(folder: str) -> str:
+    return f"{folder.rpartition('/')[0]}/{STAGING_PREFIX}{os.urandom(6).hex()}"
+
+
+def _write(path: str, data: bytes) -> None:
+    descriptor = os.open(path, _NEW_FILE, 0o666)
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+    finally:
+        os.close(descriptor)
+
+
+def create(folder: str, files: Mapping[str, bytes]) -> bool:
+    """False, with nothing changed, if the name is taken or any step fails. Nothing is synced."""
+    staging, made = _staging_beside(folder), set()
+    try:
+        os.mkdir(staging)
+        for key, data in files.items():
+            end = 0
+            while (end := key.find("/", end + 1)) > 0:
+                if key[:end] not in made:
+                    os.mkdir(f"{staging}/{key[:end]}")
+                    made.add(key[:end])
+            _write(f"{staging}/{key}", data)
+        os.rename(staging, folder)
+    except BaseException as error:
+        shutil.rmtree(staging, ignore_errors=True)
+        if isinstance(error, OSError):
+            return False
+        raise
+    return True
+
+
+def take_back(folder: str) -> None:
+    """Undoes `create`, also in one step."""
+    with contextlib.suppress(FileNotFoundError):
+        os.rename(folder, staging := _staging_beside(folder))
+        shutil.rmtree(staging, ignore_errors=True)
