@@ -104,7 +104,7 @@ def _open(
         raise ValueError(f"data is for a new array, and mode {mode!r} creates none")
     found, settings = locate(store, "r" if mode == "r" else "r+", keywords, use_copies)
     if mode in ("r", "r+"):
-        return lookup.load(found, kind, zarr_format, with_attributes=kind == "group"), settings
+        return lookup.load(found, kind, zarr_format, with_attributes=kind != "array"), settings
 
     def create() -> Node:
         parents, overwrite = groups_above(found, keywords.get("path")), mode == "w"

@@ -12,6 +12,7 @@ from xarray.core import indexing
 from pyshard.engine import awaits, batches
 from pyshard.engine.dask_tokens import fresh_token
 from pyshard.engine.factory import open_engine
+from pyshard.errors import MetadataError, NotFoundError
 from pyshard.format import boxes
 from pyshard.format.selections import view_of
 from pyshard.stores.location import run_reads
@@ -38,20 +39,20 @@ def _as_points(key: Any, shape: tuple[int, ...]) -> Any:
 
 class _LazyArray(BackendArray):
     def __init__(self, array: Any) -> None:
-        self.array, self.shape, self.dtype = array, array.shape, array.dtype
+        self._array, self.shape, self.dtype = array, array.shape, array.dtype
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, indexing.VectorizedIndexer):
-            support, source = indexing.IndexingSupport.VECTORIZED, self.array.vindex
+            support, source = indexing.IndexingSupport.VECTORIZED, self._array.vindex
             key = _as_points(key, self.shape)
         else:
-            support, source = indexing.IndexingSupport.OUTER, self.array.oindex
+            support, source = indexing.IndexingSupport.OUTER, self._array.oindex
         return indexing.explicit_indexing_adapter(
             key, self.shape, support, lambda each: source[(*each, ...)]
         )
 
     async def async_getitem(self, key: Any) -> Any:
-        engine = self.array._engine  # noqa: SLF001 - `_node` has none inside a batch
+        engine = self._array._engine  # noqa: SLF001 - `_node` has none inside a batch
         return await awaits.read(engine, batches.carried(self.__getitem__, key))
 
 
@@ -63,9 +64,16 @@ class _CopiedArray(_LazyArray):
         super().__init__(array)
         self._is_checked = False
 
+    def _check(self) -> None:
+        try:
+            self._array._engine.refresh()  # noqa: SLF001
+        except (MetadataError, NotFoundError) as error:
+            error.add_note("The consolidated metadata is out of date: pass consolidated=False.")
+            raise
+
     def __getitem__(self, key: Any) -> Any:
         if not self._is_checked:
-            self.array._engine.refresh()  # noqa: SLF001
+            self._check()
             self._is_checked = True
         return super().__getitem__(key)
 
@@ -78,10 +86,10 @@ class _CopiedIndex(_CopiedArray):
 
     def _fetch(self) -> np.ndarray | None:
         """None if a chunk may be absent, since only a guarded read can prove that."""
-        engine, values = self.array._engine, np.empty(self.shape, self.dtype)  # noqa: SLF001
+        engine, values = self._array._engine, np.empty(self.shape, self.dtype)  # noqa: SLF001
         unguarded = open_engine(engine.node, engine.settings, chunks_at=engine.store)
         read = functools.partial(unguarded.read, [view_of(values, boxes.whole(self.shape))])
-        run_reads(engine.store, operator.call, [engine.refresh, read])
+        run_reads(engine.store, operator.call, [self._check, read])
         self._is_checked = True
         fill = np.frombuffer(engine.metadata.fill.astype(self.dtype).tobytes(), np.uint8)
         is_set = (values.view(np.uint8).reshape(len(values), -1) != fill).any(axis=1)
@@ -103,9 +111,8 @@ class _CopiedIndex(_CopiedArray):
 def _is_small_and_plain(array: Any) -> bool:
     engine = array._engine  # noqa: SLF001
     is_plain = array.dtype.kind in "biufMm" and engine.grid.is_regular
-    is_small = (
-        0 < array.nbytes <= MOST_INDEX_BYTES and engine.grid.object_count <= MOST_INDEX_OBJECTS
-    )
+    is_small = 0 < array.nbytes <= MOST_INDEX_BYTES
+    is_plain = is_plain and engine.grid.object_count <= MOST_INDEX_OBJECTS
     return bool(is_plain and is_small and engine.store.is_remote)
 
 

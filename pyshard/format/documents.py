@@ -14,6 +14,8 @@ MAX_JSON_DEPTH = 128
 
 Document = dict[str, Any]
 
+_INDENTED = json.JSONEncoder(indent=2)
+
 
 def decode(raw: bytes, where: str) -> Document:
     try:
@@ -31,7 +33,7 @@ def decode(raw: bytes, where: str) -> Document:
 def encode(document: Document, where: str) -> bytes:
     """Returns the bytes to store. It refuses a document that could not be read again."""
     try:
-        raw = json.dumps(document, indent=2).encode()
+        raw = _INDENTED.encode(document).encode()
     except RecursionError:
         raise _too_deep(where) from None
     check_depth(document, raw, where)
@@ -81,8 +83,9 @@ def plain_attributes(attributes: Mapping[str, Any]) -> Document:
     if not isinstance(attributes, Mapping) or not all(isinstance(key, str) for key in attributes):
         raise TypeError("attributes must be a mapping with strings as keys")
     try:
-        text = json.dumps(dict(attributes), default=_plain, allow_nan=False, ensure_ascii=False)
-        return dict(json.loads(text.encode(), parse_int=_portable_integer))
+        text = _STRICT.encode(dict(attributes))
+        text.encode()  # which refuses a lone surrogate
+        return dict(_PORTABLE.decode(text))
     except (ValueError, OverflowError, RecursionError) as error:
         raise ValueError(
             "attributes must be strict JSON for other tools to open them, with valid Unicode and "
@@ -93,6 +96,10 @@ def plain_attributes(attributes: Mapping[str, Any]) -> Document:
 def _portable_integer(text: str) -> int:
     float(value := int(text))  # tensorstore reads a large one as a double, and refuses an overflow
     return value
+
+
+_STRICT = json.JSONEncoder(default=_plain, allow_nan=False, ensure_ascii=False)
+_PORTABLE = json.JSONDecoder(parse_int=_portable_integer)
 
 
 def check_unicode(value: object, what: str) -> None:

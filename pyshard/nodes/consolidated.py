@@ -194,16 +194,17 @@ def _holders(
 ) -> list[_Holder]:
     """Returns them from the outermost, however the nodes were opened. With the place of a group,
     only those `inside` that group are looked for."""
+    key = copies.key_of(zarr_format)
     places: dict[str, list[tuple[Location, Location]]] = {}  # pairs of a place and a node in it
     for store in stores:
         own = [store] if zarr_format == 2 else []  # a .zmetadata has an entry for its own group
         for group in store.above(through_links=True) + own:
-            if inside is None or not inside.startswith(group.place):
+            if group.may_have(key) and (inside is None or not inside.startswith(group.place)):
                 places.setdefault(group.name, []).append((group, store))
 
     def has_copies(group: Location) -> bool:
         try:
-            raw = node_documents.read_bytes(group, copies.key_of(zarr_format))
+            raw = node_documents.read_bytes(group, key)
         except (RefusedError, LimitError):  # what lies above the node may be closed to us
             if group in stores:
                 raise

@@ -26,7 +26,7 @@ def put(settings: Settings, change: NewTree) -> bool:
     store = node.store
     if not store.can_rename or settings.durable or (change.fill and not change.objects):
         return False
-    if store.has("") or not _takes_members(above := store.above()):
+    if store.has("") or not _takes_members((above := store.above())[-1:]):
         return False
     files = change.root.files | change.member_files
     if change.objects:

@@ -37,6 +37,15 @@ def _open_for_reading(path: str) -> int:
     return _open_for_reading(path + TEMPORARY_SUFFIX)
 
 
+def may_exist(path: str) -> bool:
+    """Twice as quick as failing to open it. On NFS, only opening it can tell."""
+    return (
+        refresh_name(path, False)
+        or os.access(path, os.F_OK, follow_symlinks=False)
+        or os.access(path + TEMPORARY_SUFFIX, os.F_OK)
+    )
+
+
 def _sync_file(path: str) -> None:
     with named_errors(path):
         descriptor = _open_for_reading(path)

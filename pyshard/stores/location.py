@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from pyshard import errands
 from pyshard.errors import ConflictError, NotFoundError, StoreError, printable
 from pyshard.executor import run_all, run_to_the_end
-from pyshard.stores import new_folders
+from pyshard.stores import local, new_folders
 from pyshard.stores.backend import Backend, Edit, ForbiddenError, Lock, Turns, Write
 from pyshard.stores.costs import RequestCosts
 from pyshard.stores.links import LinkTracker
@@ -496,6 +496,10 @@ class Location:
     def has(self, key: str) -> bool:
         """Whether a file or a folder has that name, if the store `can_rename`."""
         return os.access(f"{self.folder}/{key}", os.F_OK)
+
+    def may_have(self, key: str) -> bool:
+        """False only if `get` would find nothing, or may not look. It takes no request."""
+        return self.folder is None or local.may_exist(f"{self.folder}/{key}")
 
     @property
     def is_file(self) -> bool:

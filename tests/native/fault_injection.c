@@ -18,7 +18,7 @@
 
 /* 0 to go on, -1 to fail, or 1 to do only part of it. */
 static int step(const char *name, int fd) {
-  static int count, last_round;
+  static _Atomic int count, last_round; /* a call syncs on several threads */
   const char *log = getenv("FAULT_LOG"), *fault = getenv("FAULT");
   if (!log) return 0;
   int round = atoi(getenv("FAULT_ROUND"));
