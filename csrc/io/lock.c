@@ -222,10 +222,10 @@ static shard_status set_paths(shard_lock *self, const char *path, shard_error *e
   return SHARD_OK;
 }
 
-shard_status lock_sync_folders(const shard_lock *self, shard_error *error) {
+shard_status lock_sync_folders(const shard_lock *self, const call *in, shard_error *error) {
   FOLDER_SET(folders);
   TRY(folder_set_add(&folders, self->path, self->made_folders + 1, error));
-  return folder_set_sync(&folders, error);
+  return folder_set_sync(&folders, in, error);
 }
 
 shard_status lock_resolve_orphan(const shard_lock *self, bool is_whole, shard_error *error) {
@@ -310,7 +310,7 @@ static shard_status adopt_document(const shard_lock *self, shard_error *error) {
 static shard_status prepare_for_caller(const shard_lock *self, const call *in, shard_error *error) {
   TRY(lock_check_exclusive(self, in, error));
   TRY(adopt_document(self, error));
-  return in->options.durable && self->made_folders ? lock_sync_folders(self, error) : SHARD_OK;
+  return in->options.durable && self->made_folders ? lock_sync_folders(self, in, error) : SHARD_OK;
 }
 
 static shard_status acquire_for_caller(const char *path, const shard_options *options,

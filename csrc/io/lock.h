@@ -34,7 +34,7 @@ shard_status lock_check_exclusive(const shard_lock *self, const call *in, shard_
 void lock_remove_leftovers(const shard_lock *self);
 
 /* Syncs the folder of the file, and those that hold the folders which were made for it. */
-shard_status lock_sync_folders(const shard_lock *self, shard_error *error);
+shard_status lock_sync_folders(const shard_lock *self, const call *in, shard_error *error);
 
 /* Gives the file's orphan its name if it is whole, and otherwise deletes it. */
 shard_status lock_resolve_orphan(const shard_lock *self, bool is_whole, shard_error *error);

@@ -18,11 +18,11 @@ static void *close_and_exit(void *fd) {
   return NULL;
 }
 
-/* The last close of a replaced file frees its blocks. After many appends, that takes longer than
- * the rewrite did, and nobody needs to wait for it. */
+/* The last close of a replaced file frees its blocks. After many appends, or on a disk that is told
+ * of free blocks, that takes longer than the rewrite did, and nobody needs to wait for it. */
 static void close_in_background(source *old) {
   enum { MAX_CLOSERS = 2 };
-  if (old->fd < 0 || old->size < 256 * KIB) return;
+  if (old->fd < 0) return;
   if (closers++ < MAX_CLOSERS && os_start_thread(close_and_exit, (void *)(intptr_t)old->fd))
     old->fd = -1;
   else
@@ -34,12 +34,19 @@ void target_drop_lease(target *self) {
   self->has_lease = false;
 }
 
-void target_close(target *self) {
+void target_unlock(target *self) {
   discard_temporary(self);
   target_drop_lease(self);
   if (self->owns_lock) shard_lock_release(self->lock);
+  self->lock = NULL;
+}
+
+void target_close(target *self) {
+  target_unlock(self);
   shard_outcome outcome = self->result ? self->result->outcome : SHARD_NOT_DONE;
-  if (outcome == SHARD_REWRITTEN || outcome == SHARD_CLONED) close_in_background(&self->old);
+  if ((outcome == SHARD_REWRITTEN || outcome == SHARD_CLONED) &&
+      (self->old.size >= 256 * KIB || !self->defers))
+    close_in_background(&self->old);
   source_close(&self->old);
   buffer_release(&self->memory);
   free(self->temporary_path);
@@ -156,7 +163,7 @@ static shard_status rename_temporary(target *self, shard_error *error) {
 static shard_status finish(target *self, shard_outcome outcome, shard_error *error) {
   self->result->outcome = outcome;
   if (!self->lock || self->defers || !self->old.call->options.durable) return SHARD_OK;
-  return lock_sync_folders(self->lock, error);
+  return lock_sync_folders(self->lock, self->old.call, error);
 }
 
 shard_status target_sync(target *self, shard_error *error) {

@@ -31,6 +31,8 @@ typedef struct {
   bool is_unerased; /* it is stored, but only a rewrite can remove what it replaced */
 } target;
 
+/* The first part of closing, after which other writers can go on. */
+void target_unlock(target *self);
 void target_close(target *self);
 #define TARGET(name, in, outcome)      \
   target name SCOPED(target_close) = { \

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "io/path.h"
+#include "io/waits.h"
 
 shard_status sync_file(os_file fd, shard_error *error) {
   return os_sync(fd) ? SHARD_OK : fail_os(error, errno, "sync it");
@@ -36,10 +37,34 @@ static int by_name(const void *a, const void *b) {
   return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
-shard_status folder_set_sync(folder_set *self, shard_error *error) {
+typedef struct {
+  char **paths;
+  atomic_bool has_failed;
+  shard_error failure; /* the first */
+} folder_syncs;
+
+static void sync_one(void *argument, size_t i) {
+  folder_syncs *self = argument;
+  shard_error cause;
+  if (sync_folder(self->paths[i], &cause) && !atomic_exchange(&self->has_failed, true))
+    self->failure = cause;
+}
+
+shard_status folder_set_sync(folder_set *self, const call *in, shard_error *error) {
   char **paths = paths_of(self);
-  if (paths) qsort(paths, count_of(self), sizeof *paths, by_name);
-  for (size_t i = 0; i < count_of(self); i++)
-    if (i == 0 || strcmp(paths[i], paths[i - 1])) TRY(sync_folder(paths[i], error));
-  return SHARD_OK;
+  if (!count_of(self)) return SHARD_OK;
+  qsort(paths, count_of(self), sizeof *paths, by_name);
+  size_t distinct = 1;
+  for (size_t i = 1; i < count_of(self); i++) {
+    if (strcmp(paths[i], paths[distinct - 1]))
+      paths[distinct++] = paths[i];
+    else
+      free(paths[i]);
+  }
+  self->paths.size = distinct * sizeof *paths;
+  folder_syncs syncs = {.paths = paths};
+  wait_side_by_side(in, distinct, sync_one, &syncs);
+  if (!syncs.has_failed) return SHARD_OK;
+  if (error) *error = syncs.failure;
+  return syncs.failure.status;
 }

@@ -2,6 +2,7 @@
 #ifndef SHARD_SYNC_H
 #define SHARD_SYNC_H
 
+#include "base/pool.h"
 #include "base/scratch.h"
 
 shard_status sync_file(os_file fd, shard_error *error);
@@ -16,6 +17,6 @@ void folder_set_release(folder_set *self);
 
 /* Adds the nearest `levels` folders above `path`. */
 shard_status folder_set_add(folder_set *self, const char *path, int levels, shard_error *error);
-shard_status folder_set_sync(folder_set *self, shard_error *error);
+shard_status folder_set_sync(folder_set *self, const call *in, shard_error *error);
 
 #endif

@@ -1,5 +1,7 @@
 #include "io/sync_queue.h"
 
+#include "io/waits.h"
+
 #define MAX_BYTES (128 * MIB) /* the disk holds both the old and the new files meanwhile */
 enum { MAX_FILES = 256, LONGEST_WAIT_NS = 100 * 1000 * 1000 }; /* others may want their locks */
 
@@ -24,6 +26,37 @@ static void note_failure(sync_queue *self, shard_status status, size_t object, s
   pthread_mutex_unlock(&self->mutex);
 }
 
+/* Some of the files that are being finished. */
+typedef struct {
+  sync_queue *queue;
+  size_t count;
+  queued_file *files[MAX_FILES];
+} batch;
+
+static void sync_one(void *argument, size_t i) {
+  batch *self = argument;
+  queued_file *each = self->files[i];
+  shard_error cause;
+  if (each->file.pending)
+    note_failure(self->queue, target_sync(&each->file, &cause), each->object, &cause);
+}
+
+/* The last close of a replaced file frees its blocks, which may wait for the disk too. */
+static void close_one(void *argument, size_t i) {
+  queued_file *each = ((batch *)argument)->files[i];
+  target_close(&each->file);
+  free(each);
+  files_in_process--;
+}
+
+static void for_all(sync_queue *self, queued_file *first, void (*step)(void *, size_t)) {
+  while (first) {
+    batch some = {.queue = self};
+    for (; first && some.count < MAX_FILES; first = first->next) some.files[some.count++] = first;
+    wait_side_by_side(self->call, some.count, step, &some);
+  }
+}
+
 static void finish_all(void *queue) {
   sync_queue *self = queue;
   pthread_mutex_lock(&self->mutex);
@@ -38,21 +71,17 @@ static void finish_all(void *queue) {
     note_failure(self, fail_os(&cause, errno, "sync it"), each->object, &cause);
   }
   /* All syncs come first. A rename in between would give the next one more to commit. */
-  for (queued_file *each = first; each; each = each->next)
-    if (each->file.pending)
-      note_failure(self, target_sync(&each->file, &cause), each->object, &cause);
-  for (queued_file *each = first, *next; each; each = next) {
+  for_all(self, first, sync_one);
+  for (queued_file *each = first; each; each = each->next) {
     if (each->file.pending)
       note_failure(self, self->finish(&each->file, &cause), each->object, &cause);
-    next = each->next;
-    target_close(&each->file);
-    free(each);
-    files_in_process--;
+    target_unlock(&each->file);
   }
+  for_all(self, first, close_one);
 }
 
 void sync_queue_begin(sync_queue *self, call *in, shard_status (*finish)(target *, shard_error *)) {
-  *self = (sync_queue){.finish = finish, .mutex = PTHREAD_MUTEX_INITIALIZER};
+  *self = (sync_queue){.call = in, .finish = finish, .mutex = PTHREAD_MUTEX_INITIALIZER};
   in->before_waiting = finish_all, in->waiter = self;
 }
 
@@ -107,7 +136,8 @@ shard_status sync_queue_add(sync_queue *self, target *file, size_t object, shard
 shard_status sync_queue_end(sync_queue *self, shard_status status, shard_error *error) {
   finish_all(self);
   shard_error cause;
-  note_failure(self, folder_set_sync(&self->folders, &cause), self->object_in_folders, &cause);
+  note_failure(self, folder_set_sync(&self->folders, self->call, &cause), self->object_in_folders,
+               &cause);
   folder_set_release(&self->folders);
   pthread_mutex_destroy(&self->mutex);
   /* It comes first, since a caller that meets SHARD_STALE goes on as if all before had worked. */

@@ -7,6 +7,7 @@
 typedef struct queued_file queued_file;
 
 typedef struct {
+  const call *call;
   shard_status (*finish)(target *, shard_error *); /* completes what is pending */
   pthread_mutex_t mutex;
   /* Guarded by the mutex. */
