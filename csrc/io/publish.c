@@ -3,6 +3,8 @@
 
 #include <errno.h>
 
+#include "io/waits.h"
+
 static void discard_temporary(target *self) {
   if (self->out.fd < 0) return;
   os_close(self->out.fd);
@@ -10,43 +12,27 @@ static void discard_temporary(target *self) {
   os_delete(self->temporary_path);
 }
 
-static atomic_int closers;
-
-static void *close_and_exit(void *fd) {
-  os_close((os_file)(intptr_t)fd);
-  closers--;
-  return NULL;
-}
-
-/* The last close of a replaced file frees its blocks. After many appends, or on a disk that is told
- * of free blocks, that takes longer than the rewrite did, and nobody needs to wait for it. */
-static void close_in_background(source *old) {
-  enum { MAX_CLOSERS = 2 };
-  if (old->fd < 0) return;
-  if (closers++ < MAX_CLOSERS && os_start_thread(close_and_exit, (void *)(intptr_t)old->fd))
-    old->fd = -1;
-  else
-    closers--;
-}
-
 void target_drop_lease(target *self) {
   if (self->has_lease) os_drop_lease(self->old.fd);
   self->has_lease = false;
 }
 
-void target_unlock(target *self) {
-  discard_temporary(self);
+os_file target_take_replaced(target *self) {
+  shard_outcome outcome = self->result ? self->result->outcome : SHARD_NOT_DONE;
+  if (outcome != SHARD_REWRITTEN && outcome != SHARD_CLONED) return -1;
   target_drop_lease(self);
-  if (self->owns_lock) shard_lock_release(self->lock);
-  self->lock = NULL;
+  os_file replaced = self->old.fd;
+  self->old.fd = -1;
+  return replaced;
 }
 
 void target_close(target *self) {
-  target_unlock(self);
-  shard_outcome outcome = self->result ? self->result->outcome : SHARD_NOT_DONE;
-  if ((outcome == SHARD_REWRITTEN || outcome == SHARD_CLONED) &&
-      (self->old.size >= 256 * KIB || !self->defers))
-    close_in_background(&self->old);
+  discard_temporary(self);
+  target_drop_lease(self);
+  if (self->owns_lock) shard_lock_release(self->lock);
+  bool is_worth_a_thread = self->old.size >= 256 * KIB || !self->defers;
+  os_file replaced = is_worth_a_thread ? target_take_replaced(self) : -1;
+  if (replaced >= 0) close_replaced(self->old.call, &replaced, 1);
   source_close(&self->old);
   buffer_release(&self->memory);
   free(self->temporary_path);

@@ -31,8 +31,8 @@ typedef struct {
   bool is_unerased; /* it is stored, but only a rewrite can remove what it replaced */
 } target;
 
-/* The first part of closing, after which other writers can go on. */
-void target_unlock(target *self);
+/* The old file if it has been replaced, which the caller must then close. Otherwise -1. */
+os_file target_take_replaced(target *self);
 void target_close(target *self);
 #define TARGET(name, in, outcome)      \
   target name SCOPED(target_close) = { \

@@ -41,19 +41,11 @@ static void sync_one(void *argument, size_t i) {
     note_failure(self->queue, target_sync(&each->file, &cause), each->object, &cause);
 }
 
-/* The last close of a replaced file frees its blocks, which may wait for the disk too. */
-static void close_one(void *argument, size_t i) {
-  queued_file *each = ((batch *)argument)->files[i];
-  target_close(&each->file);
-  free(each);
-  files_in_process--;
-}
-
-static void for_all(sync_queue *self, queued_file *first, void (*step)(void *, size_t)) {
+static void sync_all(sync_queue *self, queued_file *first) {
   while (first) {
     batch some = {.queue = self};
     for (; first && some.count < MAX_FILES; first = first->next) some.files[some.count++] = first;
-    wait_side_by_side(self->call, some.count, step, &some);
+    wait_side_by_side(self->call, some.count, sync_one, &some);
   }
 }
 
@@ -71,13 +63,19 @@ static void finish_all(void *queue) {
     note_failure(self, fail_os(&cause, errno, "sync it"), each->object, &cause);
   }
   /* All syncs come first. A rename in between would give the next one more to commit. */
-  for_all(self, first, sync_one);
-  for (queued_file *each = first; each; each = each->next) {
+  sync_all(self, first);
+  os_file replaced[MAX_FILES];
+  size_t count = 0;
+  for (queued_file *each = first, *next; each; each = next) {
     if (each->file.pending)
       note_failure(self, self->finish(&each->file, &cause), each->object, &cause);
-    target_unlock(&each->file);
+    if (count < MAX_FILES && (replaced[count] = target_take_replaced(&each->file)) >= 0) count++;
+    next = each->next;
+    target_close(&each->file);
+    free(each);
+    files_in_process--;
   }
-  for_all(self, first, close_one);
+  close_replaced(self->call, replaced, count);
 }
 
 void sync_queue_begin(sync_queue *self, call *in, shard_status (*finish)(target *, shard_error *)) {

@@ -9,4 +9,9 @@
 void wait_side_by_side(const call *in, size_t count, void (*step)(void *argument, size_t i),
                        void *argument);
 
+/* Closes files that have been replaced, if possible in the background. The last close frees a
+ * file's blocks. After many appends, or on a disk that is told of free blocks, that takes longer
+ * than the rewrite did, and nobody needs to wait for it. */
+void close_replaced(const call *in, const os_file *files, size_t count);
+
 #endif
