@@ -80,8 +80,8 @@ def test_create_small_arrays(measure, small_arrays, scratch, library):
         library,
         creator(library, small_arrays / NAMES[0]),
         setup=lambda: ((next(paths),), {}),
-        rounds=1 if library == "zarr" else 5,
-        warmup=int(library != "zarr"),
+        rounds=3 if library in ("pyshard", "tensorstore") else 1,
+        warmup=0,
         target=1,
     )
     last = zarr.open_group(scratch / "0", mode="r")[NAMES[-1]]

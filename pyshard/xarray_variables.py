@@ -1,7 +1,7 @@
 """An Array as a lazy variable of xarray. Import it only once xarray is known to be there."""
 
 import functools
-import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -89,7 +89,8 @@ class _CopiedIndex(_CopiedArray):
         engine, values = self._array._engine, np.empty(self.shape, self.dtype)  # noqa: SLF001
         unguarded = open_engine(engine.node, engine.settings, chunks_at=engine.store)
         read = functools.partial(unguarded.read, [view_of(values, boxes.whole(self.shape))])
-        run_reads(engine.store, operator.call, [self._check, read])
+        steps: list[Callable[[], None]] = [self._check, read]
+        run_reads(engine.store, lambda step: step(), steps)
         self._is_checked = True
         fill = np.frombuffer(engine.metadata.fill.astype(self.dtype).tobytes(), np.uint8)
         is_set = (values.view(np.uint8).reshape(len(values), -1) != fill).any(axis=1)

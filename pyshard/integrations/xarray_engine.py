@@ -259,7 +259,8 @@ def _tree(store: StoreLike | Group, given: EngineKeywords, max_depth: int | None
     if isinstance(store, Group):
         options["zarr_format"] = options["zarr_format"] or store.zarr_format
         options["immutable"] |= store.store.is_immutable
-        store, inherited = store.store, store._node.settings._replace(writable=False)
+        inherited = store._node.settings._replace(writable=False)
+        store = store.store
     path, zarr_format = checked_path(given["group"] or ""), options["zarr_format"]
     if not given["consolidated"]:
         options["path"] = join(options["path"] or "", path)
