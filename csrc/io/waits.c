@@ -1,6 +1,7 @@
 #include "io/waits.h"
 
 enum { MOST_WAITERS = 8, MOST_CLOSERS = 2 };
+enum { STEPS_PER_WAITER = 4 }; /* fewer are not worth starting a thread */
 
 typedef struct {
   void (*step)(void *, size_t);
@@ -33,7 +34,8 @@ static void run_steps(size_t most, size_t count, void (*step)(void *, size_t), v
   waits self = {step, argument, count, .mutex = PTHREAD_MUTEX_INITIALIZER,
                 .all_ended = PTHREAD_COND_INITIALIZER};
   pthread_mutex_lock(&self.mutex);
-  while (self.helpers + 1 < MIN(most, count) && os_start_thread(help, &self)) self.helpers++;
+  size_t waiters = MIN(most, divide_up(count, STEPS_PER_WAITER));
+  while (self.helpers + 1 < waiters && os_start_thread(help, &self)) self.helpers++;
   pthread_mutex_unlock(&self.mutex);
   take_steps(&self);
   pthread_mutex_lock(&self.mutex);

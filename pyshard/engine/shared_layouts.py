@@ -9,7 +9,7 @@ from pyshard.format.model import ArrayMetadata, Encoding
 MOST_SHARED = 256
 
 # By the identity of the metadata, which the parsers share. Holding it keeps that from being reused.
-_layouts: dict[tuple[int, bool], tuple[ArrayMetadata, Layout]] = {}
+_layouts: dict[tuple[int, bool | None], tuple[ArrayMetadata, Layout]] = {}
 
 
 def is_native(encoding: Encoding) -> bool:
@@ -20,7 +20,9 @@ def is_native(encoding: Encoding) -> bool:
     return has_own and (encoding.inner is None or is_native(encoding.inner))
 
 
-def layout_of(metadata: ArrayMetadata, store_fill: bool, make: Callable[[], Layout]) -> Layout:
+def layout_of(
+    metadata: ArrayMetadata, store_fill: bool | None, make: Callable[[], Layout]
+) -> Layout:
     if known := _layouts.get(key := (id(metadata), store_fill)):
         return known[1]
     layout = make()
