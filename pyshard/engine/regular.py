@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import copy
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Self
@@ -24,6 +25,7 @@ from pyshard.engine.base import (
 from pyshard.engine.guard import is_same_write
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
+from pyshard.engine.shared_layouts import layout_of
 from pyshard.errors import MetadataError, StaleMetadataError
 from pyshard.format import selections
 from pyshard.format.boxes import Box, Shape
@@ -44,7 +46,8 @@ class RegularEngine(Engine):
         self, document: ArrayDocument, settings: Settings, encoding: Encoding | None = None
     ) -> None:
         super().__init__(document, settings, encoding or document.state.metadata.encoding)
-        self.layout = self.make_layout(self.new_table())
+        make = functools.partial(self.make_layout, self.new_table())
+        self.layout = make() if encoding else layout_of(self.metadata, settings.store_fill, make)
         self.index_size = self.layout.index_size if self.layout.index_count else 0
         # The handles of variable-length items last for only one read, so they cannot be kept.
         self._cache = None if self.is_variable else settings.cache

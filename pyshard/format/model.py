@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import pickle
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -119,11 +120,11 @@ def remembered(parse: Callable[[Document], ArrayMetadata]) -> Callable[[Document
 
     An array is often opened again, and a plate's thousands of arrays are mostly alike.
     """
-    known: dict[str, ArrayMetadata] = {}
+    known: dict[bytes, ArrayMetadata] = {}
 
     @functools.wraps(parse)
     def parse_once(document: Document) -> ArrayMetadata:
-        key = repr(document | {"attributes": None})
+        key = pickle.dumps(document | {"attributes": None})
         if (metadata := known.get(key)) is None:
             metadata = parse(document)
             if len(known) >= _MOST_REMEMBERED:

@@ -165,6 +165,8 @@ def _advanced(terms: Sequence[_Term], ndim: int) -> Selection:
 
 def select(key: Any, shape: Shape, outer: bool = False) -> Selection:
     """As NumPy does or, with `outer`, with each array selecting along its own dimension."""
+    if key is ... and shape:
+        return Selection(shape, list(map(range, shape)), range(len(shape)))
     if not isinstance(key, tuple):
         key = (key,)
     if shape and len(key) == len(shape):  # a slice of each dimension is the common case

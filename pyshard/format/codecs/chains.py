@@ -104,7 +104,8 @@ def _serialized(
     ):
         raise ValueError(f"the codec {name!r} cannot store {items.dtype}")
     elif name in ("bytes", "endian"):
-        return encoding._replace(big_endian=_is_big_endian(config)), items.dtype
+        is_swapped = _is_big_endian(config) and items.dtype.itemsize > 1
+        return encoding._replace(big_endian=is_swapped), items.dtype
     elif name == "n5_default":
         last = _n5(config, items)
     elif build := record_of(name).step:
