@@ -5,17 +5,17 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Mapping
-from typing import Any, Unpack, get_args
+from typing import Any, Unpack, cast, get_args
 
 from pyshard.argument_types import DataTypeLike, Mode, ShapeLike, StoreLike
 from pyshard.arrays import Array
 from pyshard.engine.factory import open_engine
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
-from pyshard.errors import ExistsError, LimitError, MetadataError, NotFoundError
+from pyshard.errors import ExistsError, LimitError, MetadataError
 from pyshard.format.types.fill import DEFAULT
 from pyshard.groups import Group, open_node, store_new_array, type_or_float
-from pyshard.nodes import consolidated, creation, lookup
+from pyshard.nodes import consolidated, copies, creation, lookup
 from pyshard.options import (
     CreateArrayKeywords,
     NewArrayKeywords,
@@ -34,10 +34,6 @@ _MODES = get_args(Mode)
 _ONLY_OF_ARRAYS = {"shape", *NewArrayKeywords.__annotations__} - {"attributes"}
 
 
-class _NotConsolidatedError(NotFoundError, ValueError):
-    """zarr-python's callers expect a ValueError."""
-
-
 def _copied_documents(zarr_format: Any, store: Location) -> dict[str, Any] | None:
     """What a group's consolidated metadata says that its members' keys hold, if it can be used."""
     entries = None
@@ -49,9 +45,7 @@ def _copied_documents(zarr_format: Any, store: Location) -> dict[str, Any] | Non
         own: dict[str, Any] = {}
         if key != "zarr.json":
             own = {".zarray": None, ".zgroup": None, ".zattrs": attributes}
-        own[key] = {
-            name: each for name, each in document.items() if name != "consolidated_metadata"
-        }
+        own[key] = copies.without_copies(document)
         found |= {f"{path}/{name}": each for name, each in own.items()}
     return found
 
@@ -110,7 +104,7 @@ def _open(
         raise ValueError(f"data is for a new array, and mode {mode!r} creates none")
     found, settings = locate(store, "r" if mode == "r" else "r+", keywords, use_copies)
     if mode in ("r", "r+"):
-        return lookup.load(found, kind, zarr_format), settings
+        return lookup.load(found, kind, zarr_format, with_attributes=kind != "array"), settings
 
     def create() -> Node:
         parents, overwrite = groups_above(found, keywords.get("path")), mode == "w"
@@ -164,10 +158,8 @@ def open_group(
     use_copies = use_consolidated is not False
     node, settings = _open("group", store, mode, {**keywords, "attributes": attributes}, use_copies)
     if use_consolidated and consolidated.read(node) is None:
-        raise _NotConsolidatedError(
-            f"{node.store}: it has no consolidated metadata; run consolidate_metadata on it"
-        )
-    return Group(node, settings)
+        raise consolidated.NotConsolidatedError.of(node.store)
+    return cast(Group, open_node(node, settings))
 
 
 @spelled_out(OpenArrayKeywords)
