@@ -11,8 +11,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from pyshard.argument_types import DataLike
-from pyshard.arrays import Array
+from pyshard.arrays import Array, engine_of
+from pyshard.engine.stream import frame_metadata
 from pyshard.errors import require
+from pyshard.format import marks
 from pyshard.jobs.job import JobOptions
 from pyshard.nodes.streams import Stream
 from pyshard.ome.base import Members, OmeGroup
@@ -193,13 +195,32 @@ class Image(OmeGroup[Multiscale]):
         )
         return _label_image(self._node, name)
 
-    def stream(self, start: int | None = None) -> Stream:
+    def stream(
+        self,
+        start: int | None = None,
+        *,
+        order: str | Sequence[str] | None = None,
+        memory: int | str | None = None,
+    ) -> Stream:
         """Fills the image frame by frame, from this index of its first axis or from its end.
 
         It works like `Array.stream` on the first level, and computes the lower levels on the way.
         Use it in a `with` block, or close it.
+
+        `order` names the axes ahead of a frame's, slowest first, in the order in which frames
+        arrive, such as "tzc". It begins with the first axis. `memory`, such as "1GiB", bounds the
+        frames that wait to be stored.
         """
-        return streams.start(self._node, start)
+        return streams.into_image(self._node, streams.StreamOptions(start, order, memory))
+
+    def frame_metadata(self) -> dict[tuple[int, ...], dict[str, Any]]:
+        """Returns what streams were given as `metadata`, by each frame's index in the stored axes.
+
+        It has the frames within the shape of `levels[0]`; `refresh` shows newer ones.
+        """
+        first = Pyramid(self._node)[0]
+        store = self._node.store.child(marks.FRAME_METADATA)
+        return frame_metadata.read(store, engine_of(first), first.shape[0])
 
     @spelled_out(RunKeywords)
     def build_pyramid(

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from pyshard.argument_types import DataLike
 from pyshard.errors import PyshardError
+from pyshard.nodes.streams import Stream
 from pyshard.ome.base import Members, OmeGroup
 from pyshard.ome.image import Image
 from pyshard.ome.node import IMAGE, WELL, OmeNode, raised
@@ -18,7 +19,7 @@ from pyshard.ome.reports import notebook
 from pyshard.ome.reports.descriptions import FoundImages
 from pyshard.ome.spec import namespace
 from pyshard.ome.spec.plates import Acquisition, PlateModel, WellModel, WellPosition
-from pyshard.ome.writing import images, plates
+from pyshard.ome.writing import images, plates, streams
 from pyshard.ome.writing.sources import Pixels
 from pyshard.options import spelled_out
 from pyshard.stores.location import join, parents_of
@@ -233,6 +234,22 @@ class Plate(OmeGroup[PlateModel]):
         """
         plates.add_well(self._node, self._node.version_to_write(self.version), path)
         return self.wells[path]
+
+    def stream(
+        self,
+        start: int | None = None,
+        *,
+        order: str | Sequence[str] | None = None,
+        memory: int | str | None = None,
+    ) -> Stream:
+        """Fills its images frame by frame, as in `out.write(frame, image="A/1/0")`.
+
+        The images must exist. Each is filled as by `Image.stream`, from its own end or from the
+        index `start`, with frames that arrive in this `order`. They share the threads and `memory`.
+        """
+        return streams.into_plate(
+            self._node, _find_fields, streams.StreamOptions(start, order, memory)
+        )
 
     def _repr_html_(self) -> str:
         return notebook.plate_html(self._node)

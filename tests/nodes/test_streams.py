@@ -15,7 +15,7 @@ from failures import files_in, in_process, noise, read_or_none
 from peers import assert_peers_read, read_tensorstore, read_zarr
 
 import pyshard
-from pyshard.engine.stream import layers
+from pyshard.engine.stream import budget
 
 
 @pytest.fixture(params=["folder", "memory", "no locks"])
@@ -31,8 +31,8 @@ def store(request, path, monkeypatch):
 @pytest.mark.parametrize("seed", range(60))
 def test_any_frames_into_any_layout_agree_with_numpy(path, seed, monkeypatch):
     rng = np.random.default_rng(seed)
-    monkeypatch.setattr(layers, "BUFFER_BYTES", int(rng.choice([1, 2000, 1 << 20])))
-    monkeypatch.setattr(layers, "APPEND_BYTES", int(rng.choice([16, 1 << 20])))
+    monkeypatch.setattr(budget, "BUFFER_BYTES", int(rng.choice([1, 2000, 1 << 20])))
+    monkeypatch.setattr(budget, "STEP_BYTES", int(rng.choice([16, 1 << 20])))
     ndim = seed % 5 + 1
     shape, chunks = (rng.integers(0, 6), *rng.integers(1, 6, ndim - 1)), rng.integers(1, 4, ndim)
     shards = chunks * rng.integers(1, 4, ndim) if seed % 3 else None
@@ -115,7 +115,7 @@ def read_while_it_grows(read, path):
 
 
 def test_a_killed_stream_leaves_a_gapless_run_that_the_next_carries_on(path, rng, monkeypatch):
-    monkeypatch.setattr(layers, "BUFFER_BYTES", 1)
+    monkeypatch.setattr(budget, "BUFFER_BYTES", 1)
     pyshard.create_array(path, (0, 2, 64, 64), "u2", chunks=(3, 1, 32, 32), shards=(24, 2, 64, 32))
     log = path.with_name("flushed")
 
@@ -204,7 +204,7 @@ def test_others_may_read_and_set_attributes_but_not_change_the_shape(store):
 
 
 def test_a_full_disk_raises_from_write_and_keeps_what_was_stored(path, monkeypatch):
-    monkeypatch.setattr(layers, "BUFFER_BYTES", 1)
+    monkeypatch.setattr(budget, "BUFFER_BYTES", 1)
     array = pyshard.create_array(
         path, (0, 2, 64, 64), "u2", chunks=(2, 2, 64, 64), compressors=None
     )

@@ -11,7 +11,7 @@ from failures import noise
 
 import pyshard
 from pyshard import ome
-from pyshard.engine.stream import layers, levels
+from pyshard.engine.stream import budget
 
 
 def assert_as_built(image, **options):
@@ -27,8 +27,8 @@ def assert_as_built(image, **options):
 @pytest.mark.parametrize("seed", range(72))
 def test_lower_levels_are_those_of_a_pyramid_built_afterwards(seed, monkeypatch):
     rng = np.random.default_rng(seed)
-    monkeypatch.setattr(layers, "BUFFER_BYTES", int(rng.choice([1, 3000, 1 << 20])))
-    monkeypatch.setattr(levels, "STEP_BYTES", int(rng.choice([1, 1 << 20])))
+    monkeypatch.setattr(budget, "BUFFER_BYTES", int(rng.choice([1, 3000, 1 << 20])))
+    monkeypatch.setattr(budget, "STEP_BYTES", int(rng.choice([1, 1 << 20])))
     axes = ["zyx", "tczyx", "yx", "cyx", "tzyx", "tcyx"][seed % 6]
     lengths = [int(rng.integers(1, 4) if a in "tc" else rng.integers(1, 12)) for a in axes]
     shape = (lengths[0] * (seed % 4 == 0), *lengths[1:])

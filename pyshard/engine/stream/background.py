@@ -1,96 +1,226 @@
-"""Stores a level's frames on another thread, while the caller delivers the next ones.
+"""Stores the targets' frames on other threads, while the caller delivers the next ones.
 
-The two threads share only counters and queues. So Ctrl-C, wherever it comes, leaves no lock held.
+The caller shares only counters and queues with the workers. So Ctrl-C, wherever it comes, leaves no
+lock held.
 """
 
 from __future__ import annotations
 
 import contextlib
 import queue
+import threading
 import time
 from collections.abc import Callable
 
 import numpy as np
 
 from pyshard import threads
-from pyshard.engine.stream.levels import Level
+from pyshard.engine.stream import frame_metadata
+from pyshard.engine.stream.budget import Budget
+from pyshard.engine.stream.targets import Need, Target
 
 WAIT_SECONDS = 0.5  # for more layers to store with one that is complete
 
+News = tuple[Target | None, bool]  # a target to look at, and whether a worker is done with it
+
+
+class _Schedule:
+    """Which target is stored next. One worker at a time uses it."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[Target, float] = {}  # each until a time, the earliest first
+        self._ready: dict[Target, None] = {}
+        self._busy: set[Target] = set()
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self._waiting or self._ready or self._busy)
+
+    def note(self, target: Target | None, is_done: bool) -> None:
+        if target is None or (target in self._busy and not is_done):
+            return
+        self._busy.discard(target)
+        target.announced = Need.NONE  # first, so that a frame that comes now is announced
+        target.announced = need = target.need
+        if need == Need.NOW:
+            self._waiting.pop(target, None)
+            self._ready[target] = None
+        elif need and target not in self._ready:
+            self._waiting.setdefault(target, time.monotonic() + WAIT_SECONDS)
+
+    def take(self, is_urgent: bool) -> Target | None:
+        first, until = next(iter(self._waiting.items()), (None, 0.0))
+        # One that has waited its time goes first, or a busy stream might never show its frames.
+        if first and (until <= time.monotonic() or (is_urgent and not self._ready)):
+            del self._waiting[first]
+        elif first := next(iter(self._ready), None):
+            del self._ready[first]
+        else:
+            return None
+        self._busy.add(first)
+        return first
+
 
 class Background:
-    """The thread that stores a level. It calls `flushed` after each flush."""
+    """The workers of one stream. They call `flushed` after each flush."""
 
-    def __init__(self, level: Level, flushed: Callable[[], None]) -> None:
-        self._level, self._layers = level, level.layers
-        self._flushed = flushed
-        self._news: queue.SimpleQueue[None] = queue.SimpleQueue()  # for the thread
-        self._progress: queue.SimpleQueue[None] = queue.SimpleQueue()  # from it
-        # The first flush is due even without frames, since lower levels may have caught up.
-        self._flush_to = self._flushed_to = self._layers.given - 1
-        self._is_ending = self.has_ended = False
+    def __init__(self, budget: Budget, flushed: Callable[[], None]) -> None:
+        self.budget, self._flushed = budget, flushed
+        self._targets: dict[Target, None] = {}  # that have been used
+        self._news: queue.SimpleQueue[News] = queue.SimpleQueue()  # for the workers
+        self._progress: queue.SimpleQueue[None] = queue.SimpleQueue()  # from them
+        self._schedule, self._scheduling = _Schedule(), threading.Lock()
+        # The caller asks for all to be done that is due, and the workers answer with that number.
+        self._asked = self._answered = self._flush_asked = 0
+        self._is_half_full = self._is_ending = False
+        self._started = 0
+        self._ended: list[None] = []
         self.failure: BaseException | None = None
-        threads.start(self._run, None, queue.SimpleQueue())
 
-    def _run(self) -> None:
+    def start(self) -> None:
+        """All at once, since no thread can start while the program exits."""
+        for _ in range(self.budget.workers):
+            threads.run(self._work)
+            self._started += 1
+
+    @property
+    def has_ended(self) -> bool:
+        return len(self._ended) >= self._started
+
+    # On the workers
+
+    def _work(self) -> None:
         try:
-            self._store_until_the_end()
+            while target := self._next_target():
+                try:
+                    target.work()
+                except BaseException as failure:  # the others' frames are still stored
+                    self.failure, target.has_failed = self.failure or failure, True
+                self._news.put((target, True))
+                self._tell()
         except BaseException as failure:
-            self.failure = failure
+            self.failure = self.failure or failure
         finally:
-            self.has_ended = True
+            self._ended.append(None)
+            self._tell()
+
+    def _tell(self) -> None:
+        if self._progress.empty():
             self._progress.put(None)
 
-    def _store_until_the_end(self) -> None:
-        layers, stored_at = self._layers, time.monotonic()
-        while True:
-            is_ending, flush_to = self._is_ending, self._flush_to
-            is_due = (
-                2 * layers.held >= layers.capacity or time.monotonic() > stored_at + WAIT_SECONDS
-            )
-            if flush_to > self._flushed_to:
-                self._level.store(max(flush_to, layers.stored), is_flush=True)
+    def _next_target(self) -> Target | None:
+        """Returns None at the end. One worker waits for news, and the others for their turn."""
+        with self._scheduling:
+            while True:
+                is_ending, asked = self._is_ending, self._asked  # first, since news comes ahead
+                while not self._news.empty():
+                    self._schedule.note(*self._news.get())
+                if target := self._schedule.take(self._is_half_full or asked > self._answered):
+                    return target
+                if self._schedule.is_empty:
+                    self._answer(asked)
+                    if is_ending:
+                        return None
+                if (is_ending, asked) == (self._is_ending, self._asked):  # or its news is taken
+                    with contextlib.suppress(queue.Empty):
+                        self._schedule.note(*self._news.get(timeout=WAIT_SECONDS / 4))
+
+    def _answer(self, asked: int) -> None:
+        if self._answered < self._flush_asked <= asked:
+            try:
                 self._flushed()
-                self._flushed_to = flush_to
-            elif is_ending:
-                return
-            elif layers.has_layer and is_due:
-                # Half of the ring at a time, so that the caller can fill the other half.
-                half = layers.stored + max(layers.capacity // 2, layers.frames.per_layer)
-                self._level.store(layers.frames.layer_start(min(layers.given, half)))
-            else:
-                with contextlib.suppress(queue.Empty):
-                    self._news.get(timeout=WAIT_SECONDS / 2)
-                continue
-            stored_at = time.monotonic()
-            self._progress.put(None)
+            except BaseException as failure:
+                self.failure = self.failure or failure
+        self._answered = asked
+        self._tell()
 
-    def _wait_until(self, condition: Callable[[], bool]) -> None:
-        self._news.put(None)
-        while not condition() and not self.has_ended:
-            with contextlib.suppress(queue.Empty):
-                self._progress.get(timeout=threads.POLL_SECONDS)
+    # On the caller's thread
 
     def _check(self) -> None:
         if self.failure:
             raise self.failure
 
-    def write(self, frames: np.ndarray) -> None:
-        layers = self._layers
-        self._check()
-        while len(frames := frames[layers.put(frames) :]):
-            self._wait_until(lambda: layers.held < layers.capacity)
+    def _announce(self, target: Target) -> None:
+        if (need := target.need) > target.announced:
+            target.announced = need
+            self._news.put((target, False))
+
+    def _ask(self) -> None:
+        self._asked += 1
+        self._news.put((None, False))
+
+    def _wait_until(self, condition: Callable[[], bool]) -> None:
+        while not condition() and not self.has_ended:
+            with contextlib.suppress(queue.Empty):
+                self._progress.get(timeout=threads.POLL_SECONDS)
+
+    def _make_room(self, target: Target, has_room: Callable[[], bool]) -> None:
+        """Waits for whole layers to be stored. If that is not enough, unfinished ones follow."""
+        while not has_room():
+            self._ask()
+            self._wait_until(lambda: has_room() or self._answered == self._asked)
             self._check()
-        if 2 * layers.held >= layers.capacity and layers.has_layer and self._news.empty():
-            self._news.put(None)
+            if has_room():
+                return
+            holders = [each for each in self._targets if each.held_bytes]
+            holders.sort(key=lambda each: (each is target, -each.held_bytes))
+            for each in holders[: (len(holders) + 1) // 2]:
+                each.ask_to_free()
+                self._news.put((each, False))
+            if not holders:  # Ctrl-C came between counting room and using it
+                for room in (self.budget.frames, self.budget.texts):
+                    room.has(0)
+                    room.used = 0
+
+    def write(self, target: Target, frames: np.ndarray, text: str | None) -> None:
+        self._check()
+        self._targets[target] = None
+        room, metadata = self.budget.frames, target.metadata
+        while len(frames):
+            if text is None or metadata is None:
+                self._make_room(target, lambda: target.has_room)
+                count = target.put(frames)
+            else:
+                size, texts = frame_metadata.size_of(text), self.budget.texts
+                self._make_room(target, lambda: texts.has(size) and target.has_room)  # noqa: B023
+                try:
+                    metadata.add(text)
+                    count = target.put(frames[:1])
+                except BaseException:
+                    metadata.take_back()
+                    raise
+            frames = frames[count:]
+            self._is_half_full = not room.has(room.limit // 2)
+            self._announce(target)
+
+    def skip(self, target: Target, count: int) -> None:
+        self._check()
+        self._targets[target] = None
+        target.skip(count)
+        self._announce(target)
+
+    def catch_up(self, target: Target) -> None:
+        self._targets[target] = None
+        target.ask_to_flush()
+        self._announce(target)
+
+    def _ask_to_flush(self) -> None:
+        for target in self._targets:
+            target.ask_to_flush()
+            if target.need:
+                self._news.put((target, False))
+        self._flush_asked = self._asked + 1
+        self._ask()
 
     def flush(self) -> None:
-        self._flush_to = given = self._layers.given
-        self._wait_until(lambda: self._flushed_to >= given)
+        self._ask_to_flush()
+        self._wait_until(lambda: self._answered == self._asked)
         self._check()
 
     def end(self) -> None:
-        """Flushes, and waits for the thread. A failure is left in `failure`."""
-        self._flush_to = self._layers.given
-        self._is_ending = True
+        """Flushes, and waits for the workers. A failure is left in `failure`."""
+        if not self._is_ending:
+            self._ask_to_flush()
+            self._is_ending = True
+        self._news.put((None, False))
         self._wait_until(lambda: False)

@@ -1,4 +1,4 @@
-"""An array that takes frames, and the lower levels that are computed from them on their way."""
+"""The lower levels of an image, computed from the frames of the one above on their way."""
 
 from __future__ import annotations
 
@@ -10,120 +10,146 @@ import numpy as np
 
 from pyshard.engine import kernels
 from pyshard.engine.base import Engine
-from pyshard.engine.stream.layers import Growth, Layers
+from pyshard.engine.stream.budget import Budget
+from pyshard.engine.stream.frames import Frames
+from pyshard.engine.stream.layers import Layers
 from pyshard.format import boxes
 from pyshard.format.boxes import Shape
-
-STEP_BYTES = 8 << 20  # of frames that are reduced at a time
 
 
 class Lower(NamedTuple):
     """A level, and how it is made from the one above. Of the axes ahead of a frame's, only the
-    last may have a factor."""
+    last that is stored may have a factor."""
 
     engine: Engine
     factors: Shape
     method: str
 
 
-class Level:
-    def __init__(
-        self,
-        engine: Engine,
-        start: int,
-        lower: Sequence[Lower],
-        growth: Growth,
-        layers_held: int = 1,
-    ) -> None:
-        self.layers = Layers(engine, start, layers_held, growth)
-        self._reducer = _Reducer(self.layers, lower, growth) if lower else None
+class Reducer:
+    """Fills the level below `fine`, and through its own reducer those below that.
 
-    def store(
-        self, stop: int, is_flush: bool = False, provisional: np.ndarray | None = None
-    ) -> None:
-        """As Layers.store, and likewise for the lower levels. The frames' room is then free."""
-        layers, reducer = self.layers, self._reducer
-        layers.store(stop, is_flush, provisional)
-        if reducer:
-            for _, held in layers.runs(range(layers.stored, stop)):
-                reducer.take(held)
-            reducer.store(is_flush, provisional)
-        layers.stored = stop
+    A *slab* is the frames of one index of the reduced axis: one, unless another arrives faster.
+    Each slab of the coarse level is made from a *group* of fine ones.
+    """
 
-    def take(self, frames: np.ndarray) -> None:
-        layers = self.layers
-        while len(frames := frames[layers.put(frames) :]):
-            if layers.held >= layers.capacity:
-                self.store(layers.frames.layer_start(layers.given))
-
-
-class _Reducer:
-    """Makes each frame of the next level from a block of this one's."""
-
-    def __init__(self, fine: Layers, lower: Sequence[Lower], growth: Growth) -> None:
+    def __init__(self, fine: Layers, lower: Sequence[Lower], budget: Budget) -> None:
         (engine, factors, self._method), frames = lower[0], fine.frames
-        self._fine, self._factors = fine, factors[len(frames.inner) :]
-        self._depth = self._factors[0]
-        self._axis = frames.inner[-1] if frames.inner else None  # its length, unless it grows
-        self._block = np.empty((self._depth, *frames.shape), fine.engine.dtype)
-        self._count = 0  # of the frames in it
-        self._frame_bytes = math.prod(frames.shape) * fine.engine.dtype.itemsize
+        self._fine, self._budget, axis = fine, budget, len(frames.inner)
+        place = frames.order.index(axis)
+        self._depth, self._slab = factors[axis], math.prod(frames.inner[place:])
+        self._factors = (self._depth, 1, *factors[axis + 1 :])
+        self._group = self._depth * self._slab
+        # Groups start afresh after so many frames, unless the reduced axis is the one that grows.
+        self._period = math.prod(frames.inner[place - 1 :]) if place else None
 
         # A killed stream may have left the next level short, or its last frame made of too few.
         step = 1 if frames.inner else self._depth
-        start = min(fine.given // frames.per_index // step, max(engine.metadata.shape[0] - 1, 0))
-        self._coarse = Level(engine, start, lower[1:], growth)
-        self._next = start * step * frames.per_index
-        while (first := self._next) < fine.given:
-            layer_end = frames.layer_start(frames.layer_start(first) + frames.per_layer)
-            self.take(fine.read(range(first, min(max(layer_end, first + 1), fine.given))))
-
-    def _reduced(self, frames: np.ndarray) -> np.ndarray:
-        engine = self._fine.engine
-        result = np.empty(
-            boxes.divided_up(frames.shape, self._factors), self._coarse.layers.engine.dtype
+        start = min(fine.stored // frames.per_index // step, max(engine.metadata.shape[0] - 1, 0))
+        coarse = Frames(engine, frames.order)
+        self._coarse = Layers(
+            engine, coarse, start * coarse.per_index, fine.growth, budget.step_bytes
         )
-        kernels.reduce(frames, result, self._factors, self._method, engine.options(engine.state))
-        return result
+        self._below = Reducer(self._coarse, lower[1:], budget) if lower[1:] else None
+        self._next = start * step * frames.per_index  # the first frame of the unfinished group
+        self._kept: list[np.ndarray] = []  # copies of its latest frames; the others are read again
+        most = max(
+            min(frames.layer_bytes, budget.frames.limit // (4 * budget.workers)), budget.step_bytes
+        )
+        while (stop := self._whole_groups(fine.stored, most)) > self._next:
+            self._reduce(fine.read(range(self._next, stop)))
 
-    def _to_axis_end(self) -> float:
-        return math.inf if self._axis is None else self._axis - self._next % self._axis
+    def _axis_end(self) -> float:
+        period = self._period
+        return math.inf if period is None else self._next - self._next % period + period
 
-    def take(self, frames: np.ndarray) -> None:
-        depth, most = self._depth, max(STEP_BYTES // self._frame_bytes, self._depth)
-        while len(frames):
-            left = self._to_axis_end()
-            count = int(min(len(frames), left, most))
-            if not self._count and count >= depth:
-                count -= count % depth
-                self._coarse.take(self._reduced(frames[:count]))
-            else:
-                count = min(count, depth - self._count)
-                self._block[self._count : self._count + count] = frames[:count]
-                self._count += count
-                if self._count == depth or count == left:
-                    self._coarse.take(self._reduced(self._block[: self._count]))
-                    self._count = 0
-            self._next, frames = self._next + count, frames[count:]
+    def _whole_groups(self, stop: int, most_bytes: int) -> int:
+        """Where the next groups end that are complete before `stop`."""
+        most = max(most_bytes // self._fine.frames.nbytes, self._group)
+        stop, axis_end = min(stop, self._next + most), self._axis_end()
+        return int(axis_end) if axis_end <= stop else stop - (stop - self._next) % self._group
 
-    def store(self, is_flush: bool, provisional: np.ndarray | None) -> None:
-        coarse = self._coarse.layers
-        if is_flush:
-            self._coarse.store(coarse.given, True, self._unfinished(provisional))
-        elif coarse.has_layer:
-            self._coarse.store(coarse.frames.layer_start(coarse.given))
+    def _reduced(self, values: np.ndarray) -> np.ndarray:
+        engine = self._fine.engine
+        slabs = np.ascontiguousarray(values).reshape(-1, self._slab, *values.shape[1:])
+        result = np.empty(boxes.divided_up(slabs.shape, self._factors), self._coarse.engine.dtype)
+        kernels.reduce(slabs, result, self._factors, self._method, engine.options(engine.state))
+        return result.reshape(-1, *result.shape[2:])
 
-    def _unfinished(self, provisional: np.ndarray | None) -> np.ndarray | None:
-        """The frame that a block gives which is not complete, with what the array has after it."""
-        fine, held = self._fine, [self._block[: self._count]]
+    def _reduce(self, values: np.ndarray) -> None:
+        budget, coarse = self._budget, self._coarse
+        coarse.add(reduced := self._reduced(values))
+        budget.count_lower(reduced.nbytes)
+        self._next += len(values)
+        held = (coarse.given - coarse.stored) * coarse.frames.nbytes
+        if coarse.whole_bytes >= max(budget.batch_bytes, 1):
+            self._store(coarse.frames.layer_start(coarse.given))
+        elif budget.is_lower_full and held >= budget.step_bytes:
+            self._store(coarse.given)
+
+    def _unfinished(self, stop: int) -> list[np.ndarray]:
+        """The unfinished group's frames before `stop`, which is where the kept ones end."""
+        return [self._fine.read(range(self._next, stop - sum(map(len, self._kept)))), *self._kept]
+
+    def _forget(self) -> None:
+        self._budget.count_lower(-sum(each.nbytes for each in self._kept))
+        self._kept = []
+
+    def take(self, stop: int) -> None:
+        """Reduces the fine level's frames before `stop`, which are stored but not yet released."""
+        for numbers, values in self._fine.runs(range(self._fine.stored, stop)):
+            at = numbers.start
+            while True:
+                is_begun = self._next < at
+                end = self._whole_groups(numbers.stop, 0 if is_begun else self._budget.step_bytes)
+                if end == self._next:
+                    break
+                part = values[: end - at]
+                if is_begun:
+                    part = np.concatenate([*self._unfinished(at), part], dtype=part.dtype)
+                    self._forget()
+                self._reduce(part)
+                values, at = values[end - at :], end
+            if len(values):
+                self._kept.append(values.copy())
+                self._budget.count_lower(values.nbytes)
+
+    def _store(
+        self, stop: int, is_flush: bool = False, provisional: np.ndarray | None = None
+    ) -> None:
+        self._coarse.store(stop, is_flush, provisional)
+        if self._below:
+            self._below.take(stop)
+        self._budget.count_lower(-sum(each.nbytes for each in self._coarse.release(stop)))
+
+    def store(self, keeps_nothing: bool) -> None:
+        """Stores the whole layers of each level, or else all that it holds."""
+        coarse = self._coarse
+        if keeps_nothing:
+            self._store(coarse.given)
+            self._forget()
+        elif coarse.whole_bytes:
+            self._store(coarse.frames.layer_start(coarse.given))
+        if self._below:
+            self._below.store(keeps_nothing)
+
+    def flush(self, provisional: np.ndarray | None = None) -> None:
+        """Follows a flush of the fine level. An unfinished group is reduced too, with the frames
+        that the array has after it."""
+        fine, stop = self._fine, self._fine.stored
+        held = self._unfinished(stop)
         if provisional is not None:
-            held.append(provisional[None])
-        if not (count := sum(map(len, held))):
-            return None
-        start = self._next - self._count + count
-        if self._axis is None:
-            held.append(fine.read(range(start, min(start + self._depth - count, fine.length))))
-        else:
-            missing = int(min(self._depth, self._count + self._to_axis_end())) - count
-            held.append(fine.read(range(start, start + missing)))
-        return self._reduced(np.concatenate(held))[0]  # type: ignore[no-any-return]
+            held.append(provisional)
+            stop += len(provisional)
+        reduced = None
+        if stop > self._next:
+            end = min(
+                self._next + self._group, self._axis_end(), fine.length * fine.frames.per_index
+            )
+            held.append(fine.read(range(stop, int(end))))
+            reduced = self._reduced(np.concatenate(held, dtype=fine.engine.dtype))
+        self._store(self._coarse.given, True, reduced)
+        if self._budget.is_lower_full:
+            self._forget()
+        if self._below:
+            self._below.flush(reduced)

@@ -1,26 +1,48 @@
-"""A stream into an image's first level that fills the lower ones on its way."""
+"""Streams into an image or the images of a plate, which fill the lower levels on their way."""
 
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
+from pyshard._native import METHODS
 from pyshard.arrays import engine_of
+from pyshard.engine import claims
+from pyshard.engine.base import Engine
+from pyshard.engine.claims import Purpose
 from pyshard.engine.kernels import check_method
+from pyshard.engine.stream.frames import leading_axes
 from pyshard.engine.stream.levels import Lower
-from pyshard.errors import UnsupportedError
-from pyshard.format import boxes
-from pyshard.nodes.streams import Stream
-from pyshard.ome.node import ImageNode
+from pyshard.errors import PyshardError, UnsupportedError
+from pyshard.format import boxes, marks
+from pyshard.format.boxes import Shape
+from pyshard.nodes import ownership
+from pyshard.nodes.streams import Plan, Stream
+from pyshard.ome.node import ImageNode, OmeNode
 from pyshard.ome.pyramid import Pyramid
+from pyshard.ome.spec.plates import PlateModel
 from pyshard.ome.writing import changes
+from pyshard.stores import Location
+
+Listing = Callable[[OmeNode[PlateModel]], Iterable[tuple[str, ImageNode | PyshardError]]]
 
 
-def start(node: ImageNode, index: int | None) -> Stream:
+class StreamOptions(NamedTuple):
+    """The user's. They are not checked yet."""
+
+    start: int | None
+    order: str | Sequence[str] | None
+    memory: int | str | None
+
+
+def into_image(node: ImageNode, options: StreamOptions) -> Stream:
     """The image's turn keeps its levels as they were planned for, until the stream has them."""
     turn, stream = changes.turn_on(node), None
     try:
         turn.acquire()  # not `run`, since the stream's claims outlast it
-        stream = _open(Pyramid(node.fresh()), index)
+        plan = _plan(Pyramid(node.fresh()), options.order)
+        stream = Stream(node.store, {None: plan}, options.start, options.memory)
         turn.check()
     except BaseException:
         if stream:
@@ -31,7 +53,60 @@ def start(node: ImageNode, index: int | None) -> Stream:
     return stream
 
 
-def _open(image: Pyramid, index: int | None) -> Stream:
+def into_plate(node: OmeNode[PlateModel], images_of: Listing, options: StreamOptions) -> Stream:
+    """One claim covers all images. One that takes no stream is refused when it gets a frame."""
+    store, claim = node.store, changes.turn_on(node, Purpose.STREAM)
+
+    def members() -> list[Location]:
+        return [store.child(path) for path in ownership.node_paths(store) if path]
+
+    def plan_for(image: ImageNode | PyshardError) -> Plan | Exception:
+        if isinstance(image, PyshardError):
+            return image
+        try:
+            plan = _plan(Pyramid(image), options.order)
+            is_ours = image.model.own_method in METHODS
+            return plan._replace(catches_up=is_ours and _may_be_behind(plan))
+        except (PyshardError, ValueError, TypeError) as error:
+            return error
+
+    try:
+        claim.acquire(members)
+        plate = node.fresh()
+        images = dict(images_of(plate))
+        plans = dict(zip(images, plate.cache.map(plan_for, images.values()), strict=True))
+        return Stream(store, plans, options.start, options.memory, claim)
+    except BaseException:
+        claim.release()
+        raise
+
+
+def _may_be_behind(plan: Plan) -> bool:
+    """Whether a killed stream may have left the lower levels so."""
+
+    def is_short(fine: Engine, lower: Lower) -> bool:
+        return lower.engine.metadata.shape[0] * lower.factors[0] < fine.metadata.shape[0]
+
+    return bool(plan.lower) and (
+        any(map(is_short, plan.engines, plan.lower)) or claims.is_shape_claimed(plan.engine.store)
+    )
+
+
+def _checked_order(image: Pyramid, order: str | Sequence[str] | None) -> Shape | None:
+    if order is None:
+        return None
+    names = [axis.name for axis in image.axes]
+    names = names[: leading_axes(len(names))]
+    given = [order] if order in names else list(order)
+    if len(given) != len(names) or set(given) != set(names) or given[0] != names[0]:
+        raise ValueError(
+            f"{image.node.where}: order must name each of the axes {names} once, beginning with "
+            f"{names[0]!r}, not {order!r}"
+        )
+    return tuple(map(names.index, given))
+
+
+def _plan(image: Pyramid, order: str | Sequence[str] | None) -> Plan:
     image.check_finished()
     levels = image[:]
     method, lower = image.usual_method(), []
@@ -54,4 +129,5 @@ def _open(image: Pyramid, index: int | None) -> Stream:
         for level in levels:
             level.refresh()
 
-    return Stream(engine_of(levels[0]), index, lower, shown)
+    metadata_at = image.node.store.child(marks.FRAME_METADATA)
+    return Plan(engine_of(levels[0]), shown, lower, _checked_order(image, order), metadata_at)
