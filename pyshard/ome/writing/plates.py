@@ -5,7 +5,7 @@ Whatever a group lists is stored before it is listed, and every list changes ato
 
 from __future__ import annotations
 
-from pyshard.errors import ExistsError
+from pyshard.errors import ExistsError, NotFoundError
 from pyshard.format.documents import Document
 from pyshard.nodes import drafts
 from pyshard.nodes.drafts import NewTree
@@ -68,12 +68,15 @@ def add_field(
 ) -> None:
     field = well.child(entry["path"], IMAGE)
 
-    def add() -> None:
-        changes.put(field.cache, field.path, image.change())
-        changes.update(well, lambda old: plates.with_field(old, version, entry))
+    def listing(old: Document) -> Document:
+        """No claim lasts until now, so the well may have been replaced since."""
+        if field.store.version(field.cache.attributes_key) is None:
+            raise NotFoundError(f"the new field {entry['path']!r} has been deleted meanwhile")
+        return plates.with_field(old, version, entry)
 
     well.fresh().load()  # a claim would bring back the folder of a well that is gone
-    changes.as_job(field, add)
+    changes.put(field.cache, field.path, image.change())
+    changes.update(well, listing)
     declared = plate and plate.model.document.get("field_count")
     if plate and isinstance(declared, int) and declared < (count := len(well.model)):
         changes.update(plate, lambda old: plates.with_field_count(old, version, count))
