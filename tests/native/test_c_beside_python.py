@@ -6,6 +6,7 @@ import writers
 from c_arrays import CArray, CError, CStream
 
 import pyshard
+from pyshard import ome
 
 
 def test_each_refuses_to_change_the_shape_during_the_others_stream(path):
@@ -22,6 +23,21 @@ def test_each_refuses_to_change_the_shape_during_the_others_stream(path):
             CStream(CArray.open(path))
     array = CArray.open(path)
     assert (array.read().tolist(), array.attrs) == ([[1, 2], [3, 4]], {"note": "kept"})
+
+
+def test_a_plates_stream_keeps_c_from_the_shape_and_its_rows_from_c(path):
+    plate = ome.create_plate(path, "A", "1", wells=["A/1"])
+    layout = {"axes": "tcyx", "chunks": (1, 1, 1, 1), "shards": (4, 1, 1, 1)}
+    for name in "01":
+        plate.wells["A/1"].create_image(name, (1, 2, 1, 1), "u2", **layout)
+    with plate.stream(memory=1) as stream:
+        stream.write([[5]], image="A/1/0")
+        stream.write([[6]], image="A/1/1")  # which waits until the first is stored, but not shown
+        array = CArray.open(path / "A/1/0/0")
+        with pytest.raises(CError, match="a stream is open"):
+            CStream(array)
+        array.write([0, 0, 0, 0], np.full((1, 2, 1, 1), 9, "u2"))
+    assert CArray.open(path / "A/1/0/0").read().ravel().tolist() == [9, 9, 5, 0]
 
 
 ROWS = 120

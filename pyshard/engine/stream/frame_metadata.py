@@ -11,6 +11,7 @@ import collections
 import contextlib
 import itertools
 import json
+import operator
 import sys
 import zlib
 from collections.abc import Iterator, Mapping
@@ -55,14 +56,18 @@ def _leading_shape(level: Engine) -> Shape:
 
 
 def _find(store: Location, level: Engine) -> Engine | None:
-    """Returns the array, unless there is none, or what is there does not fit the level."""
+    """Returns the array, unless there is none, or something else has its name."""
     node = node_documents.read(store, level.node.key)
     if node is None or node.kind != "array":
         return None
-    array, wanted = open_engine(node, level.settings), _leading_shape(level)
-    shape = array.metadata.shape
-    fits = array.dtype.kind == "T" and len(shape) == len(wanted) and shape[1:] == wanted[1:]
-    return array if fits else None
+    array, ndim = open_engine(node, level.settings), len(_leading_shape(level))
+    return array if array.dtype.kind == "T" and len(array.metadata.shape) == ndim else None
+
+
+def _find_fitting(store: Location, level: Engine) -> Engine | None:
+    """The level may have been resized along an inner axis since."""
+    array = _find(store, level)
+    return array if array and array.metadata.shape[1:] == _leading_shape(level)[1:] else None
 
 
 def _create(store: Location, level: Engine, length: int) -> Engine:
@@ -121,12 +126,12 @@ def read(store: Location, level: Engine, length: int) -> dict[Shape, Document]:
     """Returns that of the level's frames within this length of its first axis, by their index."""
     if (array := _find(store, level)) is None:
         return {}
-    shape = (min(length, array.metadata.shape[0]), *array.metadata.shape[1:])
+    shape = tuple(map(min, (length, *_leading_shape(level)[1:]), array.metadata.shape))
     texts = np.empty(shape, array.dtype)
     if texts.size:
         array.read([view_of(texts, boxes.whole(shape))])
     for index, text in (_earlier_texts(store, level) or {}).items():
-        if index[0] < len(texts):
+        if all(map(operator.lt, index, shape)):
             texts[index] = text
     indices = map(tuple, np.argwhere(texts != "").tolist())
     return {at: documents.decode(texts[at].encode(), f"{store}, frame {at}") for at in indices}
@@ -144,7 +149,7 @@ class FrameMetadata:
     def check_place(self) -> None:
         store = self._store
         if not self._is_checked:
-            if _find(store, self._level.engine) is None and any(map(store.version, NODE_KEYS)):
+            if not _find_fitting(store, self._level.engine) and any(map(store.version, NODE_KEYS)):
                 raise ExistsError(
                     f"{store}: the frames' metadata goes there, but it is no array of strings with "
                     "an item for each frame; move it or delete it"
@@ -165,7 +170,7 @@ class FrameMetadata:
     def begin(self) -> None:
         """Undoes what a killed stream has stored for frames that it lost."""
         level, store = self._level, self._store
-        if (array := _find(store, level.engine)) is None:
+        if (array := _find_fitting(store, level.engine)) is None:
             return
         if array.metadata.shape[0] > level.length:
             level.growth.publish(array, array.metadata.shape[0], level.length)
