@@ -22,6 +22,7 @@ from pyshard.engine.stream.budget import Budget
 from pyshard.engine.stream.frames import Frames, leading_axes
 from pyshard.engine.stream.layers import Growth, Layers
 from pyshard.engine.stream.levels import Lower
+from pyshard.engine.stream.overflow import Overflow
 from pyshard.engine.stream.targets import Target
 from pyshard.errors import MissingMemberError
 from pyshard.format.boxes import Shape
@@ -126,6 +127,7 @@ class Stream:
         The stream takes over the claim on their `group`, if they have one."""
         self._store, self._start, self._plans = store, start, dict(plans)
         self._arrays = _Arrays(store, group)
+        self._overflow = Overflow(store)
         self._targets: dict[str | None, Target] = {}
         self._unshown: dict[str | None, Plan] = {}
         self._background: Background | None = None
@@ -139,6 +141,7 @@ class Stream:
                     for plan in usable.values()
                 ],
                 size,
+                self._overflow,
             )
             atexit.register(self.close)
             self._background = Background(budget, self._arrays.renew_copies)
@@ -186,12 +189,13 @@ class Stream:
             frames = plan.frames_of(plan.engine)
             start = _checked_start(self._start, plan.engine) * frames.per_index
             growth = Growth(self._arrays.scope, self._arrays.publish)
-            layers = Layers(plan.engine, frames, start, growth, budget.step_bytes)
+            layers = Layers(plan.engine, frames, start, growth, budget)
             target = self._targets[name] = Target(layers, plan.lower, plan.metadata_at, budget)
         return target
 
     def _release(self) -> None:
         atexit.unregister(self.close)
+        self._overflow.close()
         self._arrays.release()
         self._targets.clear()  # with their buffers
 

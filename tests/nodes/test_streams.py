@@ -32,7 +32,7 @@ def store(request, path, monkeypatch):
 def test_any_frames_into_any_layout_agree_with_numpy(path, seed, monkeypatch):
     rng = np.random.default_rng(seed)
     monkeypatch.setattr(budget, "BUFFER_BYTES", int(rng.choice([1, 2000, 1 << 20])))
-    monkeypatch.setattr(budget, "STEP_BYTES", int(rng.choice([16, 1 << 20])))
+    monkeypatch.setattr(budget, "APPEND_BYTES", int(rng.choice([16, 1 << 20])))
     ndim = seed % 5 + 1
     shape, chunks = (rng.integers(0, 6), *rng.integers(1, 6, ndim - 1)), rng.integers(1, 4, ndim)
     shards = chunks * rng.integers(1, 4, ndim) if seed % 3 else None

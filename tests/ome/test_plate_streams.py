@@ -179,8 +179,8 @@ def test_whole_layers_appear_without_a_flush(store):
         assert len(image.frame_metadata()) == 8
 
 
-@pytest.mark.parametrize("memory", [None, "64KiB"])
-def test_layers_that_fit_are_encoded_once(memory):
+@pytest.mark.parametrize("memory", [None, 3000, 1])
+def test_each_chunk_is_encoded_once_in_any_memory(memory):
     layout = {"axes": "tczyx", "levels": 2, "factors": 2, "chunks": (1, 1, 4, 8, 8)}
     plate = new_plate(pyshard.MemoryStore(), 3, (0, 2, 8, 8, 8), **layout)
     with plate.stream(order="tzc", memory=memory) as out:
@@ -188,7 +188,7 @@ def test_layers_that_fit_are_encoded_once(memory):
             for name in plate.images:
                 out.write(noise(8, 8), image=name) if number % 5 else out.skip(image=name)
     stats = plate.store.stats
-    assert (stats.chunks_encoded, stats.chunks_decoded) == (3 * 2 * 2 * (2 + 1), 0)
+    assert stats.chunks_encoded == 3 * 2 * 2 * (2 + 1) and not stats.chunks_decoded
 
 
 def stamped(name, number):

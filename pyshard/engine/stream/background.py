@@ -17,6 +17,7 @@ import numpy as np
 from pyshard import threads
 from pyshard.engine.stream import frame_metadata
 from pyshard.engine.stream.budget import Budget
+from pyshard.engine.stream.layers import Layers
 from pyshard.engine.stream.targets import Need, Target
 
 WAIT_SECONDS = 0.5  # for more layers to store with one that is complete
@@ -154,42 +155,43 @@ class Background:
             with contextlib.suppress(queue.Empty):
                 self._progress.get(timeout=threads.POLL_SECONDS)
 
-    def _make_room(self, target: Target, has_room: Callable[[], bool]) -> None:
-        """Waits for whole layers to be stored. If that is not enough, unfinished ones follow."""
+    def _make_room(self, target: Target, text_bytes: int | None) -> None:
+        """Waits for whole layers to be stored. If that is not enough, unfinished ones give way."""
+
+        def lacks_text_room() -> bool:
+            return text_bytes is not None and not self.budget.texts.has(text_bytes)
+
+        def has_room() -> bool:
+            return target.has_room() and not lacks_text_room()
+
         while not has_room():
             self._ask()
             self._wait_until(lambda: has_room() or self._answered == self._asked)
             self._check()
-            if has_room():
-                return
-            holders = [each for each in self._targets if each.held_bytes]
-            holders.sort(key=lambda each: (each is target, -each.held_bytes))
-            for each in holders[: (len(holders) + 1) // 2]:
-                each.ask_to_free()
-                self._news.put((each, False))
-            if not holders:  # Ctrl-C came between counting room and using it
-                for room in (self.budget.frames, self.budget.texts):
-                    room.has(0)
-                    room.used = 0
+            if not has_room():
+                self._free_half(target, lacks_text_room())
+
+    def _free_half(self, current: Target, for_texts: bool) -> None:
+        """Of the targets that hold anything, the larger half. The workers are idle."""
+
+        def held(layers: Layers) -> int:
+            return layers.given - layers.stored if for_texts else layers.held_bytes
+
+        holders = [each for each in self._targets if held(each.layers)]
+        holders.sort(key=lambda each: (each is current, -held(each.layers)))
+        for each in holders[: (len(holders) + 1) // 2]:
+            each.ask_to_free(for_texts)
+            self._news.put((each, False))
+        if not holders:  # Ctrl-C came between counting room and using it
+            (self.budget.texts if for_texts else self.budget.frames).used = 0
 
     def write(self, target: Target, frames: np.ndarray, text: str | None) -> None:
         self._check()
         self._targets[target] = None
-        room, metadata = self.budget.frames, target.metadata
+        room = self.budget.frames
         while len(frames):
-            if text is None or metadata is None:
-                self._make_room(target, lambda: target.has_room)
-                count = target.put(frames)
-            else:
-                size, texts = frame_metadata.size_of(text), self.budget.texts
-                self._make_room(target, lambda: texts.has(size) and target.has_room)  # noqa: B023
-                try:
-                    metadata.add(text)
-                    count = target.put(frames[:1])
-                except BaseException:
-                    metadata.take_back()
-                    raise
-            frames = frames[count:]
+            self._make_room(target, None if text is None else frame_metadata.size_of(text))
+            frames = frames[target.put(frames) if text is None else target.put_one(frames, text) :]
             self._is_half_full = not room.has(room.limit // 2)
             self._announce(target)
 

@@ -11,11 +11,14 @@ import numpy as np
 
 from pyshard.engine.base import Engine
 from pyshard.engine.stream.frames import Frames
+from pyshard.engine.stream.overflow import Overflow
 from pyshard.format.boxes import Shape
 
 BUFFER_BYTES = 16 << 20  # small layers gather up to half of this, since each append stores an index
-STEP_BYTES = 8 << 20  # of frames that are reduced at a time, or appended and so held encoded
+STEP_BYTES = 8 << 20  # of frames that are reduced at a time
+APPEND_BYTES = 8 << 20  # an append is one write, so it is held encoded, up to three times
 LEAST_STEP_BYTES = 1 << 20
+LEAST_WORKER_BYTES = 16 << 20  # which a thread keeps in libshard and in malloc
 MOST_UNFINISHED_BYTES = 1 << 30  # by default, in the layers of a plate's other images
 MOST_WORKERS = 8  # they mostly wait for the store, while libshard's threads encode
 
@@ -55,27 +58,22 @@ class Budget:
     one image and an unfinished layer of each other, and for one layer of each lower level."""
 
     def __init__(
-        self, pyramids: Sequence[Sequence[tuple[Engine, Frames]]], memory: int | None
+        self,
+        pyramids: Sequence[Sequence[tuple[Engine, Frames]]],
+        memory: int | None,
+        overflow: Overflow,
     ) -> None:
         firsts = [levels[0] for levels in pyramids]
         lower = [frames for levels in pyramids for _, frames in levels[1:]]
-        self._images, self.step_bytes = len(firsts), STEP_BYTES
-        # A worker holds some frames while it reduces them, or whole shards while it uploads them.
-        work = max(
-            2
-            * (
-                max(frames.nbytes, LEAST_STEP_BYTES)
-                if engine.writes_in_place
-                else engine.object_bytes
-            )
-            for engine, frames in firsts
-        )
+        self._images = len(firsts)
         work_bytes = memory // 4 if memory else MOST_UNFINISHED_BYTES
-        self.workers = max(min(MOST_WORKERS, len(firsts), work_bytes // work), 1)
+        affordable = work_bytes // max(_worker_bytes(*first) for first in firsts)
+        self.workers = max(min(MOST_WORKERS, len(firsts), affordable), 1)
+        each = max(work_bytes // (4 * self.workers), LEAST_STEP_BYTES)
+        self.step_bytes = min(each, STEP_BYTES)
+        self.append_bytes = min(each, APPEND_BYTES)
+        self.load_bytes, self.overflow = each, overflow
         if memory:
-            self.step_bytes = min(
-                max(work_bytes // (2 * self.workers), LEAST_STEP_BYTES), STEP_BYTES
-            )
             text_bytes, self._lower_bytes = memory // 16, memory * 3 // 16 if lower else 0
             frame_bytes = memory - work_bytes - text_bytes - self._lower_bytes
         else:
@@ -107,3 +105,9 @@ class Budget:
 
 def _layer_bytes(frames: Frames) -> int:
     return frames.layer_bytes
+
+
+def _worker_bytes(engine: Engine, frames: Frames) -> int:
+    """A worker holds some frames while it reduces them, or whole shards while it uploads them."""
+    held = frames.nbytes if engine.writes_in_place else engine.object_bytes
+    return max(2 * held, LEAST_WORKER_BYTES)

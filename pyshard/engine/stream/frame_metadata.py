@@ -22,7 +22,6 @@ from pyshard.engine import node_documents
 from pyshard.engine.base import Engine
 from pyshard.engine.factory import open_engine
 from pyshard.engine.node_documents import NODE_KEYS
-from pyshard.engine.stream.budget import Room
 from pyshard.engine.stream.frames import Frames, leading_axes
 from pyshard.engine.stream.layers import Block, Layers
 from pyshard.errors import ExistsError, MetadataError
@@ -140,8 +139,8 @@ def read(store: Location, level: Engine, length: int) -> dict[Shape, Document]:
 class FrameMetadata:
     """Stores the texts of a level's frames. One thread may `add` while another stores."""
 
-    def __init__(self, store: Location, level: Layers, room: Room) -> None:
-        self._store, self._level, self._room = store, level, room
+    def __init__(self, store: Location, level: Layers) -> None:
+        self._store, self._level, self._room = store, level, level.budget.texts
         self._texts: collections.deque[tuple[int, str]] = collections.deque()
         self._layers: Layers | None = None
         self._is_checked = False
@@ -189,7 +188,7 @@ class FrameMetadata:
         level = self._level
         frames = Frames(array, level.frames.order)
         start = min(level.stored, array.metadata.shape[0] * frames.per_index)
-        self._layers = Layers(array, frames, start, level.growth, sys.maxsize)
+        self._layers = Layers(array, frames, start, level.growth, level.budget)
         return self._layers
 
     @contextlib.contextmanager

@@ -57,7 +57,7 @@ class Frames:
         return -(-frames // self.per_index)
 
     def boxes(self, frames: range) -> Iterator[Box]:
-        """Yields the fewest boxes that hold these frames, in their order."""
+        """Yields the fewest boxes that hold these frames, without a frame's own axes."""
         strides = [math.prod(self.inner[dim:]) for dim in range(len(self.inner) + 1)]
         start = frames.start
         while start < frames.stop:
@@ -74,5 +74,5 @@ class Frames:
                 count = min(count, self.inner[dim - 1] - position[dim])
             ahead = (range(at, at + 1) for at in position[:dim])
             along = range(position[dim], position[dim] + count)
-            yield *ahead, along, *boxes.whole(self.inner[dim:] + self.shape)
+            yield *ahead, along, *boxes.whole(self.inner[dim:])
             start += count * strides[dim]

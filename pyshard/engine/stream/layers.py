@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from pyshard._native import View
 from pyshard.engine.base import Engine, WriteScope
+from pyshard.engine.stream.budget import Budget
 from pyshard.engine.stream.frames import Frames
+from pyshard.engine.stream.overflow import Parked
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 
@@ -32,7 +33,7 @@ class Block:
 
     start: int
     stop: int
-    values: np.ndarray
+    values: np.ndarray | Parked
 
 
 class Layers:
@@ -42,11 +43,11 @@ class Layers:
     """
 
     def __init__(
-        self, engine: Engine, frames: Frames, start: int, growth: Growth, append_bytes: int
+        self, engine: Engine, frames: Frames, start: int, growth: Growth, budget: Budget
     ) -> None:
         """`start` is the number of the first frame."""
         self.engine, self.frames, self.length = engine, frames, engine.metadata.shape[0]
-        self.growth, self._append_bytes = growth, append_bytes
+        self.growth, self.budget = growth, budget
         self.given = self.stored = start
         self.blocks: collections.deque[Block] = collections.deque()
         # Beyond this, a killed writer may have left data, which must not come into view.
@@ -62,27 +63,51 @@ class Layers:
         self.blocks.append(Block(self.given, self.given + len(values), values))
         self.given += len(values)
 
-    def _fill(self, numbers: range) -> Run:
-        shape = (len(numbers), *self.frames.shape)
+    def _fill(self, numbers: range, piece: Box) -> Run:
+        shape = (len(numbers), *boxes.shape_of(piece))
         return numbers, np.broadcast_to(self.engine.metadata.fill, shape)
 
-    def runs(self, numbers: range) -> Iterator[Run]:
-        at = numbers.start
+    def _held(self, numbers: range) -> Iterator[tuple[range, Block]]:
         for block in self.blocks.copy():
-            if held := range(max(block.start, at), min(block.stop, numbers.stop)):
-                if at < held.start:
-                    yield self._fill(range(at, held.start))
-                yield held, block.values[held.start - block.start : held.stop - block.start]
-                at = held.stop
+            if held := range(max(block.start, numbers.start), min(block.stop, numbers.stop)):
+                yield held, block
+
+    def runs(self, numbers: range, piece: Box | None = None) -> Iterator[Run]:
+        """Yields these frames, or this piece of each."""
+        at, piece = numbers.start, piece or boxes.whole(self.frames.shape)
+        for held, block in self._held(numbers):
+            if at < held.start:
+                yield self._fill(range(at, held.start), piece)
+            within = range(held.start - block.start, held.stop - block.start)
+            if isinstance(block.values, Parked):
+                yield held, self.budget.overflow.load(block.values, within, piece)
+            else:
+                yield held, block.values[boxes.key_of((within, *piece))]
+            at = held.stop
         if at < numbers.stop:
-            yield self._fill(range(at, numbers.stop))
+            yield self._fill(range(at, numbers.stop), piece)
+
+    @property
+    def held_bytes(self) -> int:
+        held = (block.values for block in self.blocks.copy())
+        return sum(each.nbytes for each in held if not isinstance(each, Parked))
 
     def release(self, stop: int) -> list[np.ndarray]:
         """Counts the frames before `stop` as stored, and returns the buffers that are now free."""
         self.stored, free = stop, []
         while self.blocks and self.blocks[0].stop <= stop:
-            free.append(self.blocks.popleft().values)
+            if isinstance(values := self.blocks.popleft().values, Parked):
+                self.budget.overflow.free(values)
+            else:
+                free.append(values)
         return free
+
+    def park(self, stop: int) -> Iterator[np.ndarray]:
+        """Moves the blocks that end by `stop` out of memory, and yields their buffers."""
+        for block in self.blocks.copy():
+            if block.stop <= stop and not isinstance(buffer := block.values, Parked):
+                block.values = self.budget.overflow.park(buffer[: block.stop - block.start])
+                yield buffer
 
     def store(
         self, stop: int, is_flush: bool = False, provisional: np.ndarray | None = None
@@ -92,45 +117,49 @@ class Layers:
         A flush also stores `provisional` frames after them, fills the rest of a new last index
         of the first axis, and shows that index. Otherwise only whole indices are shown.
         """
-        frames, runs, end = self.frames, list(self.runs(range(self.stored, stop))), stop
-        if provisional is not None:
-            runs.append((range(stop, end := stop + len(provisional)), provisional))
-        length = frames.indices(end)
+        frames, end = self.frames, stop if provisional is None else stop + len(provisional)
+        numbers, length = range(self.stored, stop), frames.indices(end)
         rest = range(max(end, self._filled_to), length * frames.per_index) if is_flush else range(0)
-        if rest:
-            runs.append(self._fill(rest))
         shape = (max(length, self.length), *self.engine.metadata.shape[1:])
-        for views in self._writes([part for run in runs for part in self._parts(*run)]):
-            self.engine.write(views, self.growth.scope(self.engine, shape))
+        for piece in self._bands(numbers):
+            runs = list(self.runs(numbers, piece))
+            if provisional is not None:
+                runs.append((range(stop, end), provisional[(slice(None), *boxes.key_of(piece))]))
+            runs.append(self._fill(rest, piece))
+            if views := [view for run in runs for view in self._views(*run, piece)]:
+                self.engine.write(views, self.growth.scope(self.engine, shape))
         self._filled_to = max(self._filled_to, rest.stop)
         if (shown := length if is_flush else end // frames.per_index) > self.length:
             self.growth.publish(self.engine, self.length, shown)
             self.length = shown
 
-    def _parts(self, numbers: range, held: np.ndarray) -> Iterator[tuple[Box, np.ndarray]]:
-        for box in self.frames.boxes(numbers):
-            count = boxes.size_of(box) // math.prod(self.frames.shape)
-            yield box, held[:count].reshape(boxes.shape_of(box))
+    def _views(self, numbers: range, held: np.ndarray, piece: Box) -> Iterator[View]:
+        for ahead in self.frames.boxes(numbers):
+            box, count = ahead + piece, boxes.size_of(ahead)
+            yield self.frames.view(held[:count].reshape(boxes.shape_of(box)), box)
             held = held[count:]
 
-    def _writes(self, parts: list[tuple[Box, np.ndarray]]) -> Iterator[list[View]]:
-        """Yields the views of one write, unless that would append much to a file. Then each write
-        has a band of whole chunks. A new shard is streamed to its file, and needs no bands."""
-        if not parts:
-            return
-        engine, frame, view = self.engine, self.frames.shape, self.frames.view
-        size = sum(values.nbytes for _, values in parts if any(values.strides))
-        shard = self.frames.arranged(engine.object_shape)
-        begins_shards = all(axis.start % n == 0 for axis, n in zip(parts[0][0], shard, strict=True))
-        is_appended = engine.writes_in_place and engine.has_index
-        if size <= self._append_bytes or begins_shards or not is_appended or not frame:
-            yield [view(values, box) for box, values in parts]
-            return
-        leading, items = len(self.frames.order), math.prod(frame) * self._append_bytes // size
-        band = boxes.slab(engine.decoded_shape[leading:], frame, items, range(len(frame)))
-        for piece in boxes.cut(boxes.whole(frame), band):
-            key = (slice(None),) * leading + boxes.key_of(piece)
-            yield [view(values[key], box[:leading] + piece) for box, values in parts]
+    def _bands(self, numbers: range) -> Iterable[Box]:
+        """The pieces of a frame that each write has: all of it, unless that would append much to a
+        file, or load many parked frames. A new shard is streamed to its file."""
+        engine, frames, whole = self.engine, self.frames, boxes.whole(self.frames.shape)
+        if not (whole and (held := list(self._held(numbers)))):
+            return [whole]
+        first, shard = next(frames.boxes(numbers)), frames.arranged(engine.object_shape)
+        begins_shards = all(axis.start % n == 0 for axis, n in zip(first, shard, strict=False))
+        has_parked = any(isinstance(block.values, Parked) for _, block in held)
+        if engine.writes_in_place and engine.has_index and (has_parked or not begins_shards):
+            most = self.budget.append_bytes
+        elif has_parked:
+            most = self.budget.load_bytes
+        else:
+            return [whole]
+        again = numbers.start - frames.layer_start(numbers.start)  # their chunks are encoded anew
+        size = (again + sum(len(each) for each, _ in held)) * frames.nbytes
+        if size <= most:
+            return [whole]
+        chunk, items = engine.decoded_shape[len(first) :], boxes.size_of(whole) * most // size
+        return boxes.cut(whole, boxes.slab(chunk, frames.shape, items, range(len(whole))))
 
     def read(self, numbers: range) -> np.ndarray:
         """Reads these frames from the store, also if the shape does not show them yet."""
@@ -139,5 +168,5 @@ class Layers:
             engine = engine.with_settings(engine.settings._replace(bounded=False))
         result = np.empty((len(numbers), *self.frames.shape), engine.dtype)
         if numbers:
-            engine.read([self.frames.view(part, box) for box, part in self._parts(numbers, result)])
+            engine.read(list(self._views(numbers, result, boxes.whole(self.frames.shape))))
         return result

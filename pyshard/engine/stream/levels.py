@@ -47,9 +47,7 @@ class Reducer:
         step = 1 if frames.inner else self._depth
         start = min(fine.stored // frames.per_index // step, max(engine.metadata.shape[0] - 1, 0))
         coarse = Frames(engine, frames.order)
-        self._coarse = Layers(
-            engine, coarse, start * coarse.per_index, fine.growth, budget.step_bytes
-        )
+        self._coarse = Layers(engine, coarse, start * coarse.per_index, fine.growth, budget)
         self._below = Reducer(self._coarse, lower[1:], budget) if lower[1:] else None
         self._next = start * step * frames.per_index  # the first frame of the unfinished group
         self._kept: list[np.ndarray] = []  # copies of its latest frames; the others are read again
@@ -81,11 +79,15 @@ class Reducer:
         coarse.add(reduced := self._reduced(values))
         budget.count_lower(reduced.nbytes)
         self._next += len(values)
-        held = (coarse.given - coarse.stored) * coarse.frames.nbytes
         if coarse.whole_bytes >= max(budget.batch_bytes, 1):
             self._store(coarse.frames.layer_start(coarse.given))
-        elif budget.is_lower_full and held >= budget.step_bytes:
-            self._store(coarse.given)
+        elif budget.is_lower_full:
+            self._park()
+
+    def _park(self) -> None:
+        if not self._coarse.engine.is_variable:
+            for buffer in self._coarse.park(self._coarse.given):
+                self._budget.count_lower(-buffer.nbytes)
 
     def _unfinished(self, stop: int) -> list[np.ndarray]:
         """The unfinished group's frames before `stop`, which is where the kept ones end."""
@@ -122,16 +124,19 @@ class Reducer:
             self._below.take(stop)
         self._budget.count_lower(-sum(each.nbytes for each in self._coarse.release(stop)))
 
-    def store(self, keeps_nothing: bool) -> None:
-        """Stores the whole layers of each level, or else all that it holds."""
+    def store(
+        self,
+    ) -> None:
+        """Stores the whole layers of each level."""
         coarse = self._coarse
-        if keeps_nothing:
-            self._store(coarse.given)
-            self._forget()
-        elif coarse.whole_bytes:
+        if coarse.whole_bytes:
             self._store(coarse.frames.layer_start(coarse.given))
+        if self._budget.is_lower_full:
+            self._park()
+        if self._budget.is_lower_full:
+            self._forget()
         if self._below:
-            self._below.store(keeps_nothing)
+            self._below.store()
 
     def flush(self, provisional: np.ndarray | None = None) -> None:
         """Follows a flush of the fine level. An unfinished group is reduced too, with the frames

@@ -24,6 +24,14 @@ class Need(enum.IntEnum):
     NOW = 2
 
 
+class _Request(enum.Enum):
+    """What is done with unfinished layers."""
+
+    PARK = enum.auto()
+    STORE = enum.auto()  # they are later read, and stored again
+    FLUSH = enum.auto()
+
+
 class Target:
     """The caller's thread gives it frames, while one worker at a time calls `work`."""
 
@@ -31,11 +39,10 @@ class Target:
         self, layers: Layers, lower: Sequence[Lower], metadata_at: Location | None, budget: Budget
     ) -> None:
         self.layers, self._lower, self._budget = layers, lower, budget
-        self.metadata = metadata_at and FrameMetadata(metadata_at, layers, budget.texts)
+        self.metadata = metadata_at and FrameMetadata(metadata_at, layers)
         self._block_length = budget.block_length(layers.frames)
-        self.block_bytes = self._block_length * layers.frames.nbytes
         self.announced = Need.NONE  # to the workers, since one last looked
-        self._requests: collections.deque[tuple[int, bool]] = collections.deque()  # stop, is_flush
+        self._requests: collections.deque[tuple[_Request, int]] = collections.deque()
         self._flush_asked_at: int | None = None
         self._reducer: Reducer | None = None
         self._has_begun = self.has_failed = False
@@ -55,9 +62,9 @@ class Target:
                 return last
         return None
 
-    @property
     def has_room(self) -> bool:
-        return bool(self._open_block()) or self._budget.frames.has(self.block_bytes)
+        size = self._block_length * self.layers.frames.nbytes
+        return bool(self._open_block()) or self._budget.frames.has(size)
 
     def put(self, values: np.ndarray) -> int:
         """Copies as many frames as fit in one block, and returns that number."""
@@ -68,34 +75,41 @@ class Target:
             shape = (self._block_length, *frames.shape)
             block = Block(start, stop, self._budget.frames.take_buffer(shape, layers.engine.dtype))
             layers.blocks.append(block)
+        assert isinstance(block.values, np.ndarray)  # an open block is not parked
         count, at = min(len(values), block.stop - start), start - block.start
         block.values[at : at + count] = values[:count]
         layers.given += count
         return count
 
+    def put_one(self, values: np.ndarray, text: str) -> int:
+        """Copies the first frame, with its metadata."""
+        assert self.metadata
+        try:
+            self.metadata.add(text)
+            return self.put(values[:1])
+        except BaseException:
+            self.metadata.take_back()
+            raise
+
     def skip(self, count: int) -> None:
         layers = self.layers
         if block := self._open_block():
-            at = layers.given - block.start
-            block.values[at : min(at + count, block.stop - block.start)] = (
-                layers.engine.metadata.fill
-            )
+            assert isinstance(block.values, np.ndarray)
+            room = block.values[layers.given - block.start : block.stop - block.start]
+            room[:count] = layers.engine.metadata.fill
         layers.given += count
 
-    @property
-    def held_bytes(self) -> int:
-        return len(self.layers.blocks) * self.block_bytes
-
-    def ask_to_free(self) -> None:
-        """Its unfinished layers are then stored as they are, and later read and stored again."""
+    def ask_to_free(self, texts_too: bool) -> None:
+        """Neither the frames' metadata nor frames of strings can be parked."""
         if block := self._open_block():
             block.stop = self.layers.given
-        self._requests.append((self.layers.given, False))
+        must_store = texts_too or self.layers.engine.is_variable
+        self._requests.append((_Request.STORE if must_store else _Request.PARK, self.layers.given))
 
     def ask_to_flush(self) -> None:
         """The first is due even without frames, since lower levels may have to catch up."""
         if self._flush_asked_at != (given := self.layers.given):
-            self._requests.append((given, True))
+            self._requests.append((_Request.FLUSH, given))
             self._flush_asked_at = given
 
     # On a worker
@@ -107,21 +121,31 @@ class Target:
             if self.metadata:
                 self.metadata.begin()
             self._reducer = Reducer(layers, self._lower, budget) if self._lower else None
-        is_asked = bool(self._requests)
-        stop, is_flush = self._requests.popleft() if is_asked else (self._batch_end(), False)
-        stop, metadata, reducer = max(stop, layers.stored), self.metadata, self._reducer
-        with metadata.ahead_of_frames(stop, is_flush) if metadata else contextlib.nullcontext():
-            layers.store(stop, is_flush)
+        if not self._requests:
+            self._store(self._batch_end(), is_flush=False)
+            return
+        request, stop = self._requests.popleft()
+        if request is _Request.PARK:
+            self._store(layers.frames.layer_start(stop), is_flush=False)
+            for buffer in layers.park(stop):
+                budget.frames.give_back_buffer(buffer)
+        else:
+            self._store(stop, is_flush=request is _Request.FLUSH)
+
+    def _store(self, stop: int, is_flush: bool) -> None:
+        layers, metadata, reducer = self.layers, self.metadata, self._reducer
+        stop = max(stop, layers.stored)
+        if is_flush or stop > layers.stored:
+            with metadata.ahead_of_frames(stop, is_flush) if metadata else contextlib.nullcontext():
+                layers.store(stop, is_flush)
         if reducer:
             reducer.take(stop)
         for buffer in layers.release(stop):
-            budget.frames.give_back_buffer(buffer)
+            self._budget.frames.give_back_buffer(buffer)
         if reducer and is_flush:
             reducer.flush()
         elif reducer:
-            reducer.store(keeps_nothing=False)
-            if is_asked or budget.is_lower_full:
-                reducer.store(keeps_nothing=True)
+            reducer.store()
 
     def _batch_end(self) -> int:
         """Not all at once, so that the caller soon has room again. Skipped frames take none."""
