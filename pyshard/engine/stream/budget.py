@@ -12,6 +12,7 @@ import numpy as np
 from pyshard.engine.base import Engine
 from pyshard.engine.stream.frames import Frames
 from pyshard.engine.stream.overflow import Overflow
+from pyshard.format import boxes
 from pyshard.format.boxes import Shape
 
 BUFFER_BYTES = 16 << 20  # small layers gather up to half of this, since each append stores an index
@@ -20,6 +21,7 @@ APPEND_BYTES = 8 << 20  # an append is one write, so it is held encoded, up to t
 LEAST_STEP_BYTES = 1 << 20
 LEAST_WORKER_BYTES = 16 << 20  # which a thread keeps in libshard and in malloc
 MOST_UNFINISHED_BYTES = 1 << 30  # by default, in the layers of a plate's other images
+MOST_REQUESTS = 128  # of all workers, since each has a socket
 MOST_WORKERS = 8  # they mostly wait for the store, while libshard's threads encode
 
 
@@ -68,7 +70,8 @@ class Budget:
         self._images = len(firsts)
         work_bytes = memory // 4 if memory else MOST_UNFINISHED_BYTES
         affordable = work_bytes // max(_worker_bytes(*first) for first in firsts)
-        self.workers = max(min(MOST_WORKERS, len(firsts), affordable), 1)
+        connected = MOST_REQUESTS // max(_worker_requests(engine) for engine, _ in firsts)
+        self.workers = max(min(MOST_WORKERS, len(firsts), affordable, connected), 1)
         each = max(work_bytes // (4 * self.workers), LEAST_STEP_BYTES)
         self.step_bytes = min(each, STEP_BYTES)
         self.append_bytes = min(each, APPEND_BYTES)
@@ -111,3 +114,9 @@ def _worker_bytes(engine: Engine, frames: Frames) -> int:
     """A worker holds some frames while it reduces them, or whole shards while it uploads them."""
     held = frames.nbytes if engine.writes_in_place else engine.object_bytes
     return max(2 * held, LEAST_WORKER_BYTES)
+
+
+def _worker_requests(engine: Engine) -> int:
+    """One for each shard of a write, taken to be one index of the first axis."""
+    across = boxes.divided_up(engine.metadata.shape[1:], engine.object_shape[1:])
+    return min(engine.store.concurrency, math.prod(across))

@@ -70,7 +70,8 @@ def _find_fitting(store: Location, level: Engine) -> Engine | None:
 
 
 def _create(store: Location, level: Engine, length: int) -> Engine:
-    shape, chunks, room = (length, *_leading_shape(level)[1:]), [], FRAMES_PER_CHUNK
+    shape, room = (length, *_leading_shape(level)[1:]), FRAMES_PER_CHUNK
+    chunks: list[int] = []
     for inner in reversed(shape[1:]):
         chunks.insert(0, min(inner, room))
         room //= chunks[0]
@@ -194,7 +195,7 @@ class FrameMetadata:
     @contextlib.contextmanager
     def ahead_of_frames(self, stop: int, is_flush: bool) -> Iterator[None]:
         """Wraps the storing of the level's frames before `stop`."""
-        level, texts = self._level, {}
+        level, texts = self._level, dict[int, str]()
         with contextlib.suppress(IndexError):
             while self._texts[0][0] < stop:
                 texts.update([self._texts.popleft()])

@@ -39,7 +39,7 @@ class Target:
         self, layers: Layers, lower: Sequence[Lower], metadata_at: Location | None, budget: Budget
     ) -> None:
         self.layers, self._lower, self._budget = layers, lower, budget
-        self.metadata = metadata_at and FrameMetadata(metadata_at, layers)
+        self.metadata = FrameMetadata(metadata_at, layers) if metadata_at else None
         self._block_length = budget.block_length(layers.frames)
         self.announced = Need.NONE  # to the workers, since one last looked
         self._requests: collections.deque[tuple[_Request, int]] = collections.deque()

@@ -5,6 +5,8 @@ Whatever a group lists is stored before it is listed, and every list changes ato
 
 from __future__ import annotations
 
+import contextlib
+
 from pyshard.errors import ExistsError, NotFoundError
 from pyshard.format.documents import Document
 from pyshard.nodes import drafts
@@ -40,9 +42,15 @@ def add_well(plate: OmeNode[PlateModel], version: str, path: str) -> None:
         return plates.as_well(old, version)
 
     def add(path: str) -> None:
-        changes.ensure_group(plate.cache, path.partition("/")[0])
-        changes.ensure_group(plate.cache, path)
-        changes.update(plate.child(path, WELL), as_well)
+        cache, well = plate.cache, plate.child(path, WELL)
+        changes.ensure_group(cache, path.partition("/")[0])
+        # A well that begins as one is not synced and replaced. In v2 it is two files, and the
+        # second could replace another writer's list of fields.
+        if cache.zarr_format == 3 and well.store.version("zarr.json") is None:
+            with contextlib.suppress(ExistsError):
+                changes.put(cache, path, NewTree({"": drafts.group(well.store, 3, as_well({}))}))
+        changes.ensure_group(cache, path)
+        changes.update(well, as_well)
         if path not in plate.model.wells:
             changes.update(plate, lambda old: plates.with_well(old, version, entry))
 

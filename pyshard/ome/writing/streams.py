@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from pyshard._native import METHODS
 from pyshard.arrays import engine_of
-from pyshard.engine import claims
 from pyshard.engine.base import Engine
 from pyshard.engine.claims import Purpose
 from pyshard.engine.kernels import check_method
@@ -19,11 +18,13 @@ from pyshard.format import boxes, marks
 from pyshard.format.boxes import Shape
 from pyshard.nodes import ownership
 from pyshard.nodes.streams import Plan, Stream
-from pyshard.ome.node import ImageNode, OmeNode
+from pyshard.ome.cache import DocumentCache
+from pyshard.ome.node import ImageNode, OmeNode, attempt
 from pyshard.ome.pyramid import Pyramid
 from pyshard.ome.spec.plates import PlateModel
 from pyshard.ome.writing import changes
 from pyshard.stores import Location
+from pyshard.stores.location import join
 
 Listing = Callable[[OmeNode[PlateModel]], Iterable[tuple[str, ImageNode | PyshardError]]]
 
@@ -74,11 +75,24 @@ def into_plate(node: OmeNode[PlateModel], images_of: Listing, options: StreamOpt
         claim.acquire(members)
         plate = node.fresh()
         images = dict(images_of(plate))
-        plans = dict(zip(images, plate.cache.map(plan_for, images.values()), strict=True))
+        _fetch_documents(plate.cache, [e for e in images.values() if isinstance(e, OmeNode)])
+        plans: dict[str | None, Plan | Exception] = {p: plan_for(e) for p, e in images.items()}
         return Stream(store, plans, options.start, options.memory, claim)
     except BaseException:
         claim.release()
         raise
+
+
+def _fetch_documents(cache: DocumentCache, images: list[ImageNode]) -> None:
+    """Those of the images, and then of all their levels, in as few round trips as can be."""
+    models = cache.map(lambda image: attempt(image.load), images)
+    levels = [
+        join(image.path, path)
+        for image, model in zip(images, models, strict=True)
+        if not isinstance(model, PyshardError)
+        for path in model.paths
+    ]
+    cache.map(lambda path: attempt(lambda: cache.array_bytes(path)), levels)
 
 
 def _may_be_behind(plan: Plan) -> bool:
@@ -87,9 +101,9 @@ def _may_be_behind(plan: Plan) -> bool:
     def is_short(fine: Engine, lower: Lower) -> bool:
         return lower.engine.metadata.shape[0] * lower.factors[0] < fine.metadata.shape[0]
 
-    return bool(plan.lower) and (
-        any(map(is_short, plan.engines, plan.lower)) or claims.is_shape_claimed(plan.engine.store)
-    )
+    store = plan.engine.store
+    has_mark = store.has_locks and store.is_locked(marks.SHAPE_LOCK)  # ended leases are gone by now
+    return bool(plan.lower) and (has_mark or any(map(is_short, plan.engines, plan.lower)))
 
 
 def _checked_order(image: Pyramid, order: str | Sequence[str] | None) -> Shape | None:
