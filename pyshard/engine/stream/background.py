@@ -140,6 +140,8 @@ class Background:
     def _check(self) -> None:
         if self.failure:
             raise self.failure
+        if self._is_ending:  # Ctrl-C has cut `end` short
+            raise ValueError("the stream is being closed")
 
     def _announce(self, target: Target) -> None:
         if (need := target.need) > target.announced:
@@ -190,7 +192,8 @@ class Background:
         self._targets[target] = None
         room = self.budget.frames
         while len(frames):
-            self._make_room(target, None if text is None else frame_metadata.size_of(text))
+            if text is not None or not target.has_room():
+                self._make_room(target, None if text is None else frame_metadata.size_of(text))
             frames = frames[target.put(frames) if text is None else target.put_one(frames, text) :]
             self._is_half_full = not room.has(room.limit // 2)
             self._announce(target)

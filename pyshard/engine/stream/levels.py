@@ -124,9 +124,7 @@ class Reducer:
             self._below.take(stop)
         self._budget.count_lower(-sum(each.nbytes for each in self._coarse.release(stop)))
 
-    def store(
-        self,
-    ) -> None:
+    def store(self) -> None:
         """Stores the whole layers of each level."""
         coarse = self._coarse
         if coarse.whole_bytes:

@@ -57,10 +57,11 @@ class Target:
     # leave none half taken.
 
     def _open_block(self) -> Block | None:
-        with contextlib.suppress(IndexError):
-            if (last := self.layers.blocks[-1]).stop > self.layers.given:
-                return last
-        return None
+        try:
+            last = self.layers.blocks[-1]
+        except IndexError:  # a worker may free the last at any moment
+            return None
+        return last if last.stop > self.layers.given else None
 
     def has_room(self) -> bool:
         size = self._block_length * self.layers.frames.nbytes

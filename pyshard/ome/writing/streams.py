@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pyshard._native import METHODS
 from pyshard.arrays import engine_of
 from pyshard.engine.base import Engine
-from pyshard.engine.claims import Purpose
+from pyshard.engine.claims import Claim, Purpose
 from pyshard.engine.kernels import check_method
 from pyshard.engine.stream.frames import leading_axes
 from pyshard.engine.stream.levels import Lower
@@ -67,7 +67,7 @@ def into_plate(node: OmeNode[PlateModel], images_of: Listing, options: StreamOpt
         try:
             plan = _plan(Pyramid(image), options.order)
             is_ours = image.model.own_method in METHODS
-            return plan._replace(catches_up=is_ours and _may_be_behind(plan))
+            return plan._replace(catches_up=is_ours and _may_be_behind(plan, claim))
         except (PyshardError, ValueError, TypeError) as error:
             return error
 
@@ -95,15 +95,15 @@ def _fetch_documents(cache: DocumentCache, images: list[ImageNode]) -> None:
     cache.map(lambda path: attempt(lambda: cache.array_bytes(path)), levels)
 
 
-def _may_be_behind(plan: Plan) -> bool:
+def _may_be_behind(plan: Plan, claim: Claim) -> bool:
     """Whether a killed stream may have left the lower levels so."""
 
     def is_short(fine: Engine, lower: Lower) -> bool:
         return lower.engine.metadata.shape[0] * lower.factors[0] < fine.metadata.shape[0]
 
     store = plan.engine.store
-    has_mark = store.has_locks and store.is_locked(marks.SHAPE_LOCK)  # ended leases are gone by now
-    return bool(plan.lower) and (has_mark or any(map(is_short, plan.engines, plan.lower)))
+    was_killed = store.is_locked(marks.SHAPE_LOCK) if store.has_locks else claim.follows_a_stall
+    return bool(plan.lower) and (was_killed or any(map(is_short, plan.engines, plan.lower)))
 
 
 def _checked_order(image: Pyramid, order: str | Sequence[str] | None) -> Shape | None:
