@@ -34,7 +34,7 @@ from pyshard.jobs.selected_source import SelectedSource
 from pyshard.jobs.sources import Source
 from pyshard.nodes import array_shape, document_repair
 from pyshard.nodes.attributes import Attributes
-from pyshard.nodes.streams import Stream
+from pyshard.nodes.streams import Plan, Stream
 from pyshard.public_node import OpenNode, PublicNode
 from pyshard.reductions import Reducible
 from pyshard.views import ArrayAccess, LazyView, Read, ViewedItems, read_items
@@ -374,7 +374,7 @@ class Array(PublicNode, Reducible):
             self._shape = engine.metadata.shape
             self._changes += 1
 
-        return Stream(engine, start, (), follow)
+        return Stream(engine.store, {None: Plan(engine, follow)}, start)
 
     def refresh(self) -> None:
         """Takes the shape and the attributes as they are now, also if the array was replaced."""

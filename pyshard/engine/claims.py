@@ -141,6 +141,10 @@ class Claim:
         self._outer = _held.get()
 
     @property
+    def lease(self) -> Lease | None:
+        return self._lease
+
+    @property
     def is_exclusive(self) -> bool:
         """Refreshes share a lease."""
         return self._lease is None or self.purpose != Purpose.REFRESH
@@ -158,7 +162,7 @@ class Claim:
             self._lease = None  # the job's lease or lock serves
             return
         _patiently(lambda: self._take(is_inside_own_job), self.release)
-        if self.purpose == Purpose.JOB and (below := _of_others(members())):
+        if self.purpose not in _BRIEF and (below := _of_others(members())):
             _patiently(lambda: run_reads(self._store, _look_for_any_claim, below))
 
     def _check_possible(self) -> None:
@@ -173,6 +177,8 @@ class Claim:
 
     def _take(self, is_inside_own_job: bool) -> None:
         store = self._store
+        if store.has_locks and self.purpose != Purpose.JOB:
+            _look_above(store)  # also first, since releasing the lock deletes a MemberClaim's mark
         if self._lease:
             _give_way_to(store, self._lease.try_to_take(is_shared=not self.is_exclusive))
             _give_way_to(store, leases.holders(store, marks.EARLIER_LEASE))

@@ -43,6 +43,7 @@ class Holder(NamedTuple):
     space: str  # the same for processes that can see each other's ids
     until: float  # by the clock of whoever stored the lease last
     seconds_left: float  # when the lease was stored, or read
+    is_inherited: bool = False  # it lasts as long as this token's lease on a group above
 
     @property
     def has_ended(self) -> bool:
@@ -81,6 +82,7 @@ def _holder(stored: Document, age: float | None) -> Holder:
         space=str(stored["space"]),
         until=time.time() + left,
         seconds_left=min(left, LEASE_SECONDS),
+        is_inherited=bool(stored.get("is_inherited")),
     )
 
 
@@ -97,7 +99,15 @@ def _read(store: Location, key: str) -> tuple[list[Holder], Version | None]:
         stored = json.loads(bytes(blob.data))
         for each in stored.get("holders", [stored]):
             holders.append(_holder(each, blob.version.age))
-    return holders, blob.version
+    return [_as_above(store, h) if h.is_inherited else h for h in holders], blob.version
+
+
+def _as_above(store: Location, holder: Holder) -> Holder:
+    for group in reversed(store.above()):
+        for each in holders(group):  # which makes sure that one who has run out stays out
+            if each.token == holder.token:
+                return each._replace(is_inherited=True)
+    return holder._replace(seconds_left=0)
 
 
 def _store(store: Location, key: str, holders: list[Holder], old: Version | None) -> None:
@@ -185,6 +195,22 @@ class Lease:
         stop = self._stop = queue.SimpleQueue()
         threads.start(lambda: self._keep_up(token, stop), None, queue.SimpleQueue())
         return []
+
+    def extend_to(self, member: Location) -> None:
+        """Gives a node below a lease that needs no renewal."""
+        own = self._own(self._token)._replace(is_inherited=True)
+
+        def join(living: list[Holder]) -> list[Holder]:
+            self.check()
+            return [*(each for each in living if each.token != own.token), own]
+
+        try:
+            _store(member, marks.LEASE, [own], None)
+        except ConflictError:
+            _update(member, marks.LEASE, join)
+
+    def withdraw_from(self, member: Location) -> None:
+        _update(member, marks.LEASE, lambda living: [h for h in living if h.token != self._token])
 
     def _keep_up(self, token: str, stop: queue.SimpleQueue[None]) -> None:
         def renewed(living: list[Holder]) -> list[Holder]:

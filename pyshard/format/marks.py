@@ -21,8 +21,12 @@ SOURCE_RECORD = ".pyshard-source"  # what a job's shards were made from, for res
 BLOCKS_FOLDER = f"{STAGING_PREFIX}blocks"  # the finished blocks of `map_blocks`
 SEAL = ".pyshard-whole"  # all chunks of a new array are stored, and it only awaits its document
 FILES_RECORD = ".pyshard-files"  # the other files that a conversion copies
+FRAMES_RECORD = ".pyshard-frames"  # the frames that a stream stores where the shape shows them
 PROBE_PREFIX = ".pyshard-probe-"  # of the scratch objects that show what a store can do
 DOCTOR_PREFIX = ".pyshard-doctor-"  # of the folder in which `pyshard doctor` tries a file system
+
+# Beside an image's levels: the array that has the metadata of its frames.
+FRAME_METADATA = "frame_metadata"
 
 # The extension that makes a zarr.json a placeholder, since no reader understands it. In a staging
 # folder, it is the name of the file that holds the placeholder.

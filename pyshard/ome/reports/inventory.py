@@ -7,6 +7,7 @@ from typing import Any
 
 from pyshard.arrays import Array, engine_of
 from pyshard.engine import upkeep
+from pyshard.format import marks
 from pyshard.format.metadata import ngff
 from pyshard.ome.labels import label_list, label_nodes
 from pyshard.ome.node import OmeNode, raised
@@ -29,6 +30,9 @@ def files(
             entries = multiscales.parse_all(image.ome)
         arrays |= {join(image.path, path): None for each in entries for path in each.paths}
     cache.map(lambda path: cache.parse_array(path, cache.array_bytes(path)), arrays)  # or raises
+    beside = [join(image.path, marks.FRAME_METADATA) for image in images]
+    documents = cache.map(cache.array_bytes, beside)
+    arrays |= {path: None for path, raw in zip(beside, documents, strict=True) if raw}
 
     groups = {root, *other_groups, *(label_list(image).path for image in images)}
     for path in arrays:

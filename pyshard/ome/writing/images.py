@@ -14,7 +14,7 @@ from pyshard import _native
 from pyshard.engine import kernels, node_documents
 from pyshard.engine.base import parse_metadata
 from pyshard.errors import PyshardError
-from pyshard.format import shapes
+from pyshard.format import marks, shapes
 from pyshard.format.boxes import Shape
 from pyshard.format.documents import Document, plain_attributes
 from pyshard.format.metadata import new_documents, ngff
@@ -274,6 +274,6 @@ def _members_to_keep(target: Location) -> Callable[[str], bool]:
     def keeps(name: str) -> bool:
         if (levels := level_folders()) is None:  # no image, or an unfinished one
             return name == "tables"
-        return name not in {*levels, "labels", "OME"} and not name.isdecimal()
+        return name not in {*levels, "labels", "OME", marks.FRAME_METADATA} and not name.isdecimal()
 
     return keeps
