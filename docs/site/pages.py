@@ -14,7 +14,7 @@ _SOURCE_LINK = re.compile(r"\]\((?:\.\./)*(LICENSE|(?:csrc|examples|tests)/[\w./
 
 
 def _source_page(path: str) -> str:
-    language = {".py": "python", ".c": "c", ".h": "c", ".toml": "toml"}.get(Path(path).suffix, "text")
+    language = Path(path).suffix[1:].replace("h", "c") or "text"
     return f"# {path}\n\n````{language}\n{(ROOT / path).read_text()}````\n"
 
 

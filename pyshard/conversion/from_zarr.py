@@ -91,7 +91,11 @@ def convert(
         last_check=plan.tree.check_unchanged,
     )
     change = job.change(
-        overwrite, resume, other_files=files.comparers(new.store), needs_empty_folder=True
+        overwrite,
+        resume,
+        other_files=files.comparers(new.store),
+        needs_empty_folder=True,
+        keeps_names=True,
     )
     text = carry_out(
         job, change, old, new, place, options, lambda: plan.describe(runner), plan.notes

@@ -16,7 +16,7 @@ from pyshard.argument_types import StoreLike
 from pyshard.arrays import Array, engine_of
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
-from pyshard.errors import MetadataError, PyshardError
+from pyshard.errors import MetadataError, PyshardError, UnnamedDimensionsError
 from pyshard.format.metadata import xarray_conventions
 from pyshard.format.metadata.xarray_conventions import DIMENSIONS, FILL
 from pyshard.groups import Group, open_node
@@ -75,7 +75,7 @@ def _dimensions(array: Array, attributes: dict[str, Any]) -> Any:
         names = xarray_conventions.listed_dimensions(document, attributes, array.ndim) or ()
         attributes.pop(DIMENSIONS, None)
     if len(names) != array.ndim:
-        raise MetadataError(
+        raise UnnamedDimensionsError(
             f"{array.store}: xarray needs a name for each dimension, in dimension_names or in the "
             f"attribute {DIMENSIONS}"
         )
@@ -281,6 +281,8 @@ def _open(
     store: StoreLike | Group, keywords: EngineKeywords, max_depth: int | None
 ) -> dict[str, xr.Dataset]:
     given = picked(EngineKeywords, keywords)
+    if not getattr(store, "supports_consolidated_metadata", True):  # as Icechunk's store says
+        given["consolidated"] = False
     if given["mode"] not in ("r", "r+"):
         raise ValueError(f"this engine only reads: mode must be 'r', not {given['mode']!r}")
     tree, fill_is_mask = _tree(store, given, max_depth), given["use_zarr_fill_value_as_mask"]

@@ -98,7 +98,7 @@ class NewTree(NamedTuple):
     needs_empty_folder: bool = False
     keeps_attributes: bool = False  # only the chunks are new, and the old document comes back
     is_sealed: bool = False  # `fill` ends by storing a seal, so that a kill then loses no work
-    is_moved: bool = False  # its members have their names already
+    keeps_names: bool = False  # its members are copies, which have their names already
     objects: Callable[[], dict[str, bytes]] | None = None  # what `fill` stores, if that is little
 
     @property

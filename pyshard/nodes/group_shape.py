@@ -26,8 +26,7 @@ from pyshard.engine.settings import Settings
 from pyshard.errors import MetadataError, PyshardError
 from pyshard.format import marks
 from pyshard.format.boxes import Shape
-from pyshard.nodes import array_shape, consolidated, lookup
-from pyshard.stores.location import parents_of
+from pyshard.nodes import array_shape, consolidated
 
 T = TypeVar("T")
 
@@ -133,13 +132,8 @@ class GroupShape:
 
     def _renew_copies(self, growth: Growth) -> None:
         """Each consolidated group changes in one step."""
-        store, zarr_format = self._group.store, self._group.zarr_format
-        below = {parent for path in growth.axes for parent in parents_of(path)} - {""}
-        for path in [*sorted(below, reverse=True), *([""] if zarr_format == 3 else [])]:
-            group = lookup.find(store.child(path), "group", zarr_format)
-            if group and consolidated.read(group) is not None:
-                consolidated.write(group, self._settings)
-        consolidated.renew(store, zarr_format, self._settings, below=True)
+        stores = [self._group.store.child(path) for path in growth.axes]
+        consolidated.renew_all(stores, self._group.zarr_format, self._settings)
 
     def confirm(self, growth: Growth) -> None:
         """Takes the last steps of an append whose shapes are all stored."""

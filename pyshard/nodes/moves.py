@@ -145,5 +145,5 @@ def _copy(members: dict[str, Node], target: Location, settings: Settings) -> set
             site.store.delete(versions.keys() - left)
             raise StoreError(f"{source}: another writer changed it meanwhile; nothing was moved")
 
-    transaction.put(settings, NewTree(tree, fill, is_moved=True))
+    transaction.put(settings, NewTree(tree, fill, keeps_names=True))
     return set(versions)

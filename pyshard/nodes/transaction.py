@@ -457,9 +457,8 @@ class Destination:
 
 
 def _check_names(change: NewTree) -> None:
-    if not change.is_moved:
-        root = change.root.node
-        names.check_new(map(root.store.child, change.tree), root.zarr_format)
+    root, paths = change.root.node, [""] if change.keeps_names else change.tree
+    names.check_new(map(root.store.child, paths), root.zarr_format)
 
 
 def _store_files(

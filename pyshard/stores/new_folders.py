@@ -1,4 +1,7 @@
-"""A new folder that appears with all its files at once, by a rename."""
+"""A new folder that appears with all its files at once, by a rename.
+
+It waits one level below a hidden folder, so that no other library takes it for a group's member.
+"""
 
 import contextlib
 import os
@@ -26,26 +29,33 @@ def _write(path: str, data: bytes) -> None:
 def create(folder: str, files: Mapping[str, bytes]) -> bool:
     """False, with nothing changed, if the name is taken or any step fails. Nothing is synced."""
     staging, made = _staging_beside(folder), set()
+    new = f"{staging}/new"
     try:
         os.mkdir(staging)
+        os.mkdir(new)
         for key, data in files.items():
             end = 0
             while (end := key.find("/", end + 1)) > 0:
                 if key[:end] not in made:
-                    os.mkdir(f"{staging}/{key[:end]}")
+                    os.mkdir(f"{new}/{key[:end]}")
                     made.add(key[:end])
-            _write(f"{staging}/{key}", data)
-        os.rename(staging, folder)
+            _write(f"{new}/{key}", data)
+        os.rename(new, folder)
     except BaseException as error:
         shutil.rmtree(staging, ignore_errors=True)
         if isinstance(error, OSError):
             return False
         raise
+    with contextlib.suppress(OSError):
+        os.rmdir(staging)
     return True
 
 
 def take_back(folder: str) -> None:
     """Undoes `create`, also in one step."""
     with contextlib.suppress(FileNotFoundError):
-        os.rename(folder, staging := _staging_beside(folder))
-        shutil.rmtree(staging, ignore_errors=True)
+        os.mkdir(staging := _staging_beside(folder))
+        try:
+            os.rename(folder, f"{staging}/old")
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)

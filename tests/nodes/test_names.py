@@ -40,9 +40,7 @@ def test_v2_and_the_folder_of_a_root_may_have_one(tmp_path, name):
     group = pyshard.create_group(tmp_path / "v2", zarr_format=2)
     group[name] = DATA
     assert list(group) == [name]
-    with pytest.raises(ValueError, match="may not start"):
-        pyshard.convert(group, tmp_path / "v3")
-    assert not (tmp_path / "v3").exists()
+    assert list(pyshard.convert(group, tmp_path / "v3")) == [name]  # as for an unnamed DataArray
 
 
 @pytest.mark.parametrize("name", ["...", "__x"])

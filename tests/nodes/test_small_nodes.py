@@ -113,6 +113,8 @@ def test_what_a_kill_leaves_is_no_member_and_goes_with_the_group(path):
     ended = subprocess.run([sys.executable, "-c", program, path / "g"], check=False)
     assert (ended.returncode, len(os.listdir(path / "g"))) == (-signal.SIGKILL, 2)
     assert list(group) == []
+    with pytest.warns(UserWarning, match="not recognized"):
+        assert list(zarr.open_group(path / "g")) == []
     group["a"] = DATA
     del root["g"]
     assert os.listdir(path) == ["zarr.json"]

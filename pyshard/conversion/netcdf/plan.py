@@ -148,6 +148,8 @@ def convert(
                 lines.append(f"  {path}({names}): {text}")
             return "\n".join(map(printable, lines + [f"note: {note}" for note in contents.notes]))
 
-        change = job.change(options.overwrite, options.resume, needs_empty_folder=True)
+        change = job.change(
+            options.overwrite, options.resume, needs_empty_folder=True, keeps_names=True
+        )
         text = from_zarr.carry_out(job, change, None, new, place, options, describe, contents.notes)
     return text or Group(tree[""].node, new.settings)
