@@ -55,7 +55,7 @@ class _Floor:
 
 
 class Lane:
-    """Room for `width` threads. Errands get it in the order in which they came."""
+    """Room for `width` threads, or requests that need none. Errands get it in their order."""
 
     def __init__(self, width: int, is_crowded: bool) -> None:
         self._width, self._count, self._bytes = width, 0, 0
@@ -75,12 +75,27 @@ class Lane:
                 return
         self._start_errand(errand)
 
+    def reserve(self, size: int) -> bool:
+        """Takes room, if there is any now."""
+        with _lock:
+            return not self._waiting and self._take(size)
+
+    def release(self, size: int) -> None:
+        for errand in self._leave(size):
+            self._start_errand(errand)
+
+    def _leave(self, size: int) -> list[Errand]:
+        """Returns those that get the room."""
+        with _lock:
+            self._count, self._bytes = self._count - 1, self._bytes - size
+            due = []
+            while self._waiting and self._take(self._waiting[0].size):
+                due.append(self._waiting.popleft())
+            return due
+
     def try_start(self, task: Callable[[], None], size: int) -> bool:
         """Runs it on another thread, if there is room now."""
-        with _lock:
-            if self._waiting or not self._take(size):
-                return False
-        return self._start(task, size)
+        return self.reserve(size) and self._start(task, size)
 
     def _start(self, task: Callable[[], None], size: int) -> bool:
         try:
@@ -98,12 +113,7 @@ class Lane:
     def _work(self, task: Callable[[], None], size: int) -> None:
         while True:
             task()
-            with _lock:
-                self._count, self._bytes = self._count - 1, self._bytes - size
-                due = []
-                while self._waiting and self._take(self._waiting[0].size):
-                    due.append(self._waiting.popleft())
-            if not due:
+            if not (due := self._leave(size)):
                 return
             for errand in due[1:]:
                 self._start_errand(errand)
@@ -128,6 +138,7 @@ class Errand:
         self.lane, self.size, self.is_write, self.target = lane, size, is_write, target
         self.floor = None if is_write else lane.floor
         self._is_stopped = False
+        self.answers = 0  # that it has waited for, which shows whether it gets on
         # Each thread enters this before it looks at the flag, and `stop` sets that before it looks
         # here. So a thread either is waited for, or stops.
         self.busy: set[int] = set()
@@ -243,7 +254,10 @@ def start(
 
 
 def wait(answers: queue.SimpleQueue[Answer]) -> Answer:
-    return waiting(threads.wait, answers)
+    answer = waiting(threads.wait, answers)
+    if errand := this_thread.errand:
+        errand.answers += 1
+    return answer
 
 
 def outlast_stopped_writes(is_same: Callable[[Any], bool]) -> None:

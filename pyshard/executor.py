@@ -9,7 +9,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from pyshard import errands, threads
 from pyshard.threads import Answer
@@ -21,10 +21,30 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
+class Ahead(Protocol):
+    """The first request of a call, sent ahead of it. No thread waits for its reply."""
+
+    @property
+    def is_enough(self) -> bool:
+        """Whether the reply that has come should spare the call any further wait."""
+
+    def lend(self, function: Callable[[], R]) -> R:
+        """Runs the call, which finds the reply at hand when it makes that request."""
+
+    def cancel(self) -> None: ...
+
+
+# Takes what is to be called when the request has ended. Returns None if it has sent nothing.
+SendAhead = Callable[[Callable[[], object]], Ahead | None]
+
+_ARRIVED = object()
+
+
 class Call(NamedTuple):
     function: Callable[[], Any]
     size: int = 0  # an estimate of the bytes that it holds until its answer is used
     tag: Any = None
+    send_ahead: SendAhead | None = None
 
 
 class Executor:
@@ -38,6 +58,11 @@ class Executor:
         self._concurrency, self._max_bytes = concurrency, max_bytes
         self._answers: queue.SimpleQueue[Answer] = queue.SimpleQueue()
         self._count = self._bytes = 0
+        self._lane = errand.lane if (errand := errands.current()) else None
+        self._sent: dict[int, Ahead] = {}  # by the id of its call
+        self._rooms: list[
+            int
+        ] = []  # in the lane, for all of those but one, which has this thread's
 
     def _has_calls(self, count: int) -> bool:
         if len(self.follow_ups) < count and (drawn := next(self._initial, None)):
@@ -63,22 +88,62 @@ class Executor:
 
     def _start(self, call: Call) -> bool:
         # An errand's own thread has no Ctrl-C to watch for, and makes a lone call sooner itself.
-        if errands.current() and not self._count and not self._has_calls(2):
+        if self._lane and not self._count and not self._has_calls(2):
             return False
-        return errands.start(call.function, call, self._answers, call.size)
+        return self._send_ahead(call) or errands.start(
+            call.function, call, self._answers, call.size
+        )
+
+    def _send_ahead(self, call: Call) -> bool:
+        if not call.send_ahead:
+            return False
+        if self._lane and self._sent:
+            if not self._lane.reserve(call.size):
+                return False
+            self._rooms.append(call.size)
+        arrive = functools.partial(self._answers.put, Answer(call, _ARRIVED, None))
+        if sent := call.send_ahead(arrive):
+            self._sent[id(call)] = sent
+        else:
+            self._free_rooms()
+        return sent is not None
+
+    def _free_rooms(self) -> None:
+        while self._lane and self._rooms and len(self._rooms) >= len(self._sent):
+            self._lane.release(self._rooms.pop())
+
+    def _settled(self, answer: Answer) -> Answer | None:
+        """Runs a call whose reply has arrived, unless it has more to wait for."""
+        if answer.value is not _ARRIVED:
+            return answer
+        call = answer.tag
+        sent = self._sent.pop(id(call))
+        self._free_rooms()
+        function = functools.partial(sent.lend, call.function)
+        if sent.is_enough:
+            return threads.answer(function, call, Exception)
+        self.follow_ups.appendleft(Call(function, call.size, call.tag))
+        self._bytes -= call.size
+        return None
 
     def __iter__(self) -> Iterator[list[Answer]]:
-        while True:
-            self.start_more()
-            if not self._count:
-                return
-            batch = [errands.wait(self._answers)]
-            while not self._answers.empty():
-                batch.append(self._answers.get())
-            self._count -= len(batch)
-            yield batch
-            self._bytes -= sum(answer.tag.size for answer in batch)
-            batch.clear()
+        try:
+            while True:
+                self.start_more()
+                if not self._count:
+                    return
+                batch = [errands.wait(self._answers)]
+                while not self._answers.empty():
+                    batch.append(self._answers.get())
+                self._count -= len(batch)
+                batch[:] = filter(None, map(self._settled, batch))
+                yield batch
+                self._bytes -= sum(answer.tag.size for answer in batch)
+                batch.clear()
+        finally:
+            while self._sent:
+                self._sent.popitem()[1].cancel()
+            self._free_rooms()
 
     def stop(self) -> None:
         """Starts nothing more, but lets what is running be answered."""

@@ -112,7 +112,7 @@ def start(function: Callable[[], Any], tag: Any, answers: "queue.SimpleQueue[Ans
     _pool.run(lambda: answers.put(answer(function, tag, BaseException)))
 
 
-def wait(answers: "queue.SimpleQueue[Answer]") -> Answer:
+def wait(answers: "queue.SimpleQueue[T]") -> T:
     """Wakes now and then, since a signal that another thread receives does not end the wait."""
     while True:
         with contextlib.suppress(queue.Empty):

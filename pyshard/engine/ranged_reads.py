@@ -8,6 +8,7 @@ finally fetched whole, which one request does atomically.
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
@@ -22,6 +23,7 @@ from pyshard.engine.index_cache import ShardIndex
 from pyshard.errors import ConflictError, LimitError
 from pyshard.executor import Call, Executor, after_the_first
 from pyshard.stores import Blob, Version
+from pyshard.stores.backend import Wanted
 from pyshard.stores.protocol import Span
 from pyshard.threads import Answer
 
@@ -126,21 +128,25 @@ class _ObjectRead:
             size = min(-span, size)
         if self._is_oversized:
             size = limit
-        return Call(
-            lambda: self._store.get(self._part.key, span, expect, limit),
-            size,
-            (self, self._attempt, then),
-        )
+        key = self._part.key
+        get = functools.partial(self._store.get, key, span, expect, limit)
+        return self._call(get, Wanted(key, span, expect, limit), size, then)
+
+    def _call(self, function: Callable[[], object], wanted: Wanted, size: int, then: Next) -> Call:
+        store = self._store
+        ahead = functools.partial(store.send_ahead, wanted) if store.backend.sends_ahead else None
+        return Call(function, size, (self, self._attempt, then), ahead)
 
     def _requests(self, spans: list[range], then: Next, expect: Version) -> list[Call]:
         """Several ranges share a request where the server allows that."""
         store, key = self._store, self._part.key
 
         def together(group: list[range]) -> Call:
-            return Call(
+            return self._call(
                 lambda: store.get_ranges(key, group, expect) or _Refused(group, expect),
+                Wanted(key, group, expect),
                 sum(map(len, group)),
-                (self, self._attempt, then),
+                then,
             )
 
         return [
@@ -179,7 +185,7 @@ class _ObjectRead:
                 self._load_index(blob)
             return blob
 
-        return request._replace(function=lambda: after_the_first(self._cache_key, fetch))
+        return Call(lambda: after_the_first(self._cache_key, fetch), request.size, request.tag)
 
     def _use_cached(self, index: ShardIndex) -> list[Call]:
         # Even if only absent chunks are wanted, the index must be shown to be current.

@@ -7,12 +7,13 @@ import os
 import random
 import time
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
-from typing import Any, BinaryIO, Protocol, TypeVar
+from typing import Any, BinaryIO, NamedTuple, Protocol, TypeVar
 
 from pyshard import errands
 from pyshard.errors import ConflictError, ExistsError, LimitError, ReadOnlyError, StoreError
+from pyshard.executor import Ahead
 from pyshard.stores.costs import RequestCosts
-from pyshard.stores.protocol import ANY, Blob, Store, Version
+from pyshard.stores.protocol import ANY, Blob, Span, Store, Version
 from pyshard.stores.stats import Stats
 
 MAX_CONFLICTS = 200
@@ -22,6 +23,15 @@ T = TypeVar("T")
 Edit = Callable[[bytes | None], bytes | None]  # from an object to its successor; None is absence
 Write = Callable[[BinaryIO], None]  # fills an empty file
 Turns = Callable[[list[str]], list[list[str]]]  # divides keys into groups that must go in order
+
+
+class Wanted(NamedTuple):
+    """The arguments of a `get` or, with a list of ranges, of a `get_ranges`."""
+
+    key: str
+    span: Span | list[range] = None
+    expect: Version | None = None
+    limit: int | None = None
 
 
 class RefusedError(StoreError):
@@ -74,6 +84,7 @@ class Backend(Store):
     streams_files = False
     min_kept_bytes: int | None = None
     ranges_per_request = 1
+    sends_ahead = False
 
     @functools.cached_property
     def stats(self) -> Stats:
@@ -98,6 +109,9 @@ class Backend(Store):
         return self, ""
 
     # Reading and listing
+
+    def send_ahead(self, wanted: Wanted, done: Callable[[], object]) -> Ahead | None:
+        return None
 
     def get_ranges(self, key: str, spans: Sequence[range], expect: Version) -> list[Blob] | None:
         return None

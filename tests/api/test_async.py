@@ -239,7 +239,8 @@ def test_cold_reads_share_an_index_and_a_look_at_the_document(path):
     with serve(path, delay=0.03) as server:
         array = pyshard.open_array(server.url)
         server.log.clear()
-        assert run(all_of(map(array.read_async, corners))) == [DATA[each] for each in corners]
+        reads = (array.lazy[each].result_async() for each in corners)
+        assert run(all_of(reads)) == [DATA[each] for each in corners]
     assert collections.Counter(each.path for each in server.log) == {"c/0/0": 65, "zarr.json": 1}
 
 

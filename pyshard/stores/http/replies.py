@@ -1,18 +1,15 @@
 """From an HTTP reply to an object's bytes and version, after RFC 9110."""
 
 import functools
-import http
 import re
 import time
 import zlib
 from collections.abc import Iterable, Iterator
 from email.utils import mktime_tz, parsedate_tz
 
-import numpy as np
-
 from pyshard.errors import LimitError
 from pyshard.format.marks import OBJECT_METADATA
-from pyshard.stores.http.connections import Response
+from pyshard.stores.http.transfers import MAX_UNDECLARED_BYTES, PHRASES, Response
 from pyshard.stores.network import history, strays
 from pyshard.stores.network.failures import (
     HopelessError,
@@ -23,7 +20,6 @@ from pyshard.stores.network.failures import (
 from pyshard.stores.protocol import Blob, Span, Version
 
 SETTLE_SECONDS = 2  # twice the resolution of Last-Modified
-MAX_UNDECLARED_BYTES = 8 << 30  # of a body with no length, which might never end
 STEP_BYTES = 1 << 20
 MAX_CODINGS = 2
 RANGE_REFUSALS = (400, 416, 501)
@@ -35,7 +31,6 @@ _PART_HEAD = re.compile(
     rb"(?:[^\r\n]+\r\n)*\r\n",
     re.IGNORECASE,
 )
-_PHRASES = {status.value: status.phrase for status in http.HTTPStatus}
 
 
 def make_version(
@@ -93,7 +88,7 @@ def failure_of(response: Response, code: str = "") -> RequestError:
     status, after = response.status, response.headers.get("retry-after", "")
     now = _seconds(response.headers.get("date")) or time.time()
     pause = int(after[:9]) if after.isdecimal() else _seconds(after) - now
-    cause = f"{status} {_PHRASES.get(status, 'Unknown')}" + (f" ({code})" if code else "")
+    cause = f"{status} {PHRASES.get(status, 'Unknown')}" + (f" ({code})" if code else "")
     return RequestError(cause, status, code, max(pause, 0))
 
 
@@ -122,18 +117,14 @@ def _gathered(pieces: Iterable[bytes], limit: int | None, where: str) -> memoryv
 
 
 def read_body(response: Response, limit: int | None, where: str) -> memoryview:
-    if (size := response.length) is None:
-        return _gathered(iter(lambda: response.read(STEP_BYTES), b""), limit, where)
-    _check(size, limit, where)
-    try:
-        buffer, at = np.empty(size, np.uint8).data, 0
-    except (MemoryError, ValueError):
-        raise LimitError(f"{where}: its {size} bytes do not fit in memory") from None
-    while at < size:
-        if not (count := response.readinto(buffer[at:])):
-            raise RequestError(f"short body: {at} of {size} bytes")
-        at += count
-    return buffer
+    """`limit` is at most the request's."""
+    size = response.excess or len(response.body)
+    _check(size, MAX_UNDECLARED_BYTES if limit is response.length is None else limit, where)
+    if response.excess:
+        raise LimitError(f"{where}: its {size} bytes do not fit in memory")
+    if response.failure:
+        raise response.failure
+    return response.body
 
 
 def _codings(response: Response) -> list[str]:
@@ -200,10 +191,15 @@ def blob_of(
     return Blob(data, start, size, version_of(response, size))
 
 
+def limit_for(spans: Iterable[range]) -> int:
+    """Of a reply to several ranges."""
+    return sum(len(span) + 1024 for span in spans)
+
+
 def blobs_of(response: Response, spans: list[range], where: str) -> list[Blob] | None:
     """Of a reply to several ranges. None unless it has exactly those."""
     kind = response.headers.get("content-type", "")
-    limit = sum(len(span) + 1024 for span in spans)
+    limit = limit_for(spans)
     if response.status != 206 or not kind.startswith("multipart/byteranges") or _codings(response):
         return None
     if response.length is None or response.length > limit:

@@ -1,15 +1,14 @@
 """Files on a web server."""
 
-import contextlib
 import re
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote, urljoin, urlsplit
 
-from pyshard.stores.backend import RefusedError
+from pyshard.executor import Ahead
+from pyshard.stores.backend import RefusedError, Wanted
 from pyshard.stores.http import connections, replies
-from pyshard.stores.http.connections import Response
+from pyshard.stores.http.transfers import Request, Response
 from pyshard.stores.network.failures import HopelessError, RangeRefusedError, RequestError
 from pyshard.stores.network.options import split, verification
 from pyshard.stores.network.remote import RemoteBackend
@@ -26,9 +25,15 @@ _IN_A_URL = "/%:@!$&'()*,;=~"
 _SERVES_SEVERAL_RANGES = re.compile(r"nginx|openresty|apache|caddy", re.IGNORECASE)
 
 
+def _several(spans: Sequence[range], expect: Version | None) -> dict[str, str]:
+    wanted = ",".join(f"{span.start}-{span.stop - 1}" for span in spans)
+    return replies.conditions(None, expect) | {"range": f"bytes={wanted}"}
+
+
 class WebBackend(RemoteBackend):
     read_only = "HTTP stores are read-only"
     can_list = False
+    sends_ahead = True
 
     def __init__(self, url: str, storage_options: Mapping[str, Any]) -> None:
         tuning, rest = split(storage_options)
@@ -54,40 +59,56 @@ class WebBackend(RemoteBackend):
     def __reduce__(self) -> tuple[Any, ...]:
         return WebBackend, (self._url, self._options)
 
-    @contextlib.contextmanager
-    def _exchange(self, method: str, key: str, asked: dict[str, str]) -> Iterator[Response]:
+    def _request(self, method: str, key: str, asked: dict[str, str], limit: int | None) -> Request:
+        target, timeout = f"{self._path}/{quote(key)}{self._query}", self._tuning.timeout
+        return Request(self._route, method, target, self._headers | asked, timeout, limit)
+
+    def _exchange(
+        self, method: str, key: str, asked: dict[str, str], limit: int | None
+    ) -> Response:
         """Follows redirects. The user's headers go only to the server that the user named."""
-        route, target = self._route, f"{self._path}/{quote(key)}{self._query}"
+        request = self._request(method, key, asked, limit)
         for _ in range(MAX_REDIRECTS + 1):
-            is_upgrade = route.is_secure and route.host == self._route.host
-            headers = self._headers | asked if route == self._route or is_upgrade else asked
-            began = time.monotonic()
-            with connections.exchange(route, method, target, headers, self._tuning.timeout) as got:
-                location = got.headers.get("location")
-                if got.status not in _REDIRECTS or not location:
-                    self.costs.observe_latency(time.monotonic() - began)
-                    yield got
-                    return
+            response = connections.exchange(request)
+            location = response.headers.get("location")
+            if response.status not in _REDIRECTS or not location:
+                self.costs.observe_latency(response.latency)
+                return response
             try:
-                here = f"{'https' if route.is_secure else 'http'}://{route.host}{target}"
-                parts = urlsplit(urljoin(here, quote(location, _IN_A_URL + "+?#[]", "latin-1")))
+                location = quote(location, _IN_A_URL + "+?#[]", "latin-1")
+                parts = urlsplit(urljoin(request.url, location))
                 route = connections.route_to(parts, self._verify)
             except ValueError:
                 raise HopelessError("it redirects to no http or https address") from None
             if self._route.is_secure and not route.is_secure:
                 raise HopelessError("it redirects from https to http")
-            target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+            is_upgrade = route.is_secure and route.host == self._route.host
+            request = request._replace(
+                route=route,
+                target=(parts.path or "/") + (f"?{parts.query}" if parts.query else ""),
+                headers=self._headers | asked if route == self._route or is_upgrade else asked,
+            )
         raise HopelessError(f"it redirects more than {MAX_REDIRECTS} times")
 
-    def fetch(self, key: str, span: Span, expect: Version | None, limit: int | None) -> Blob | None:
-        with self._exchange("GET", key, replies.conditions(span, expect)) as response:
-            if response.status in _NOT_FOUND:
+    def send_ahead(self, wanted: Wanted, done: Callable[[], object]) -> Ahead | None:
+        key, span, expect, limit = wanted
+        if isinstance(span, list):
+            if not self._may_serve_several:
                 return None
-            if response.status in replies.RANGE_REFUSALS and span is not None:
-                raise RangeRefusedError
-            if response.status not in (200, 206):
-                raise replies.failure_of(response)
-            blob = replies.blob_of(response, span, expect, limit, f"{self.name}/{key}")
+            asked, limit = _several(span, expect), replies.limit_for(span)
+        else:
+            asked = replies.conditions(self.first_span(span), expect)
+        return connections.send_ahead(lambda: self._request("GET", key, asked, limit), done)
+
+    def fetch(self, key: str, span: Span, expect: Version | None, limit: int | None) -> Blob | None:
+        response = self._exchange("GET", key, replies.conditions(span, expect), limit)
+        if response.status in _NOT_FOUND:
+            return None
+        if response.status in replies.RANGE_REFUSALS and span is not None:
+            raise RangeRefusedError
+        if response.status not in (200, 206):
+            raise replies.failure_of(response)
+        blob = replies.blob_of(response, span, expect, limit, f"{self.name}/{key}")
         self.stats.add(bytes_read=len(blob.data))
         if self._may_serve_several and response.status == 206:
             is_known = _SERVES_SEVERAL_RANGES.match(response.headers.get("server", ""))
@@ -95,13 +116,11 @@ class WebBackend(RemoteBackend):
         return blob
 
     def get_ranges(self, key: str, spans: Sequence[range], expect: Version) -> list[Blob] | None:
-        wanted = ",".join(f"{span.start}-{span.stop - 1}" for span in spans)
-        asked = replies.conditions(None, expect) | {"range": f"bytes={wanted}"}
-
         def once() -> list[Blob] | None:
             try:
-                with self._exchange("GET", key, asked) as response:
-                    blobs = replies.blobs_of(response, list(spans), f"{self.name}/{key}")
+                asked = _several(spans, expect)
+                response = self._exchange("GET", key, asked, replies.limit_for(spans))
+                blobs = replies.blobs_of(response, list(spans), f"{self.name}/{key}")
             except RequestError:  # the plain requests will retry, and word the error
                 blobs = None
             else:
@@ -116,14 +135,14 @@ class WebBackend(RemoteBackend):
         return self.request(key, once) if self._may_serve_several else None
 
     def head(self, key: str) -> Version | None:
-        with self._exchange("HEAD", key, {}) as response:
-            if response.status in _NOT_FOUND:
-                return None
-            if response.status != 200:
-                raise replies.failure_of(response)
-            if (size := replies.declared_size(response)) is None:
-                raise HopelessError("no size", 501)
-            return replies.version_of(response, size)
+        response = self._exchange("HEAD", key, {}, 0)
+        if response.status in _NOT_FOUND:
+            return None
+        if response.status != 200:
+            raise replies.failure_of(response)
+        if (size := replies.declared_size(response)) is None:
+            raise HopelessError("no size", 501)
+        return replies.version_of(response, size)
 
     def version(self, key: str) -> Version | None:
         if self._answers_head:

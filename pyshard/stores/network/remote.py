@@ -77,7 +77,11 @@ class RemoteBackend(Backend):
             self.stats.add(**{"write_requests" if is_write else "read_requests": 1})
             try:
                 # A write is waited for: it must not land after what its caller does next.
-                return finish(once) if is_write else errands.waiting(interruptibly, once)
+                if is_write:
+                    return finish(once)
+                if self.sends_ahead:  # its client blocks no thread, and so no Ctrl-C
+                    return errands.waiting(once)
+                return errands.waiting(interruptibly, once)
             except RequestError as failure:
                 if failure.status == 412:
                     raise self._conflict(key) from None
@@ -110,6 +114,10 @@ class RemoteBackend(Backend):
                     raise
         return fetch(None, expect)
 
+    def first_span(self, span: Span) -> Span:
+        """What a `get` asks for first."""
+        return range(1) if isinstance(span, int) and not self.serves_suffixes else span
+
     def _get_part(
         self,
         key: str,
@@ -119,7 +127,7 @@ class RemoteBackend(Backend):
     ) -> Blob | None:
         is_suffix = isinstance(span, int)
         try:
-            blob = fetch(span if self.serves_suffixes or not is_suffix else range(1), expect)
+            blob = fetch(self.first_span(span), expect)
         except RangeRefusedError:
             if not (is_suffix and self.serves_suffixes):
                 raise

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote_plus
@@ -11,8 +10,8 @@ from xml.etree.ElementTree import Element
 from xml.sax.saxutils import escape
 
 from pyshard.errors import ConflictError, LimitError, StoreError
-from pyshard.executor import finish, run_to_the_end
-from pyshard.stores.backend import RefusedError
+from pyshard.executor import Ahead, finish, run_to_the_end
+from pyshard.stores.backend import RefusedError, Wanted
 from pyshard.stores.http import replies
 from pyshard.stores.network import probes, strays
 from pyshard.stores.network.failures import (
@@ -50,6 +49,7 @@ def _unless_absent() -> Iterator[None]:
 
 class S3Backend(RemoteBackend):
     min_kept_bytes: int | None = multipart.MIN_PART_BYTES
+    sends_ahead = True
     _wants_bare_tags = False  # as Ceph does, whose puts never match an ETag in quotes
 
     def __init__(
@@ -84,11 +84,19 @@ class S3Backend(RemoteBackend):
         bucket.become_outermost_of(self, self._root)
         return bucket
 
+    def send_ahead(self, wanted: Wanted, done: Callable[[], object]) -> Ahead | None:
+        key, span, expect, limit = wanted
+        if isinstance(span, list):
+            return None
+        asked = replies.conditions(self.first_span(span), expect)
+        return self._client.send_ahead(self._root + key, asked, limit, done)
+
     def fetch(self, key: str, span: Span, expect: Version | None, limit: int | None) -> Blob | None:
-        asked, began = replies.conditions(span, expect), time.monotonic()
+        asked = replies.conditions(span, expect)
         try:
-            with _unless_absent(), self._client.exchange("GET", self._root + key, {}, asked) as got:
-                self.costs.observe_latency(time.monotonic() - began)
+            with _unless_absent():
+                got = self._client.exchange("GET", self._root + key, {}, asked, limit=limit)
+                self.costs.observe_latency(got.latency)
                 blob = replies.blob_of(got, span, expect, limit, f"{self.name}/{key}")
                 self.stats.add(bytes_read=len(blob.data))
                 return blob
@@ -102,7 +110,8 @@ class S3Backend(RemoteBackend):
         """It asks for the first byte, since a 404 to a HEAD does not say what is missing."""
         path, first = self._root + key, replies.conditions(range(1), None)
         try:
-            with _unless_absent(), self._client.exchange("GET", path, {}, first) as response:
+            with _unless_absent():
+                response = self._client.exchange("GET", path, {}, first)
                 if (size := replies.whole_size(response)) is None:
                     raise HopelessError("it gives no size", 501)
                 return replies.version_of(response, size)
@@ -111,8 +120,8 @@ class S3Backend(RemoteBackend):
             if failure.status not in (403, 416, 501):  # as if it is archived, or empty
                 raise
         try:
-            with self._client.exchange("HEAD", path) as response:
-                return replies.version_of(response, replies.declared_size(response) or 0)
+            response = self._client.exchange("HEAD", path)
+            return replies.version_of(response, replies.declared_size(response) or 0)
         except RequestError as failure:
             if failure.status == 404:  # it has just been deleted, as another try will show
                 raise RequestError("its answers disagree on whether it exists", 409) from None
@@ -123,11 +132,9 @@ class S3Backend(RemoteBackend):
         if self._wants_bare_tags and "if-match" in headers:
             headers["if-match"] = headers["if-match"].strip('"')
         self.stats.add(bytes_written=size_of(data))
-        with (
-            multipart.lost_races(),
-            self._client.exchange("PUT", self._root + key, {}, headers, data) as response,
-        ):
-            etag = response.headers.get("etag")
+        with multipart.lost_races():
+            response = self._client.exchange("PUT", self._root + key, {}, headers, data)
+        etag = response.headers.get("etag")
         return replies.make_version(etag, size_of(data), 0, marks)
 
     def store_once(self, key: str, data: Any, expect: Version | None) -> Version | None:
@@ -243,8 +250,8 @@ class S3Backend(RemoteBackend):
 
     def _remove(self, key: str, expect: Version) -> None:
         condition = replies.conditions(None, expect)
-        with _unless_absent(), self._client.exchange("DELETE", self._root + key, {}, condition):
-            pass
+        with _unless_absent():
+            self._client.exchange("DELETE", self._root + key, {}, condition)
 
     def remove(self, key: str, expect: Version) -> None:
         is_checked = not expect.etag or self.deletes_conditionally

@@ -7,14 +7,14 @@ import hmac
 import re
 import time
 from base64 import b64encode
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import quote
 from xml.etree import ElementTree
 
 from pyshard.errors import LimitError
 from pyshard.stores.http import connections, replies
-from pyshard.stores.http.connections import Response
+from pyshard.stores.http.transfers import MAX_ERROR_BYTES, Request, Response
 from pyshard.stores.local import named_errors
 from pyshard.stores.network.failures import HopelessError, RequestError
 from pyshard.stores.redaction import split_url
@@ -24,12 +24,15 @@ from pyshard.stores.s3.login import Keys, Login
 
 PIECE_BYTES = 64 << 10  # each must be sent within the timeout
 MAX_XML_BYTES = 8 << 20  # twice a page of 1,000 of the longest keys
-MAX_ERROR_BYTES = 64 << 10
+MAX_SENDS = 4  # of one request: each refusal may show a region, new keys or the need of a checksum
 
 _STALE_KEYS = ("ExpiredToken", "InvalidToken", "TokenRefreshRequired", "InvalidAccessKeyId")
 _ELSEWHERE = ("IllegalLocationConstraintException", "PermanentRedirect")
 _NO_CHECKSUM = ("InvalidRequest", "MissingContentMD5")
 _WORD = re.compile(r"[\w.-]{1,64}", re.ASCII)
+
+Query = Mapping[str, str]
+Headers = Mapping[str, str]
 
 
 class FilePart(NamedTuple):
@@ -136,8 +139,8 @@ class Client:
     def _ask_for_region(self) -> None:
         """The reply to a HEAD of the bucket names it, also if that is a refusal."""
         try:
-            with self.exchange("HEAD", "") as response:
-                self._follow(response.headers.get("x-amz-bucket-region", ""), self._address[0])
+            response = self.exchange("HEAD", "")
+            self._follow(response.headers.get("x-amz-bucket-region", ""), self._address[0])
         except RequestError as failure:
             if failure.is_transient:
                 raise
@@ -151,57 +154,66 @@ class Client:
             headers[name.replace("x-amz-", "x-amz-copy-source-")] = own_key[name]
         return headers
 
-    @contextlib.contextmanager
+    def _request(
+        self, method: str, path: str, query: Query, headers: Headers, body: Any, limit: int | None
+    ) -> tuple[Request, Endpoint, Keys | None]:
+        """Returns it with what it is signed for, and with."""
+        login, (endpoint, route, root) = self._login, self._address
+        sent = {name.lower(): value for name, value in login.headers.items()} | {**headers}
+        if method in ("PUT", "POST"):
+            sent["content-length"] = str(size_of(body))
+        if path and (login.encryption or login.customer_key):
+            sent |= self._encryption(method, query, "x-amz-copy-source" in sent)
+        if login.pays:
+            sent["x-amz-request-payer"] = "requester"
+        sent["host"] = route.host
+        target = f"{root}/{quote(path)}" if path else root or "/"
+        search = "&".join(f"{name}={quote(str(query[name]), '')}" for name in sorted(query))
+        if keys := login.keys():
+            digest = "UNSIGNED-PAYLOAD" if login.skips_digest else _sha256(body)
+            sent["x-amz-content-sha256"] = digest
+            sent["x-amz-date"] = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+            sent |= {"x-amz-security-token": keys.token} if keys.token else {}
+            sent["authorization"] = authorization(keys, endpoint, method, target, search, sent)
+        target += f"?{search}" if search else ""
+        request = Request(route, method, target, sent, self._timeout, limit, _pieces(body))
+        return request, endpoint, keys
+
+    def send_ahead(
+        self, path: str, headers: Headers, limit: int | None, done: Callable[[], object]
+    ) -> connections.SentAhead | None:
+        return connections.send_ahead(
+            lambda: self._request("GET", path, {}, headers, b"", limit)[0], done
+        )
+
     def exchange(
         self,
         method: str,
         path: str,
-        query: Mapping[str, Any] | None = None,
-        headers: Mapping[str, str] | None = None,
+        query: Query | None = None,
+        headers: Headers | None = None,
         body: Any = b"",
-    ) -> Iterator[Response]:
-        """Gives a reply of success, and raises RequestError for any other."""
-        login = self._login
-        pairs = sorted((query or {}).items())
-        search = "&".join(f"{name}={quote(str(value), '')}" for name, value in pairs)
-        common = {name.lower(): value for name, value in login.headers.items()} | {
-            **(headers or {})
-        }
-        if method in ("PUT", "POST"):
-            common["content-length"] = str(size_of(body))
-        is_upload = method == "PUT" and "x-amz-copy-source" not in common
-        has_checksum = "delete" in (query or ()) or (is_upload and self._sends_checksums)
-        if path and (login.encryption or login.customer_key):
-            common |= self._encryption(method, query or {}, "x-amz-copy-source" in common)
-        if login.pays:
-            common["x-amz-request-payer"] = "requester"
-        for is_last in (False, False, False, True):
-            (endpoint, route, root), keys = self._address, login.keys()
-            if has_checksum and "content-md5" not in common:
-                common["content-md5"] = b64encode(md5(body)).decode()
-            target = f"{root}/{quote(path)}" if path else root or "/"
-            sent = common | {"host": route.host}
-            if keys:
-                digest = "UNSIGNED-PAYLOAD" if login.skips_digest else _sha256(body)
-                sent["x-amz-content-sha256"] = digest
-                sent["x-amz-date"] = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-                sent |= {"x-amz-security-token": keys.token} if keys.token else {}
-                sent["authorization"] = authorization(keys, endpoint, method, target, search, sent)
-            target += f"?{search}" if search else ""
-            with connections.exchange(
-                route, method, target, sent, self._timeout, _pieces(body)
-            ) as response:
-                if 200 <= response.status < 300:
-                    self._sends_checksums |= is_upload and has_checksum
-                    yield response
-                    return
-                document = None
-                with contextlib.suppress(LimitError):
-                    document = _document(response, MAX_ERROR_BYTES, self.bucket)
+        limit: int | None = MAX_ERROR_BYTES,
+    ) -> Response:
+        """Returns a reply of success, and raises RequestError for any other."""
+        query, headers = query or {}, {**(headers or {})}
+        is_upload = method == "PUT" and "x-amz-copy-source" not in headers
+        has_checksum = "delete" in query or (is_upload and self._sends_checksums)
+        for _ in range(MAX_SENDS):
+            if has_checksum and "content-md5" not in headers:
+                headers["content-md5"] = b64encode(md5(body)).decode()
+            request, endpoint, keys = self._request(method, path, query, headers, body, limit)
+            response = connections.exchange(request)
+            if 200 <= response.status < 300:
+                self._sends_checksums |= is_upload and has_checksum
+                return response
+            document = None
+            with contextlib.suppress(LimitError):
+                document = _document(response, MAX_ERROR_BYTES, self.bucket)
             failure = replies.failure_of(response, word_in(document, "Code"))
             home = response.headers.get("x-amz-bucket-region") or word_in(document, "Region")
-            if is_last or response.status not in (301, 302, 307, 400, 403):
-                raise failure
+            if response.status not in (301, 302, 307, 400, 403):
+                break
             is_elsewhere = failure.code in _ELSEWHERE or failure.status == 301
             if is_elsewhere and not home and (method, path) != ("HEAD", ""):
                 self._ask_for_region()
@@ -212,13 +224,16 @@ class Client:
                 continue
             # The answer to a HEAD has no body, and so no code.
             may_be_stale = failure.code in _STALE_KEYS or (method, failure.status) == ("HEAD", 400)
-            if not (may_be_stale and login.renew(keys)):
-                raise failure
+            if not (may_be_stale and self._login.renew(keys)):
+                break
+        raise failure
 
-    def call(self, method: str, path: str, *arguments: Any) -> ElementTree.Element:
+    def call(
+        self, method: str, path: str, query: Query, headers: Headers | None = None, body: Any = b""
+    ) -> ElementTree.Element:
         """For a request that is answered with XML, which may report an error despite a 200."""
-        with self.exchange(method, path, *arguments) as response:
-            document = _document(response, MAX_XML_BYTES, f"s3://{self.bucket}/{path}")
+        response = self.exchange(method, path, query, headers, body, MAX_XML_BYTES)
+        document = _document(response, MAX_XML_BYTES, f"s3://{self.bucket}/{path}")
         if document is None:
             raise RequestError("its answer is cut off, or is not XML")
         if document.tag.rpartition("}")[2] == "Error":

@@ -110,12 +110,10 @@ class Upload:
                 }
                 return self._client.call("PUT", self._path, query, headers).findtext("{*}ETag")
             self._backend.stats.add(bytes_written=size_of(part))
-            with self._client.exchange("PUT", self._path, query, {}, part) as response:
-                return str(response.headers.get("etag", ""))
+            return self._client.exchange("PUT", self._path, query, {}, part).headers.get("etag")
 
         etag = escape(self._backend.request(self._key, once, is_write=True) or "")
         return f"<Part><PartNumber>{number}</PartNumber><ETag>{etag}</ETag></Part>"
 
     def _abort(self) -> None:
-        with self._client.exchange("DELETE", self._path, self._query):
-            pass
+        self._client.exchange("DELETE", self._path, self._query)

@@ -1,0 +1,271 @@
+"""The one thread that moves all HTTP requests of the process, on libcurl's multi interface."""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import math
+import os
+import resource
+import select
+import sys
+import time
+from collections import Counter, deque
+
+from pyshard.stores.http.transfers import (
+    IDLE_SECONDS,
+    Handle,
+    Route,
+    Transfer,
+    Trust,
+    UntrustedError,
+)
+from pyshard.stores.network.failures import HopelessError
+from pyshard.threads import process_lock
+
+MAX_SOCKETS = 1024
+SWEEP_SECONDS = 0.25  # between looks for silent transfers, unless a timeout is very short
+
+# Held within libcurl, so that a fork does not copy one of OpenSSL's locks while it is taken.
+_lock = process_lock()
+
+
+def most_sockets() -> int:
+    """Most of the files that the process may open are left to the rest of it."""
+    allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return MAX_SOCKETS if allowed < 0 else max(min(allowed * 3 // 8, MAX_SOCKETS), 1)
+
+
+class Multi:
+    """Any thread may `add` and `cancel`. All else is for the one that turns it."""
+
+    def __init__(self) -> None:
+        import pycurl
+
+        self._curl, self.thread = pycurl, 0
+        self._inbox: deque[Transfer] = deque()
+        self._waiting: dict[str, deque[Transfer]] = {}  # for a socket, by host
+        self._running: dict[object, Handle] = {}  # by its easy handle
+        self._counts: Counter[str] = Counter()  # of those, by host
+        self._spare: list[Handle] = []
+        self._sockets: dict[int, int] = {}
+        self._in_folder: set[Route] = set()  # whose authority is not in their file
+        self._is_asleep = self._has_cancelled = False
+        self._due = self._sweep_due = math.inf
+        self._poll, self._pipe = select.poll(), os.pipe()
+        os.set_blocking(self._pipe[1], False)
+        self._poll.register(self._pipe[0], select.POLLIN)
+        self._open()
+
+    def _open(self) -> None:
+        self._multi, self._most = self._curl.CurlMulti(), 0
+        self._multi.setopt(self._curl.M_SOCKETFUNCTION, self._watch)
+        self._multi.setopt(self._curl.M_TIMERFUNCTION, self._set_timer)
+
+    def add(self, transfer: Transfer) -> None:
+        self._inbox.append(transfer)
+        if self._is_asleep:
+            self._is_asleep = False
+            self._wake()
+
+    def cancel(self, transfer: Transfer) -> None:
+        if not transfer.is_over:
+            transfer.is_cancelled = self._has_cancelled = True
+            self._wake()
+
+    def _wake(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._pipe[1], b"!")
+
+    def _watch(self, what: int, descriptor: int, *_: object) -> None:
+        curl = self._curl
+        if what == curl.POLL_REMOVE:
+            with contextlib.suppress(KeyError):
+                self._poll.unregister(descriptor)
+        else:
+            reads, writes = what & curl.POLL_IN, what & curl.POLL_OUT
+            self._poll.register(descriptor, (reads and select.POLLIN) | (writes and select.POLLOUT))
+
+    def _set_timer(self, milliseconds: int) -> None:
+        self._due = math.inf if milliseconds < 0 else time.monotonic() + milliseconds / 1000
+
+    def serve(self) -> None:
+        """Its frame keeps the handles from ever being closed in a forked child, or at exit."""
+        self.thread = _thread.get_ident()
+        while True:
+            events = self.sleep()
+            with _lock:
+                self.turn(events)
+
+    def sleep(self) -> list[tuple[int, int]] | None:
+        """Returns the sockets that are ready, or None after a long time with nothing to do."""
+        self._is_asleep = True
+        seconds = 0 if self._inbox else min(self._due, self._sweep_due) - time.monotonic()
+        events = self._poll.poll(1000 * max(min(seconds, IDLE_SECONDS), 0))
+        self._is_asleep = False
+        return events if events or seconds < IDLE_SECONDS or self._running else None
+
+    def turn(self, events: list[tuple[int, int]] | None) -> None:
+        try:
+            if events is None:
+                self._start_anew()
+            self._turn(events or [])
+        except Exception as error:  # such as a lack of memory. Nobody may be left waiting.
+            for handle in self._running.values():
+                self._deliver(handle.transfer, error)
+            self._running.clear()
+            self._counts.clear()
+            self._start_anew()
+
+    def _start_anew(self) -> None:
+        """Closes the connections."""
+        if self._most:
+            self._multi.close()
+            self._spare.clear()
+            self._in_folder.clear()
+            self._open()
+
+    def _turn(self, events: list[tuple[int, int]]) -> None:
+        curl, act = self._curl, self._multi.socket_action
+        for descriptor, _ in events:
+            if descriptor == self._pipe[0]:
+                os.read(descriptor, 4096)
+            elif act(descriptor, 0)[1] < len(self._running):
+                self._collect()
+        if self._has_cancelled or time.monotonic() >= self._sweep_due:
+            self._sweep()
+        self._admit()
+        if time.monotonic() >= self._due:
+            self._due = math.inf
+            act(curl.SOCKET_TIMEOUT, 0)
+            self._collect()
+            self._admit()
+
+    def _admit(self) -> None:
+        while self._inbox:
+            transfer = self._inbox.popleft()
+            self._waiting.setdefault(transfer.request.route.host, deque()).append(transfer)
+        if self._waiting and self._most != (most := most_sockets()):
+            self._most = most
+            self._multi.setopt(self._curl.M_MAXCONNECTS, most)
+            self._multi.setopt(self._curl.M_MAX_TOTAL_CONNECTIONS, most)
+        # A server that hangs leaves some sockets to the others.
+        share = self._most - self._most // 4
+        for host in sorted(self._waiting, key=self._counts.__getitem__):
+            waiting = self._waiting[host]
+            while waiting and len(self._running) < self._most and self._counts[host] < share:
+                if (transfer := waiting.popleft()).is_unwanted:
+                    self._deliver(transfer, HopelessError("it was cancelled"))
+                else:
+                    self._begin(transfer)
+            if not waiting:
+                del self._waiting[host]
+
+    def _begin(self, transfer: Transfer) -> None:
+        route = transfer.request.route
+        if route.trust and all(route.trust):
+            # Given both, libcurl would parse the whole file again for each connection.
+            file, folder = route.trust
+            is_in_folder = route in self._in_folder
+            route = route._replace(trust=Trust(None, folder) if is_in_folder else Trust(file, None))
+        try:
+            handle = self._spare.pop() if self._spare else Handle(self._sockets)
+            handle.begin(transfer, route)
+            self._multi.add_handle(handle.easy)
+        except Exception as error:
+            cause = f"libcurl cannot make the request ({type(error).__name__})"
+            return self._deliver(transfer, HopelessError(cause))
+        self._running[handle.easy] = handle
+        self._counts[route.host] += 1
+        self._sweep_soon(transfer, time.monotonic())
+
+    def _sweep_soon(self, transfer: Transfer, now: float) -> None:
+        self._sweep_due = min(
+            self._sweep_due, now + min(transfer.request.timeout / 4, SWEEP_SECONDS)
+        )
+
+    def _sweep(self) -> None:
+        self._has_cancelled, self._sweep_due, now = False, math.inf, time.monotonic()
+        for handle in list(self._running.values()):
+            if handle.transfer.is_unwanted or handle.is_silent(now):
+                self._end(handle, self._curl.E_OPERATION_TIMEDOUT)
+            else:
+                self._sweep_soon(handle.transfer, now)
+
+    def _collect(self) -> None:
+        _, succeeded, failed = self._multi.info_read()
+        for easy in succeeded:
+            self._end(self._running[easy], 0)
+        for easy, code, words in failed:
+            self._end(self._running[easy], code, words)
+
+    def _end(self, handle: Handle, code: int, words: str = "") -> None:
+        self._multi.remove_handle(handle.easy)
+        transfer = handle.end(code, words)
+        del self._running[handle.easy]
+        self._spare.append(handle)
+        route = transfer.request.route
+        self._counts[route.host] -= 1
+        is_half_tried = route.trust and all(route.trust) and handle.route.trust.file
+        if is_half_tried and isinstance(transfer.error, UntrustedError):
+            self._in_folder.add(route)
+            self._inbox.append(transfer)
+        else:
+            if isinstance(transfer.error, UntrustedError):
+                self._in_folder.discard(route)
+            self._deliver(transfer, transfer.error)
+
+    def _deliver(self, transfer: Transfer, error: Exception | None) -> None:
+        transfer.error, transfer.is_over = error, True
+        transfer.done()
+
+    def close(self) -> None:
+        self._multi.close()
+        for descriptor in self._pipe:
+            os.close(descriptor)
+
+    def abandon(self) -> None:
+        """In a forked child. Closing a copy of a socket tells the server nothing, whereas libcurl
+        would say goodbye on the parent's TLS connections."""
+        for descriptor, inode in self._sockets.items():
+            with contextlib.suppress(OSError):
+                if inode and os.fstat(descriptor).st_ino == inode:  # or it is another file by now
+                    os.close(descriptor)
+        for descriptor in self._pipe:
+            os.close(descriptor)
+        self._pipe = -1, -1
+
+
+_shared: list[Multi] = []
+
+
+def shared() -> Multi | None:
+    """None where its thread cannot serve this one: at exit, or in a finalizer that it runs."""
+    if sys.is_finalizing():
+        return None
+    if not _shared:
+        with _lock:
+            if not _shared:
+                made = Multi()
+                try:
+                    _thread.start_new_thread(made.serve, ())
+                except RuntimeError:
+                    made.close()
+                    return None
+                _shared.append(made)
+    return None if _shared[0].thread == _thread.get_ident() else _shared[0]
+
+
+def run_here(transfer: Transfer) -> None:
+    with contextlib.closing(Multi()) as own:
+        own.add(transfer)
+        while not transfer.is_over:
+            own.turn(own.sleep())
+
+
+def _abandon() -> None:
+    if _shared:
+        _shared.pop().abandon()
+
+
+os.register_at_fork(after_in_child=_abandon)
