@@ -12,6 +12,7 @@ import sys
 import time
 from collections import Counter, deque
 
+from pyshard.stores.http import buffers
 from pyshard.stores.http.transfers import (
     IDLE_SECONDS,
     Handle,
@@ -118,7 +119,8 @@ class Multi:
             self._start_anew()
 
     def _start_anew(self) -> None:
-        """Closes the connections."""
+        """Closes the connections, and frees what it has kept."""
+        buffers.release()
         if self._most:
             self._multi.close()
             self._spare.clear()

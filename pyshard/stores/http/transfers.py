@@ -12,9 +12,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-import numpy as np
-
 from pyshard import errands
+from pyshard.stores.http import buffers
 from pyshard.stores.network.failures import HopelessError, RequestError, UnsentError
 
 IDLE_SECONDS = 15  # S3 closes a connection after about 20
@@ -244,7 +243,7 @@ class Handle:
                 if response.length is None:
                     self._growing += piece
                 else:
-                    self._buffer, self._room = np.empty(size, np.uint8).data, size
+                    self._buffer, self._room = buffers.take(size), size
                     self._buffer[start:stop] = piece
                 return True
         response.excess = size
