@@ -16,8 +16,8 @@ from test_slow_link import reader
     ("row", "name", "size", "rounds", "target"),
     [
         ("all of raw", "raw", 512, 5, 1.8),
-        ("a random 100^3 box, em", "em", 100, 60, 1.3),
-        ("a 512x512x1 side, em", "em", (512, 512, 1), 20, 1.1),
+        ("a random 100^3 box, em", "em", 100, 60, 1.6),
+        ("a 512x512x1 side, em", "em", (512, 512, 1), 20, 2),
     ],
 )
 def test_read(measure, stored, tmp_path, row, name, size, rounds, target, library):

@@ -18,7 +18,7 @@ from pyshard.stores import Location
 from pyshard.stores.costs import RequestCosts
 from pyshard.threads import Answer
 
-SLOW_THREADS = 256  # for reads, and as many for writes. Each needs a socket, of a usual 1,024.
+SLOW_THREADS = 256  # or requests that need none; for reads, and as many for writes
 WAITING_THREADS = 4  # beyond the CPUs, since local writes also wait for locks and for the disk
 
 T = TypeVar("T")

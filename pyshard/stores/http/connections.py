@@ -109,14 +109,15 @@ class SentAhead:
     @property
     def is_enough(self) -> bool:
         response, asked = self._transfer.response, self._transfer.request.headers.get("range")
-        if response is None or response.failure:
+        if response is None or response.failure or "content-encoding" in response.headers:
             return False
         if response.status != 206 or not isinstance(asked, str) or "," in asked:
             return response.status in (200, 206, 404, 412)
-        # A server may send less than it was asked for.
-        sent, _, size = response.headers.get("content-range", "").partition("/")
-        is_to_the_end = size.isdecimal() and sent.endswith(f"-{int(size[:20]) - 1}")
-        return is_to_the_end or sent[6:] == asked[6:]
+        # A server may send less than it was asked for, or not say of how many bytes.
+        size = response.headers.get("content-range", "").partition("/")[2][:18]
+        first, _, last = asked.removeprefix("bytes=").partition("-")
+        wanted = slice(int(first), int(last) + 1) if first else slice(-int(last), None)
+        return size.isdecimal() and len(response.body) == len(range(int(size))[wanted])
 
     def cancel(self) -> None:
         self._mover.cancel(self._transfer)
@@ -129,10 +130,10 @@ class SentAhead:
             _at_hand.transfer = earlier
 
 
-def send_ahead(request: Callable[[], Request], done: Callable[[], object]) -> SentAhead | None:
+def send_ahead(request: Request, done: Callable[[], object]) -> SentAhead | None:
     """None if it cannot be sent so. The call that it is for will then say why."""
     try:
-        transfer = Transfer(request(), done)
+        transfer = Transfer(request, done)
     except RequestError:
         return None
     if (mover := multi.shared()) is None:

@@ -21,7 +21,7 @@ from pyshard.stores.http.transfers import (
     Trust,
     UntrustedError,
 )
-from pyshard.stores.network.failures import HopelessError
+from pyshard.stores.network.failures import HopelessError, RequestError
 from pyshard.threads import process_lock
 
 MAX_SOCKETS = 1024
@@ -35,6 +35,15 @@ def most_sockets() -> int:
     """Most of the files that the process may open are left to the rest of it."""
     allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return MAX_SOCKETS if allowed < 0 else max(min(allowed * 3 // 8, MAX_SOCKETS), 1)
+
+
+def _trusting(route: Route, is_in_folder: bool) -> Route:
+    """With a file or a folder of authorities. Given both, libcurl would parse the whole file again
+    for each connection, so the folder has its turn when the file has failed."""
+    if not (route.trust and all(route.trust)):
+        return route
+    file, folder = route.trust
+    return route._replace(trust=Trust(None, folder) if is_in_folder else Trust(file, None))
 
 
 class Multi:
@@ -51,7 +60,7 @@ class Multi:
         self._spare: list[Handle] = []
         self._sockets: dict[int, int] = {}
         self._in_folder: set[Route] = set()  # whose authority is not in their file
-        self._is_asleep = self._has_cancelled = False
+        self._is_asleep, self._has_cancelled = True, False
         self._due = self._sweep_due = math.inf
         self._poll, self._pipe = select.poll(), os.pipe()
         os.set_blocking(self._pipe[1], False)
@@ -100,7 +109,6 @@ class Multi:
 
     def sleep(self) -> list[tuple[int, int]] | None:
         """Returns the sockets that are ready, or None after a long time with nothing to do."""
-        self._is_asleep = True
         seconds = 0 if self._inbox else min(self._due, self._sweep_due) - time.monotonic()
         events = self._poll.poll(1000 * max(min(seconds, IDLE_SECONDS), 0))
         self._is_asleep = False
@@ -112,11 +120,12 @@ class Multi:
                 self._start_anew()
             self._turn(events or [])
         except Exception as error:  # such as a lack of memory. Nobody may be left waiting.
+            cause = f"libcurl failed ({type(error).__name__})"
             for handle in self._running.values():
-                self._deliver(handle.transfer, error)
+                self._deliver(handle.transfer, RequestError(cause))
             self._running.clear()
-            self._counts.clear()
             self._start_anew()
+        self._is_asleep = True  # ahead of the last look at the inbox
 
     def _start_anew(self) -> None:
         """Closes the connections, and frees what it has kept."""
@@ -124,6 +133,7 @@ class Multi:
         if self._most:
             self._multi.close()
             self._spare.clear()
+            self._counts.clear()
             self._in_folder.clear()
             self._open()
 
@@ -165,14 +175,9 @@ class Multi:
 
     def _begin(self, transfer: Transfer) -> None:
         route = transfer.request.route
-        if route.trust and all(route.trust):
-            # Given both, libcurl would parse the whole file again for each connection.
-            file, folder = route.trust
-            is_in_folder = route in self._in_folder
-            route = route._replace(trust=Trust(None, folder) if is_in_folder else Trust(file, None))
         try:
             handle = self._spare.pop() if self._spare else Handle(self._sockets)
-            handle.begin(transfer, route)
+            handle.begin(transfer, _trusting(route, route in self._in_folder))
             self._multi.add_handle(handle.easy)
         except Exception as error:
             cause = f"libcurl cannot make the request ({type(error).__name__})"
@@ -208,14 +213,12 @@ class Multi:
         self._spare.append(handle)
         route = transfer.request.route
         self._counts[route.host] -= 1
-        is_half_tried = route.trust and all(route.trust) and handle.route.trust.file
-        if is_half_tried and isinstance(transfer.error, UntrustedError):
-            self._in_folder.add(route)
-            self._inbox.append(transfer)
-        else:
-            if isinstance(transfer.error, UntrustedError):
-                self._in_folder.discard(route)
-            self._deliver(transfer, transfer.error)
+        if isinstance(transfer.error, UntrustedError) and handle.route != route:
+            if handle.route == _trusting(route, False):
+                self._in_folder.add(route)
+                return self._inbox.append(transfer)
+            self._in_folder.discard(route)
+        self._deliver(transfer, transfer.error)
 
     def _deliver(self, transfer: Transfer, error: Exception | None) -> None:
         transfer.error, transfer.is_over = error, True

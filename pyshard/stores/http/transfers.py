@@ -25,6 +25,7 @@ UNSENT_BYTES = 128 << 10
 PHRASES = {status.value: status.phrase for status in http.HTTPStatus}
 
 _TCP_NOTSENT_LOWAT = 0x201 if sys.platform == "darwin" else 25  # some builds of Python lack it
+_SUPPRESS_CONNECT_HEADERS = 265  # libcurl's option, for which pycurl has no name
 _USUAL_HEADERS = {"user-agent": "pyshard", "accept-encoding": "identity"}
 _UNWANTED_HEADERS = [b"Accept:", b"Expect:"]  # which libcurl would add
 _SAFE_HEAD = re.compile(r"[!-~]+(?:\n[!-9<-~]+: [\t -~\x80-\xff]*)*")
@@ -146,6 +147,7 @@ class Handle:
         easy.setopt(pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1)
         easy.setopt(pycurl.NETRC, pycurl.NETRC_IGNORED)
         easy.setopt(pycurl.NOPROXY, "")  # the route has decided
+        easy.setopt(_SUPPRESS_CONNECT_HEADERS, 1)  # a proxy's reply must not pass for the server's
         easy.setopt(pycurl.NOSIGNAL, True)
         easy.setopt(pycurl.PATH_AS_IS, True)
         easy.setopt(pycurl.MAXAGE_CONN, IDLE_SECONDS)
@@ -197,6 +199,7 @@ class Handle:
         # Megabytes could otherwise wait in the kernel, and their sending would look like silence.
         with contextlib.suppress(OSError):
             self._sockets[descriptor] = os.fstat(descriptor).st_ino
+            os.set_inheritable(descriptor, False)
             borrowed = socket.socket(fileno=descriptor)
             try:
                 borrowed.setblocking(False)
@@ -209,7 +212,6 @@ class Handle:
         """When a kept connection dies, libcurl sends the request again on another. That is refused
         here, since only the caller can tell whether the first has landed, or may yet land."""
         self._sends += 1
-        self._lines.clear()  # a proxy's
         return self._curl.PREREQFUNC_OK if self._sends == 1 else self._curl.PREREQFUNC_ABORT
 
     def _give(self, size: int) -> bytes | int:

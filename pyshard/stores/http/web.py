@@ -93,12 +93,12 @@ class WebBackend(RemoteBackend):
     def send_ahead(self, wanted: Wanted, done: Callable[[], object]) -> Ahead | None:
         key, span, expect, limit = wanted
         if isinstance(span, list):
-            if not self._may_serve_several:
-                return None
             asked, limit = _several(span, expect), replies.limit_for(span)
         else:
-            asked = replies.conditions(self.first_span(span), expect)
-        return connections.send_ahead(lambda: self._request("GET", key, asked, limit), done)
+            asked = replies.conditions(span, expect)
+        if not (self._may_serve_several if isinstance(span, list) else self.can_ask_for(span)):
+            return None
+        return connections.send_ahead(self._request("GET", key, asked, limit), done)
 
     def fetch(self, key: str, span: Span, expect: Version | None, limit: int | None) -> Blob | None:
         response = self._exchange("GET", key, replies.conditions(span, expect), limit)

@@ -114,9 +114,8 @@ class RemoteBackend(Backend):
                     raise
         return fetch(None, expect)
 
-    def first_span(self, span: Span) -> Span:
-        """What a `get` asks for first."""
-        return range(1) if isinstance(span, int) and not self.serves_suffixes else span
+    def can_ask_for(self, span: Span) -> bool:
+        return self.serves_suffixes or not isinstance(span, int)
 
     def _get_part(
         self,
@@ -127,7 +126,7 @@ class RemoteBackend(Backend):
     ) -> Blob | None:
         is_suffix = isinstance(span, int)
         try:
-            blob = fetch(self.first_span(span), expect)
+            blob = fetch(span if self.can_ask_for(span) else range(1), expect)
         except RangeRefusedError:
             if not (is_suffix and self.serves_suffixes):
                 raise

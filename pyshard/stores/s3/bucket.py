@@ -86,9 +86,9 @@ class S3Backend(RemoteBackend):
 
     def send_ahead(self, wanted: Wanted, done: Callable[[], object]) -> Ahead | None:
         key, span, expect, limit = wanted
-        if isinstance(span, list):
+        if isinstance(span, list) or not self.can_ask_for(span):
             return None
-        asked = replies.conditions(self.first_span(span), expect)
+        asked = replies.conditions(span, expect)
         return self._client.send_ahead(self._root + key, asked, limit, done)
 
     def fetch(self, key: str, span: Span, expect: Version | None, limit: int | None) -> Blob | None:

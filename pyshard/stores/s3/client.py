@@ -118,6 +118,7 @@ class Client:
         self.endpoint: str = login.addressing.endpoint or ""
         # Only a bucket with Object Lock needs them, and they cost more than the signature's digest.
         self._sends_checksums = login.sends_checksums
+        self._can_sign = True
         self._move_to(login.region)
 
     def _move_to(self, region: str) -> None:
@@ -182,9 +183,15 @@ class Client:
     def send_ahead(
         self, path: str, headers: Headers, limit: int | None, done: Callable[[], object]
     ) -> connections.SentAhead | None:
-        return connections.send_ahead(
-            lambda: self._request("GET", path, {}, headers, b"", limit)[0], done
-        )
+        """Not after a login has failed: each call of a read would wait for it in turn."""
+        if not self._can_sign:
+            return None
+        try:
+            request = self._request("GET", path, {}, headers, b"", limit)[0]
+        except RequestError:
+            self._can_sign = False
+            return None
+        return connections.send_ahead(request, done)
 
     def exchange(
         self,
@@ -203,7 +210,7 @@ class Client:
             if has_checksum and "content-md5" not in headers:
                 headers["content-md5"] = b64encode(md5(body)).decode()
             request, endpoint, keys = self._request(method, path, query, headers, body, limit)
-            response = connections.exchange(request)
+            self._can_sign, response = True, connections.exchange(request)
             if 200 <= response.status < 300:
                 self._sends_checksums |= is_upload and has_checksum
                 return response
