@@ -21,7 +21,7 @@ from http_server import serve
 import pyshard
 from pyshard import threads
 from pyshard.stores import resolve
-from pyshard.stores.http import buffers, connections
+from pyshard.stores.http import buffers, connections, multi
 from pyshard.stores.http.transfers import Request
 from pyshard.stores.network.failures import RequestError
 
@@ -281,7 +281,7 @@ def fork():
         sys.exit()  # which takes the interpreter apart
     assert os.waitpid(child, 0)[1] == 0
 
-first = connection()
+first, _ = connection(), array[0]  # so that no fork comes in the middle of an import
 fork()
 assert connection() == first
 
@@ -332,6 +332,20 @@ def test_many_servers_within_256_open_files(root):
     with contextlib.ExitStack() as stack:
         urls = [stack.enter_context(serve(root, delay=0.03)).url for _ in range(4)]
         assert run_program(FEW_FILES, *urls).split() == ["11325"] * 4
+
+
+def test_idle_connections_are_closed(monkeypatch):
+    def answer(connection):
+        connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+        connection.settimeout(10)
+        last.append(connection.recv(9))
+
+    monkeypatch.setattr(multi, "IDLE_SECONDS", 0.05)
+    last = []
+    for _ in range(2):
+        with scripted(answer) as url:
+            assert send(url).status == 200
+    assert last == [b"", b""]
 
 
 def test_a_finalizer_on_the_transports_thread_can_make_a_request():
