@@ -15,7 +15,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from pyshard._native import View
 from pyshard.argument_types import DataLike, OutputLike, ShapeLike
 from pyshard.display import text
-from pyshard.engine import awaits, batches, dask_tokens, node_documents, upkeep
+from pyshard.engine import awaits, batches, dask_tokens, node_documents, passes, upkeep
 from pyshard.engine.base import Engine
 from pyshard.engine.factory import open_engine
 from pyshard.engine.node_documents import METADATA_KEYS
@@ -251,7 +251,10 @@ class Array(PublicNode, Reducible):
     def read_async(self, key: Any = ..., out: OutputLike | None = None) -> Coroutine[Any, Any, Any]:
         """Like `read`, to be awaited. Once cancelled, it makes no further request, and it leaves
         `out` alone after the await has ended."""
-        return awaits.read(self._engine, batches.carried(self.read, key, out))
+        alone = batches.carried(self.read, key, out)
+        if out is None and not self._batches:
+            return passes.read(self._engine, self._shape, key, alone)
+        return awaits.read(self._engine, alone)
 
     def write_async(self, key: Any, value: Any) -> Coroutine[Any, Any, None]:
         """Like `a[key] = value`, to be awaited. `value` must not change meanwhile. If it is

@@ -10,19 +10,21 @@ import hashlib
 import itertools
 import operator
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from pyshard.engine import node_documents, upkeep
 from pyshard.engine.base import Engine, parse_metadata
 from pyshard.engine.factory import open_engine
 from pyshard.engine.settings import Settings
 from pyshard.errors import MetadataError, StoreError
+from pyshard.executor import Ahead
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
 from pyshard.format.grid import ChunkGrid, Position
 from pyshard.jobs import links
 from pyshard.jobs.listings import among
 from pyshard.stores import Blob, Location, Version
+from pyshard.stores.backend import Wanted
 from pyshard.stores.location import LocationView, run_reads
 from pyshard.stores.protocol import Span
 
@@ -239,6 +241,9 @@ class ListedStore(LocationView):
         if blob is None or (stamp & _OF_ETAG and _etag_stamp(blob.version) not in (None, stamp)):
             raise source_changed(f"{self}/{key}")
         return blob
+
+    def send_ahead(self, wanted: Wanted, done: Callable[[], object]) -> Ahead | None:
+        return super().send_ahead(wanted, done) if wanted.key in self._stamps else None
 
     def positions_in(self, box: Box) -> list[Position]:
         return among(self._grid.cells_of(box), self._keys.keys()) if all(box) else []

@@ -7,7 +7,8 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 from pyshard.errors import ConflictError
-from pyshard.executor import after_the_first
+from pyshard.executor import Ahead, after_the_first
+from pyshard.stores.backend import Wanted
 from pyshard.stores.location import Location, LocationView, parents_of
 from pyshard.stores.protocol import Blob, Span, Version
 
@@ -108,6 +109,11 @@ class ImmutableStore(LocationView):
         if blob is None or is_document:
             opening.remember(path, blob)
         return blob
+
+    def send_ahead(self, wanted: Wanted, done: Callable[[], object]) -> Ahead | None:
+        path = (self.prefix + wanted.key).removeprefix(self._opening.prefix)
+        may_know = path in self._opening.known or path.rpartition("/")[2] in _DOCUMENTS
+        return None if may_know else super().send_ahead(wanted, done)
 
     def _fetch(
         self, key: str, span: Span, expect: Version | None, limit: int | None

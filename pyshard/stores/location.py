@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from pyshard import errands
 from pyshard.errors import ConflictError, NotFoundError, StoreError, printable
-from pyshard.executor import run_all, run_to_the_end
-from pyshard.stores.backend import Backend, Edit, ForbiddenError, Lock, Turns, Write
+from pyshard.executor import Ahead, run_all, run_to_the_end
+from pyshard.stores.backend import Backend, Edit, ForbiddenError, Lock, Turns, Wanted, Write
 from pyshard.stores.costs import RequestCosts
 from pyshard.stores.links import LinkTracker
 from pyshard.stores.local import LocalBackend
@@ -255,6 +255,10 @@ class Location:
         if blobs and blobs[0].version.identity != expect.identity:
             raise ConflictError(f"{self}/{key}: it changed while it was being read")
         return blobs
+
+    def send_ahead(self, wanted: Wanted, done: Callable[[], object]) -> Ahead | None:
+        """Sends the first request of a read that is to come, if that takes no thread."""
+        return self.backend.send_ahead(Wanted(self.prefix + wanted.key, *wanted[1:]), done)
 
     def version(self, key: str) -> Version | None:
         return errands.waiting(self.backend.version, self.prefix + key)
