@@ -77,7 +77,11 @@ class RemoteBackend(Backend):
             self.stats.add(**{"write_requests" if is_write else "read_requests": 1})
             try:
                 # A write is waited for: it must not land after what its caller does next.
-                return finish(once) if is_write else errands.waiting(interruptibly, once)
+                if is_write:
+                    return finish(once)
+                if self.sends_ahead:  # its client blocks no thread, and so no Ctrl-C
+                    return errands.waiting(once)
+                return errands.waiting(interruptibly, once)
             except RequestError as failure:
                 if failure.status == 412:
                     raise self._conflict(key) from None
@@ -110,6 +114,9 @@ class RemoteBackend(Backend):
                     raise
         return fetch(None, expect)
 
+    def can_ask_for(self, span: Span) -> bool:
+        return self.serves_suffixes or not isinstance(span, int)
+
     def _get_part(
         self,
         key: str,
@@ -119,7 +126,7 @@ class RemoteBackend(Backend):
     ) -> Blob | None:
         is_suffix = isinstance(span, int)
         try:
-            blob = fetch(span if self.serves_suffixes or not is_suffix else range(1), expect)
+            blob = fetch(span if self.can_ask_for(span) else range(1), expect)
         except RangeRefusedError:
             if not (is_suffix and self.serves_suffixes):
                 raise
