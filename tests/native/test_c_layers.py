@@ -16,7 +16,9 @@ C11_HEADERS = """
     assert complex ctype errno fenv float inttypes iso646 limits locale math setjmp stdalign stdarg
     stdatomic stdbool stddef stdint stdio stdlib stdnoreturn string tgmath uchar wchar wctype
 """
-OTHER_HEADERS = "pthread arm_neon emmintrin nmmintrin"  # the last three belong to the compiler
+OTHER_HEADERS = (
+    "pthread arm_neon cpuid emmintrin nmmintrin"  # the last three belong to the compiler
+)
 # Of the names that a compiler or a system may define, these tell nothing about the system.
 NEUTRAL_MACROS = "__x86_64__ __aarch64__ __clang__ __cplusplus __BYTE_ORDER__"
 NEUTRAL_MACROS += " __ORDER_LITTLE_ENDIAN__"

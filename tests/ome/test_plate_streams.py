@@ -335,7 +335,7 @@ def test_a_failure_is_raised_and_the_other_images_keep_their_frames(path):
     assert not any("pyshard" in name for name in files_in(path))
 
 
-def test_ctrl_c_keeps_the_frames_that_were_taken(rng):
+def test_ctrl_c_keeps_the_frames_that_were_taken(rng, ctrl_c):
     for _ in range(3):
         plate, counts = new_plate(pyshard.MemoryStore(), 3, (0, 8, 8), axes="zyx", levels=2), {}
         with pytest.raises(KeyboardInterrupt), plate.stream(memory=9000) as out:
