@@ -152,11 +152,10 @@ def test_append_to_consolidated_variables(measure, scratch, library):
     dataset.to_zarr(path, zarr_format=3, consolidated=True, encoding=encoding)
     os.sync()
     if library == "pyshard":
-        arrays = list(pyshard.open_group(path, "r+").values())
+        group = pyshard.open_group(path, "r+")
 
         def append(values):
-            for array in arrays:
-                array.append(values)
+            group.append(dict.fromkeys(dataset, values), "time")
     else:
         append = appender_of_tensorstore(path, list(dataset))
     new = dataset.v1.values[:1]

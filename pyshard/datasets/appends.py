@@ -156,7 +156,7 @@ class _Append:
         if (start := self._start_by_coordinate(rows, length)) is not None:
             shape.confirm(Growth(axes, start, start + count))
             return length
-        shape.grow(Growth(axes, length, length + count), rows)
+        shape.grow(Growth(axes, length, length + count), rows, are_in_memory=room >= 0)
         return length + count
 
 

@@ -24,9 +24,12 @@ from pyshard.engine.claims import Claim, Purpose
 from pyshard.engine.node_documents import Node
 from pyshard.engine.settings import Settings
 from pyshard.errors import MetadataError, PyshardError
+from pyshard.executor import run_to_the_end
 from pyshard.format import marks
 from pyshard.format.boxes import Shape
 from pyshard.nodes import array_shape, consolidated
+
+SYNCS_AT_ONCE = 8  # arrays that wait for the disk together
 
 T = TypeVar("T")
 
@@ -141,26 +144,30 @@ class GroupShape:
         self.release()
         self._store_record([each for each in self.receipts if each != growth])
 
-    def grow(self, growth: Growth, rows: Mapping[str, Iterable[np.ndarray]]) -> None:
-        """`rows` has the blocks of each array, which follow each other along its axis."""
-        arrays = [
-            (self._engines[p], self._claims[p], axis, rows[p]) for p, axis in growth.axes.items()
-        ]
+    def grow(
+        self, growth: Growth, rows: Mapping[str, Iterable[np.ndarray]], are_in_memory: bool
+    ) -> None:
+        """`rows` has the blocks of each array, which follow each other along its axis. Unless they
+        `are_in_memory`, only this thread asks for them."""
+        at_once = max(self._group.store.concurrency, SYNCS_AT_ONCE)
+
+        def store_own_rows(path: str) -> None:
+            start, axis = growth.start, growth.axes[path]
+            for block in rows[path]:
+                array_shape.store_rows(self._engines[path], self._claims[path], block, axis, start)
+                start += block.shape[axis]
+
+        def publish_own(path: str) -> None:
+            before = (engine := self._engines[path]).metadata.shape
+            grown = _with_length(before, growth.axes[path], growth.stop)
+            array_shape.publish_growth(engine, self._claims[path], before, grown)
 
         def store_rows() -> None:
-            for engine, claim, axis, blocks in arrays:
-                start = growth.start
-                for block in blocks:
-                    array_shape.store_rows(engine, claim, block, axis, start)
-                    start += block.shape[axis]
+            run_to_the_end(at_once if are_in_memory else 1, store_own_rows, growth.axes)
 
         def publish() -> None:
             self._store_record([*self.receipts, growth])
-            for engine, claim, axis, _ in arrays:
-                before = engine.metadata.shape
-                array_shape.publish_growth(
-                    engine, claim, before, _with_length(before, axis, growth.stop)
-                )
+            run_to_the_end(at_once, publish_own, growth.axes)
 
         is_shape_first = self._group.store.needs_documents_first
         try:
@@ -168,8 +175,8 @@ class GroupShape:
                 step()
         except BaseException:
             with contextlib.suppress(PyshardError):  # the record then tells the next appender
-                for engine, *_ in arrays:
-                    engine.refresh()
+                for path in growth.axes:
+                    self._engines[path].refresh()
                 self._take_back(growth)
                 self._store_record(self.receipts)
             raise

@@ -15,6 +15,7 @@ import zarr
 import pyshard
 from pyshard.datasets import appends, rows
 from pyshard.engine.base import Engine
+from pyshard.nodes import group_shape
 from pyshard.stores import Location
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:.*fork")
@@ -203,7 +204,10 @@ def is_killed(step, action):
     ("writer", "has_times", "is_overtaken"),
     [(2, True, False), ("pyshard", False, True)],
 )
-def test_a_killed_append_can_be_repeated(writer, has_times, is_overtaken, tmp_path):
+def test_a_killed_append_can_be_repeated(writer, has_times, is_overtaken, tmp_path, monkeypatch):
+    if not is_overtaken:  # one array after another, so that every outcome is met
+        monkeypatch.setattr(group_shape, "SYNCS_AT_ONCE", 1)
+
     def some(*numbers):
         return days(*numbers).drop_vars(["wind"] if has_times else ["wind", "time"])
 
@@ -221,7 +225,8 @@ def test_a_killed_append_can_be_repeated(writer, has_times, is_overtaken, tmp_pa
         expected = some(0, 1, 2, 3, 4, *[9][:is_overtaken])
         xr.testing.assert_identical(read(path).sortby("n"), expected)
         assert has_times or not (path / ".pyshard-append").exists()
-    assert outcomes == {(3, 3, 3), (3, 5, 3), (3, 5, 5), (5, 5, 5)}
+    assert outcomes >= {(3, 3, 3), (3, 5, 5), (5, 5, 5)}
+    assert is_overtaken or (3, 5, 3) in outcomes
 
 
 def test_the_same_rows_twice(path):
