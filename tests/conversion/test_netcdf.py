@@ -141,6 +141,15 @@ def test_what_netcdf_c_writes(tmp_path, path):
         xr.testing.assert_identical(xr.open_datatree(path, engine="zarr"), tree)
 
 
+def test_missing_characters_stay_missing(tmp_path, path):
+    with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
+        file.createDimension("x", 2), file.createDimension("letters", 1)
+        file.createVariable("chars", "S1", ("x", "letters"), fill_value=b"-")[0] = b"a"
+    assert "_FillValue" in pyshard.convert(tmp_path / "a.nc", path)["chars"].attrs
+    found = xr.open_dataset(path, engine="pyshard").chars
+    assert found.isnull().values.tolist() == [False, True]
+
+
 def test_plain_hdf5(tmp_path, path):
     arrays = {
         "scan/square": np.arange(9, dtype=">u2").reshape(3, 3),
@@ -158,7 +167,8 @@ def test_plain_hdf5(tmp_path, path):
         assert np.array_equal(group[name][...], values), name
     assert group["text"][...].tolist() == ["é", "b"]
     assert group["gain"].attrs == {"units": "seconds since the start", "maker": "ACME"}
-    assert xr.open_dataset(path, engine="zarr", group="scan")["square"].shape == (3, 3)
+    # Its own documents, since zarr-python 3.1 has no records and so refuses the consolidated ones.
+    assert xr.open_zarr(path / "scan", consolidated=False)["square"].shape == (3, 3)
     with h5py.File(tmp_path / "a.h5", "a") as file:
         file.create_dataset("ragged", (2,), h5py.vlen_dtype("i4"))
     with pytest.raises(pyshard.UnsupportedError, match=r"a\.h5: the variable 'ragged'"):

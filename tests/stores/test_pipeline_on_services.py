@@ -9,6 +9,7 @@ from faulty_proxy import s3_error
 import pyshard
 
 
+@pytest.mark.skipif(zarr.__version__.startswith("3.1."), reason="it needs a newer s3fs than ours")
 @on("moto")
 @pytest.mark.parametrize("service", ["ceph", "backblaze"])
 def test_services_with_odd_conditions(bucket, service, monkeypatch):  # noqa: F811

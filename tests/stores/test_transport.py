@@ -123,8 +123,11 @@ def test_a_request_that_found_no_server_cannot_have_landed():
 
 def test_a_refusal_is_heard_in_the_middle_of_an_upload():
     refusal = b"HTTP/1.1 403 No\r\nContent-Length: 0\r\n\r\n"
-    with scripted(lambda connection: connection.sendall(refusal)) as url:
-        assert send(url, "PUT", bytes(16 << 20)).status == 403
+    ended = threading.Event()
+    with scripted(lambda connection: connection.sendall(refusal) or ended.wait(60)) as url:
+        status = send(url, "PUT", bytes(16 << 20)).status
+        ended.set()
+    assert status == 403
 
 
 def test_a_body_that_cannot_be_read_raises_its_own_error():

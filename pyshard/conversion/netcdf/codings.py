@@ -75,7 +75,9 @@ def _for_items(parts: Sequence[Part]) -> list[Coding]:
     """For the variables of files, which are not decoded."""
     first = parts[0].coding
     if first.dtype.kind in "SUTO":
-        return [Coding(_text_type(parts), first.attributes)]
+        own = Coding(_text_type(parts), first.attributes)
+        # Before 2026.12, xarray cannot open bytes with a _FillValue, so that is kept only if used.
+        return [own.without(FILL), own] if own.dtype.kind == "S" and own.markers else [own]
     own, numbers = _as_in_json(first), {part.coding.number_type for part in parts}
     if numbers == {own.number_type} and all(part.coding.equals(own) for part in parts):
         return [own]
