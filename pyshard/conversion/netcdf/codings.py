@@ -76,7 +76,7 @@ def _for_items(parts: Sequence[Part]) -> list[Coding]:
     first = parts[0].coding
     if first.dtype.kind in "SUTO":
         own = Coding(_text_type(parts), first.attributes)
-        # Before 2026.12, xarray cannot open bytes with a _FillValue, so that is kept only if used.
+        # xarray 2026.9 cannot open bytes with a _FillValue, so that is kept only if it is used.
         return [own.without(FILL), own] if own.dtype.kind == "S" and own.markers else [own]
     own, numbers = _as_in_json(first), {part.coding.number_type for part in parts}
     if numbers == {own.number_type} and all(part.coding.equals(own) for part in parts):
