@@ -128,7 +128,7 @@ $(BUILD)/fuzz_%.run: $(BUILD)/fuzz_%
 BIN := $(VENV)/bin
 C_FILES := $(SOURCES) $(HEADERS) $(wildcard examples/*.c tests/*.c tests/*/*.[ch])
 
-.PHONY: demo test test-quick servers test-nfs lint soak bench
+.PHONY: demo test test-quick servers test-nfs test-windows lint soak bench
 $(VENV)/.installed: pyproject.toml setup.py pyshard/_native/build.py $(SOURCES) $(HEADERS)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable .
@@ -168,6 +168,10 @@ test-nfs: $(VENV)/.installed $(VENV)/.has-test
 	NFS_SECONDS=1200 tests/nfs.sh $(NFS_VERSION) $(BIN)/python -m pytest -p no:cacheprovider -k network \
 		tests/engine/test_concurrency.py tests/cli/test_doctor.py \
 		tests/native/test_network_clients.py tests/native/test_c_beside_python.py
+
+# Cross-compiles the wheel for Windows, and tests it under Wine. TESTS=--short is CI's part.
+test-windows:
+	PYTHON=$(PYTHON) tests/windows/run.sh $(TESTS)
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -100,10 +100,9 @@ class Endpoint:
 
 def check_apart(source: Location, target: Location) -> None:
     """Refuses a source and a target of which one holds the other."""
-    a, b = source.place, target.place
-    if b.startswith(a):
+    if target.lies_in(source):
         raise ValueError(f"the target {target} is the source {source}, or inside it")
-    if a.startswith(b):
+    if source.lies_in(target):
         raise ValueError(f"the source {source} is inside the target {target}")
 
 

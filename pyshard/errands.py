@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import atexit
 import functools
-import os
 import queue
 import threading
 import time
@@ -18,7 +17,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from pyshard import threads
-from pyshard._native import this_thread
+from pyshard._native import system, this_thread
 from pyshard.threads import Answer
 
 MAX_BYTES = 512 << 20  # that the threads of one lane hold; but one may always run
@@ -269,4 +268,4 @@ def _forget_all() -> None:
 
 
 atexit.register(_stop_all)
-os.register_at_fork(after_in_child=_forget_all)
+system.at_fork(after_in_child=_forget_all)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import queue
 import threading
 import time
@@ -12,6 +11,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from pyshard import errands, threads
+from pyshard._native import system
 from pyshard.threads import Answer
 
 INLINE_BATCH = 256
@@ -147,7 +147,7 @@ def finish(function: Callable[[], R]) -> R:
 
 
 _turns: dict[Hashable, tuple[int, threading.Lock]] = {}  # each with the thread that has it
-os.register_at_fork(after_in_child=_turns.clear)
+system.at_fork(after_in_child=_turns.clear)
 
 
 def after_the_first(key: Hashable, function: Callable[[], R], alone: bool = False) -> R:

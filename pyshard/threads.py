@@ -7,12 +7,13 @@ that its own thread could hold.
 import _thread
 import collections
 import contextlib
-import os
 import queue
 import sys
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
+
+from pyshard._native import system
 
 IDLE_SECONDS = 10
 POLL_SECONDS = 0.1
@@ -43,9 +44,7 @@ class GuardedLock:
 def process_lock() -> GuardedLock:
     """For a module's own state. A forked child finds it free."""
     lock = threading.RLock()
-    os.register_at_fork(
-        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-    )
+    system.at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
     return GuardedLock(lock)
 
 
@@ -81,7 +80,7 @@ class _Pool:
 
 
 _pool = _Pool()
-os.register_at_fork(after_in_child=lambda: _Pool.__init__(_pool))
+system.at_fork(after_in_child=lambda: _Pool.__init__(_pool))
 
 
 class Answer(NamedTuple):
@@ -135,7 +134,7 @@ def interruptibly(function: Callable[[], T]) -> T:
 
 
 _forked_with_obstore: list[bool] = []
-os.register_at_fork(after_in_child=lambda: _forked_with_obstore.append("obstore" in sys.modules))
+system.at_fork(after_in_child=lambda: _forked_with_obstore.append("obstore" in sys.modules))
 
 
 def has_lost_obstore() -> bool:

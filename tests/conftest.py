@@ -15,6 +15,9 @@ HEAVY_FOLDERS = ("native", "pairs")
 IS_THOROUGH = bool(os.environ.get("PYSHARD_REQUIRE_ALL") or os.environ.get("PYSHARD_THOROUGH"))
 FEWEST_SEEDS = 3
 MAIN_PLACES = ["ext4", "btrfs", "tmpfs"]  # which append, clone and rewrite
+if os.name == "nt":
+    MAIN_PLACES = ["rewrite"]
+    pytest_plugins = ["windows.skipping", "windows.strictness"]
 
 
 def pytest_addoption(parser):

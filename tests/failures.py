@@ -4,14 +4,15 @@ import contextlib
 import itertools
 import multiprocessing
 import os
-import signal
 import sys
 from unittest import mock
 
 import numpy as np
+from systems import KILLED, SIGKILL
 
 import pyshard
 from pyshard import _native
+from pyshard._native import system
 from pyshard.stores.local import LocalBackend
 from pyshard.stores.memory import MemoryBackend
 
@@ -20,7 +21,7 @@ _CHANGES = [
     (MemoryBackend, "put"),
     (_native.Split, "write"),
     (_native.Packer, "commit"),
-    (os, "rename"),
+    (system, "rename"),
 ]
 _LOOKS = [(kind, name) for kind in (LocalBackend, MemoryBackend) for name in ("get", "children")]
 
@@ -68,7 +69,7 @@ def kills(prepare, action):
 
         def die(steps=steps, step=step):
             if next(steps) == step:
-                os.kill(os.getpid(), signal.SIGKILL)
+                os.kill(os.getpid(), SIGKILL)
 
         def doomed(die=die):
             with at_each_operation(die, looks=False):
@@ -79,7 +80,7 @@ def kills(prepare, action):
         if process.exitcode == 0:
             assert step > 1
             return
-        assert process.exitcode == -signal.SIGKILL
+        assert process.exitcode == KILLED
         yield step
 
 
@@ -120,7 +121,7 @@ def put_files(folder, *names):
 
 def files_in(folder):
     found = (os.path.join(top, name) for top, _, names in os.walk(folder) for name in names)
-    return {os.path.relpath(path, folder) for path in found}
+    return {os.path.relpath(path, folder).replace(os.sep, "/") for path in found}
 
 
 def read_or_none(store, **options):

@@ -134,12 +134,14 @@ def place(name):
         parent = "/dev/shm" if name == "tmpfs" else tempfile.gettempdir()
         if name == "network":
             parent = MOUNTS[0]
+        elif name == "rewrite":
+            pass
         elif not os.path.isdir(parent) or not shutil.which("findmnt"):
             raise UnavailableError("these tests need Linux")
         elif name == "overlay":
             lower, upper = (stack.enter_context(place("ext4")).folder for _ in range(2))
             parent = stack.enter_context(overlay(lower, upper))
-        elif name not in ("rewrite", *_run("findmnt", "-no", "FSTYPE", "-T", parent).split()):
+        elif name not in _run("findmnt", "-no", "FSTYPE", "-T", parent).split():
             parent = stack.enter_context(mounted(name))
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=parent)))
         yield Place(folder, PUBLISHERS[name], "rewrite" if name == "rewrite" else "auto")

@@ -78,7 +78,7 @@ def write_plate(folder, rows, columns, fields=2, shapes=((32, 32), (16, 16)), ve
 
 def files_in(folder):
     return {
-        str(file.relative_to(folder)): file.read_bytes()
+        file.relative_to(folder).as_posix(): file.read_bytes()
         for file in folder.rglob("*")
         if file.is_file()
     }

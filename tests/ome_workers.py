@@ -2,12 +2,13 @@
 
 import itertools
 import os
-import signal
 import sys
 
 import numpy as np
+from systems import SIGKILL
 
 from pyshard import ome
+from pyshard._native import system
 from pyshard.cli import main
 from pyshard.engine import node_documents
 from pyshard.ome import many_pyramids
@@ -48,12 +49,12 @@ def overwrite_and_die(path, version, steps):
     def counted(function):
         def call(*arguments):
             if next(counter) == steps:
-                os.kill(os.getpid(), signal.SIGKILL)
+                os.kill(os.getpid(), SIGKILL)
             return function(*arguments)
 
         return call
 
-    os.rename = counted(os.rename)
+    system.rename = counted(system.rename)
     for name in ("replace", "update", "delete"):
         setattr(LocalBackend, name, counted(getattr(LocalBackend, name)))
     ome.write_image(
@@ -66,7 +67,7 @@ def run_and_die(updates, command):
 
     def counted(*arguments):
         if next(counter) == updates:
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), SIGKILL)
         return update(*arguments)
 
     node_documents.update_bytes, many_pyramids.NOTE_EVERY_SECONDS = counted, 0

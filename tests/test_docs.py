@@ -13,7 +13,7 @@ SOURCE_FOLDERS = ("pyshard/", "csrc/", "tests/", "bench/", "examples/", "docs/",
 
 
 def name_of(page):
-    return str(page.relative_to(ROOT))
+    return page.relative_to(ROOT).as_posix()
 
 
 def examples(page):

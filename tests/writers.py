@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import multiprocessing
 import os
-import signal
 import time
 
 import numpy as np
@@ -17,6 +16,8 @@ CELLS, WIDTH = 32, 8192
 
 def context():
     """Forks from a server that has the libraries loaded, but has not used them."""
+    if os.name == "nt":
+        return multiprocessing.get_context("spawn")
     found = multiprocessing.get_context("forkserver")
     found.set_forkserver_preload(["numpy", "ml_dtypes", "pyshard.ome", "zarr", "pytest"])
     return found
@@ -32,7 +33,8 @@ def run_together(*calls):
             stack.callback(process.kill)
         for process in processes:
             process.join(180)
-        assert [process.exitcode for process in processes] == [0] * len(calls)
+        codes = [process.exitcode for process in processes]
+        assert codes == [0] * len(calls), codes
 
 
 def _after(barrier, function, *arguments):
@@ -121,7 +123,7 @@ def kill_repeatedly(place, kills, seed=0):
             assert writer.is_alive()
             time.sleep(0.0005)
         time.sleep(rng.uniform(0, 0.02))
-        os.kill(writer.pid, signal.SIGKILL)
+        writer.kill()
         writer.join()
         seen = stamps(peers.read_tensorstore(place.folder))
         number = max(seen)

@@ -14,7 +14,7 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static void lock(void) { pthread_mutex_lock(&mutex); }
 static void unlock(void) { pthread_mutex_unlock(&mutex); }
 
-__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(lock, unlock, unlock); }
+__attribute__((constructor)) static void watch_forks(void) { os_watch_forks(lock, unlock, unlock); }
 
 static const storage *storage_of(const shard_array *self) {
   return &self->first->metadata->storage;
@@ -241,7 +241,7 @@ static shard_status copy_attributes(bytes found, char **text, shard_error *error
   if (value && json_kind_of(value) != JSON_OBJECT)
     return fail(error, SHARD_CORRUPT, "the attributes are not a JSON object");
   const uint8_t *start = value ? memchr(found.data, '{', found.size) : NULL;
-  *text = start ? strndup((const char *)start, found.size - (size_t)(start - found.data))
+  *text = start ? copy_text((const char *)start, found.size - (size_t)(start - found.data))
                 : strdup("{}");
   return *text ? SHARD_OK : fail_memory(error);
 }

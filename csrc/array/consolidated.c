@@ -70,7 +70,7 @@ static shard_status find_entry(bytes group, int version, const char *name, bytes
     *entry = (bytes){0};
   for (const char *slash = name;
        version == 3 && copies.size && !entry->size && (slash = strchr(slash, '/')); slash++) {
-    char *parent AUTO_FREE = strndup(name, (size_t)(slash - name));
+    char *parent AUTO_FREE = copy_text(name, (size_t)(slash - name));
     if (!parent) return fail_memory(error);
     TRY(object_in(copies, parent, &inner, error));
     TRY(find_entry(inner, version, slash + 1, unless, entry, error));
@@ -103,7 +103,7 @@ static bool is_writable(const char *path) {
 static shard_status consider(const char *path, size_t length, const char *member, int version,
                              bool is_new, holder **list, shard_error *error) {
   holder *made SCOPED(holders_release) = calloc(1, sizeof *made);
-  if (!made || !(made->folder = strndup(path, length))) return fail_memory(error);
+  if (!made || !(made->folder = copy_text(path, length))) return fail_memory(error);
   made->version = version, made->gains_entry = is_new;
   made->path = join_path(made->folder, version == 3 ? "zarr.json" : ".zmetadata");
   made->name = version == 3 ? strdup(member)
@@ -215,7 +215,7 @@ static shard_status add_entry(const holder *self, bytes entry, buffer *text, boo
   /* No reader can reach a member whose name is not UTF-8. */
   bool is_member = copies.size && !json_check_strictly(buffer_bytes(&key), NULL);
   for (const char *slash = self->name; is_member && (slash = strchr(slash, '/')); slash++) {
-    char *parent AUTO_FREE = strndup(self->name, (size_t)(slash - self->name));
+    char *parent AUTO_FREE = copy_text(self->name, (size_t)(slash - self->name));
     if (!parent) return fail_memory(error);
     TRY(add_parent(self, parent, text, &is_member, error));
   }

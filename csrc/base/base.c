@@ -36,7 +36,8 @@ shard_status fail(shard_error *error, shard_status status, const char *format, .
 }
 
 shard_status fail_os(shard_error *error, int os_error, const char *action) {
-  fail(error, SHARD_IO, "cannot %s: %s", action, strerror(os_error));
+  const char *cause = os_error == ETXTBSY ? "another program has it open" : strerror(os_error);
+  fail(error, SHARD_IO, "cannot %s: %s", action, cause);
   if (error) error->os_error = os_error;
   return SHARD_IO;
 }
@@ -68,6 +69,11 @@ bool bytes_contain(bytes text, const char *word) {
     at = (size_t)(start - text.data);
   }
   return false;
+}
+
+char *copy_text(const char *text, size_t length) {
+  char *copy = calloc(length + 1, 1);
+  return copy ? memcpy(copy, text, length) : NULL;
 }
 
 char *format_text(const char *format, ...) {

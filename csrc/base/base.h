@@ -51,6 +51,9 @@ typedef struct {
 
 bool bytes_contain(bytes text, const char *word);
 
+/* These bytes and a NUL, to be freed. NULL if there is no memory. */
+char *copy_text(const char *text, size_t length);
+
 /* As printf spells it, to be freed. NULL if there is no memory. */
 char *format_text(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

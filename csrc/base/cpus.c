@@ -9,7 +9,7 @@ static atomic_int known_cpus;
 static void forget_in_child(void) { known_cpus = 0; }
 
 __attribute__((constructor)) static void watch_forks(void) {
-  pthread_atfork(NULL, NULL, forget_in_child);
+  os_watch_forks(NULL, NULL, forget_in_child);
 }
 
 int shard_usable_cpus(void) {

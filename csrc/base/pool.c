@@ -41,7 +41,7 @@ static void reset_in_child(void) {
 }
 
 __attribute__((constructor)) static void watch_forks(void) {
-  pthread_atfork(NULL, NULL, reset_in_child);
+  os_watch_forks(NULL, NULL, reset_in_child);
 }
 
 static _Thread_local uint64_t calls_of_thread;

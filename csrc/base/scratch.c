@@ -9,12 +9,11 @@ typedef struct {
   buffer spare[SPARE_COUNT];
   int spare_count;
   thread_slot slots[SLOT_COUNT];
-  bool registered;
 } thread_state;
 
-static _Thread_local thread_state local;
-static pthread_key_t exit_key;
-static pthread_once_t exit_key_once = PTHREAD_ONCE_INIT;
+/* The state is on the heap, since _Thread_local memory may be gone before a key's destructor runs. */
+static pthread_key_t state_key;
+static bool has_key;
 
 void scratch_clear_slot(thread_slot *slot) {
   if (slot->object) slot->destroy(slot->object);
@@ -25,18 +24,20 @@ static void destroy_state(void *argument) {
   thread_state *state = argument;
   for (int i = 0; i < state->spare_count; i++) free(state->spare[i].data);
   for (int i = 0; i < SLOT_COUNT; i++) scratch_clear_slot(&state->slots[i]);
-  *state = (thread_state){0};
+  free(state);
 }
 
-static void create_exit_key(void) { pthread_key_create(&exit_key, destroy_state); }
+__attribute__((constructor)) static void create_key(void) {
+  has_key = !pthread_key_create(&state_key, destroy_state);
+}
 
 static thread_state *this_thread(void) {
-  if (!local.registered) {
-    pthread_once(&exit_key_once, create_exit_key);
-    pthread_setspecific(exit_key, &local);
-    local.registered = true;
-  }
-  return &local;
+  static _Thread_local thread_state last_resort; /* whose buffers are never freed */
+  thread_state *state = has_key ? pthread_getspecific(state_key) : &last_resort;
+  if (state) return state;
+  if ((state = calloc(1, sizeof *state)) && !pthread_setspecific(state_key, state)) return state;
+  free(state);
+  return &last_resort;
 }
 
 thread_slot *scratch_slot(slot_id id) { return &this_thread()->slots[id]; }
@@ -89,17 +90,18 @@ void buffer_release(buffer *self) {
 }
 
 void scratch_trim(void) {
+  thread_state *state = this_thread();
   size_t total = 0;
   int kept = 0;
-  for (int i = 0; i < local.spare_count; i++) {
-    if (total + local.spare[i].capacity > IDLE_BYTES) {
-      free(local.spare[i].data);
+  for (int i = 0; i < state->spare_count; i++) {
+    if (total + state->spare[i].capacity > IDLE_BYTES) {
+      free(state->spare[i].data);
     } else {
-      total += local.spare[i].capacity;
-      local.spare[kept++] = local.spare[i];
+      total += state->spare[i].capacity;
+      state->spare[kept++] = state->spare[i];
     }
   }
-  local.spare_count = kept;
+  state->spare_count = kept;
 }
 
 shard_status shard_output_append(buffer *output, const void *data, size_t size,

@@ -101,7 +101,7 @@ static pthread_mutex_t binding = PTHREAD_MUTEX_INITIALIZER;
 static void reset_in_child(void) { pthread_mutex_init(&binding, NULL); }
 
 __attribute__((constructor)) static void watch_forks(void) {
-  pthread_atfork(NULL, NULL, reset_in_child);
+  os_watch_forks(NULL, NULL, reset_in_child);
 }
 
 static bool is_library(shard_library library) { return (unsigned)library < LIBRARY_COUNT; }

@@ -39,7 +39,7 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static void lock(void) { pthread_mutex_lock(&mutex); }
 static void unlock(void) { pthread_mutex_unlock(&mutex); }
 
-__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(lock, unlock, unlock); }
+__attribute__((constructor)) static void watch_forks(void) { os_watch_forks(lock, unlock, unlock); }
 
 static size_t flag_count(size_t size) { return divide_up(size, SMALLEST_CACHED_BLOCK); }
 static size_t allocation(size_t size) { return sizeof(entry) + flag_count(size) + 64 + size; }

@@ -42,7 +42,7 @@ static uint64_t turns;
 static void lock(void) { pthread_mutex_lock(&mutex); }
 static void unlock(void) { pthread_mutex_unlock(&mutex); }
 
-__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(lock, unlock, unlock); }
+__attribute__((constructor)) static void watch_forks(void) { os_watch_forks(lock, unlock, unlock); }
 
 static version version_of(const os_version *file, const shard_layout *shard) {
   uint64_t format = shard->index_size << 2 | shard->index_at_start << 1 | shard->index_big_endian;

@@ -38,7 +38,7 @@ static void drop_locks_in_child(void) {
 }
 
 __attribute__((constructor)) static void watch_forks(void) {
-  pthread_atfork(before_fork, after_fork, drop_locks_in_child);
+  os_watch_forks(before_fork, after_fork, drop_locks_in_child);
 }
 
 bool shard_refresh_name(const char *path, bool has_failed) {

@@ -19,7 +19,7 @@ static inline bool name_companion(char name[OS_PATH_BYTES], const char *path, co
 /* To be freed. NULL if there is no memory. */
 static inline char *parent_of(const char *path) {
   const char *slash = strrchr(path, '/');
-  return slash ? strndup(path, (size_t)MAX(slash - path, 1)) : strdup(".");
+  return slash ? copy_text(path, (size_t)MAX(slash - path, 1)) : strdup(".");
 }
 
 #endif

@@ -2,6 +2,7 @@
  *
  *   posix.c         what Linux, macOS and the BSDs share
  *   linux.c, bsd.c  what they do in different ways, and Linux's shortcuts
+ *   windows.c       Windows
  *   no_shortcuts.c  the last part of this header, for every system but Linux
  *
  * All files are compiled everywhere, and each is empty on the systems that it is not for. A port is
@@ -17,6 +18,10 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#ifndef ESTALE
+#define ESTALE 10070 /* as Python has it where C does not */
+#endif
 
 #define OS_SECOND INT64_C(1000000000)
 enum { OS_PATH_BYTES = 4096 }; /* enough for any path that the system takes */
@@ -59,6 +64,7 @@ typedef enum {
   OS_TO_READ,  /* waits for the holder of a lease, but not for the other end of a pipe */
   OS_TO_PIN,   /* only to keep its identity from being used again */
   OS_TO_PROBE, /* for os_is_locked */
+  OS_TO_SYNC,  /* a file, for os_sync */
   OS_AS_FOLDER /* for os_sync; a network file system also asks its server about the folder */
 } os_purpose;
 
@@ -120,6 +126,10 @@ bool os_permits(const char *path, os_use use);
 /* Whether a file is meant to be written by this user. A read-only one is not, even by root. */
 bool os_may_replace(const char *path, const os_info *info);
 
+/* Whether a rename may fail, with ETXTBSY, while its target is open, or any file in a folder that it
+ * moves. It first waits some seconds for that to end, as does every call that takes a path. */
+bool os_minds_open_files(void);
+
 /* Atomic: whoever opens `to` meanwhile gets the file that was there, or this one. */
 bool os_rename(const char *from, const char *to);
 
@@ -137,7 +147,8 @@ os_listing *os_list(const char *folder);
 const char *os_next_name(os_listing *listing);
 void os_end_listing(os_listing **listing); /* which may point to NULL */
 
-/* Both are to be freed. A real path is absolute and has no links, and all of it must exist. */
+/* Both are to be freed. A real path is absolute and has no links, and all of it must exist.
+ * Where a name has several spellings, both give the one that its folder lists. */
 char *os_absolute_path(const char *path);
 char *os_real_path(const char *path);
 
@@ -168,6 +179,9 @@ uint64_t os_process_id(void);
 
 /* How many files it may have open, or 0 if that is unknown. */
 uint64_t os_open_file_limit(void);
+
+/* As pthread_atfork, where there are forks. Each may be NULL. */
+void os_watch_forks(void (*before)(void), void (*in_parent)(void), void (*in_child)(void));
 
 /* How many processors it may keep busy, or less than 1 if that is unknown. It is slow. */
 int os_count_cpus(void);

@@ -63,9 +63,10 @@ os_file os_open(const char *path, os_purpose purpose) {
                               [OS_TO_PIN] = O_RDONLY | O_NONBLOCK,
 #endif
                               [OS_TO_PROBE] = O_RDONLY | O_NONBLOCK | O_NOFOLLOW,
+                              [OS_TO_SYNC] = O_RDONLY | O_NONBLOCK,
                               [OS_AS_FOLDER] = O_RDONLY | O_DIRECTORY};
   os_file file = open_through_signals(path, FLAGS[purpose], 0);
-  bool is_leased = file < 0 && errno == EWOULDBLOCK && purpose == OS_TO_READ;
+  bool is_leased = file < 0 && errno == EWOULDBLOCK && (purpose == OS_TO_READ || purpose == OS_TO_SYNC);
   return is_leased ? open_through_signals(path, O_RDONLY, 0) : file;
 }
 
@@ -184,6 +185,7 @@ bool os_may_replace(const char *path, const os_info *info) {
   return os_permits(path, OS_WRITING);
 }
 
+bool os_minds_open_files(void) { return false; }
 bool os_rename(const char *from, const char *to) { return rename(from, to) == 0; }
 bool os_link(const char *from, const char *to) { return link(from, to) == 0; }
 bool os_delete(const char *path) { return unlink(path) == 0; }
@@ -245,6 +247,10 @@ uint64_t os_process_id(void) { return (uint64_t)getpid(); }
 uint64_t os_open_file_limit(void) {
   struct rlimit limit;
   return getrlimit(RLIMIT_NOFILE, &limit) ? 0 : limit.rlim_cur;
+}
+
+void os_watch_forks(void (*before)(void), void (*in_parent)(void), void (*in_child)(void)) {
+  pthread_atfork(before, in_parent, in_child);
 }
 
 bool os_start_thread(void *(*run)(void *), void *argument) {

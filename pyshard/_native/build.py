@@ -7,13 +7,40 @@ from pathlib import Path
 from cffi import FFI
 
 OTHERS = """
-void *dlopen(const char *, int);
-void *dlsym(void *, const char *);
-int dlclose(void *);
+void *capsule_pointer(uintptr_t);
 extern "Python" bool on_poll(void *);
 extern "Python" void on_report(void *, int64_t, const char *);
 extern "Python" shard_status on_transform(
     void *, bool, const void *, size_t, shard_output *, shard_error *);
+"""
+SOURCE = """
+#include "extension.h"
+#include "os/os.h"
+static void *capsule_pointer(uintptr_t it) { return PyCapsule_GetPointer((PyObject *)it, NULL); }
+"""
+
+# What system.py and libraries.py call of csrc/os/os.h. The compiler checks them against that.
+SYSTEM = """
+typedef enum { OS_TO_READ, OS_TO_PIN, OS_TO_SYNC, OS_AS_FOLDER, ... } os_purpose;
+typedef struct { ...; } os_info;
+int os_open(const char *, os_purpose);
+int os_open_lock(const char *, bool *);
+int os_try_lock(int);
+bool os_close(int);
+bool os_examine(int, os_info *);
+int64_t os_read_at(int, void *, size_t, uint64_t);
+int64_t os_write_at(int, const void *, size_t, uint64_t);
+const char *os_copy_permissions(int, int, const os_info *);
+bool os_sync(int);
+bool os_minds_open_files(void);
+bool os_may_clone(void);
+bool os_rename(const char *, const char *);
+bool os_delete(const char *);
+char *os_absolute_path(const char *);
+char *os_real_path(const char *);
+void *os_load_library(const char *, const char **);
+void *os_find_symbol(void *, const char *);
+void os_unload_library(void *);
 """
 
 
@@ -27,10 +54,10 @@ SOURCES = Path("csrc")
 HEADERS = [SOURCES / "shard.h", SOURCES / "extension.h"]
 
 builder = FFI()
-builder.cdef("".join(declarations(header.read_text()) for header in HEADERS) + OTHERS)
+builder.cdef("".join(declarations(header.read_text()) for header in HEADERS) + OTHERS + SYSTEM)
 builder.set_source(
     "pyshard._native._shard",
-    '#include <dlfcn.h>\n#include "extension.h"',
+    SOURCE,
     sources=sorted(map(str, SOURCES.rglob("*.c"))),
     depends=sorted(map(str, SOURCES.rglob("*.h"))),
     include_dirs=[str(SOURCES)],

@@ -5,7 +5,6 @@ Selections, sharding, locking and small writes then work for them as for everyth
 
 import functools
 import importlib
-import os
 from typing import Any
 
 import numpy as np
@@ -27,8 +26,7 @@ _NUMPY_FUNCTIONS = {"load": 313, "pack": 314, "acquire": 316, "release": 318}
 @functools.cache
 def _numpy_functions() -> dict[str, Any]:
     capsule = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API  # noqa: SLF001
-    found = lib.dlsym(lib.dlopen(ffi.NULL, os.RTLD_NOW), b"PyCapsule_GetPointer")
-    table = ffi.cast("void **(*)(uintptr_t, char *)", found)(id(capsule), ffi.NULL)
+    table = ffi.cast("void **", lib.capsule_pointer(id(capsule)))
     if ffi.cast("unsigned (*)(void)", table[0])() != _NUMPY_ABI:
         raise UnsupportedError(f"strings need NumPy 2, not {np.__version__}")
     return {name: table[place] for name, place in _NUMPY_FUNCTIONS.items()}

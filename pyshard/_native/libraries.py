@@ -2,6 +2,7 @@
 
 A library that is already in the process's global scope comes first, because the wheel's own calls
 would resolve to it, and two versions must not mix. libshard falls back to the system's by itself.
+On Windows the last two wheels export nothing, so ours brings those libraries along.
 """
 
 import contextlib
@@ -12,6 +13,7 @@ from typing import Any
 
 from pyshard._native._shard import ffi, lib
 from pyshard._native.calls import missing_packages, text
+from pyshard._native.system import IS_X86_64_LINUX
 
 _LIBRARIES = {
     "zstd": (lib.SHARD_LIBRARY_ZSTD, "zstandard._cffi"),
@@ -34,15 +36,14 @@ _FIRST_WITH_ASSEMBLY = 10502
 
 def _system_decoder() -> dict[str, Any]:
     """The wheel lacks zstd's assembly for x86-64, and so decodes noisy data a fifth slower."""
-    system = os.uname()
-    if (system.sysname, system.machine) != ("Linux", "x86_64"):
+    if not IS_X86_64_LINUX:
         return {}
-    if not (handle := lib.dlopen(_SYSTEM_ZSTD, os.RTLD_NOW | os.RTLD_LOCAL)):
+    if not (handle := lib.os_load_library(_SYSTEM_ZSTD, ffi.new("char **"))):
         return {}
-    version = ffi.cast("unsigned (*)(void)", lib.dlsym(handle, b"ZSTD_versionNumber"))
+    version = ffi.cast("unsigned (*)(void)", lib.os_find_symbol(handle, b"ZSTD_versionNumber"))
     if version and version() >= _FIRST_WITH_ASSEMBLY:
-        return {name: lib.dlsym(handle, name.encode()) for name in _ZSTD_DECODER}
-    lib.dlclose(handle)
+        return {name: lib.os_find_symbol(handle, name.encode()) for name in _ZSTD_DECODER}
+    lib.os_unload_library(handle)
     return {}
 
 
@@ -64,6 +65,11 @@ def bind(name: str) -> None:
     """Failure is left for the first chunk that needs the library to report."""
     library, module_name = _LIBRARIES[name]
     if lib.shard_library_load(library, ffi.NULL, ffi.NULL) == lib.SHARD_OK:
+        return
+    bundled = os.path.join(os.path.dirname(__file__), "libraries", f"{name}.dll")
+    if os.path.exists(bundled) and not lib.shard_library_load(
+        library, os.fsencode(bundled), ffi.NULL
+    ):
         return
     with contextlib.suppress(ImportError, AttributeError):
         module = importlib.import_module(module_name)

@@ -1,8 +1,6 @@
 """pyshard doctor: what a folder and this machine offer, found by trying it."""
 
 import argparse
-import errno
-import fcntl
 import json
 import mmap
 import os
@@ -16,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from pyshard import __version__, _native, api
+from pyshard._native import system
 from pyshard.display.text import format_bytes
 from pyshard.errors import BusyError, MissingPackageError, PyshardError, printable
 from pyshard.format import marks
@@ -54,18 +53,8 @@ def _file_system(folder: Path) -> str | None:
     return next((kinds[each] for each in (folder, *folder.parents) if each in kinds), None)
 
 
-def _refuses_locks(path: str) -> bool:
-    """Asks the system, since libshard hides the answer if PYSHARD_SINGLE_WRITER is set."""
-    with open(path, "wb") as file:
-        try:
-            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            return error.errno in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)
-    return False
-
-
 def _locks(scratch: str) -> dict[str, Any]:
-    if _refuses_locks(f"{scratch}/plain"):
+    if not system.has_locks(f"{scratch}/plain"):  # which PYSHARD_SINGLE_WRITER cannot hide
         return {"work": False, "error": NO_LOCKS}
     options = _native.Options(_native.Counters())
     holder, rival = (_native.FileLock(f"{scratch}/probe", options) for _ in range(2))
@@ -85,7 +74,7 @@ def _small_writes(scratch: str) -> dict[str, Any]:
     array = api.create_array(
         f"{scratch}/array", data=data, compressors="crc32c", single_writer=True, **layout
     )
-    shard, stats, seconds = f"{scratch}/array/c/0/0", array.store.stats, []
+    shard, stats, seconds = system.for_os(f"{scratch}/array/c/0/0"), array.store.stats, []
     for row in range(TRIES):  # the first may differ, as on XFS
         inode, written, start = os.stat(shard).st_ino, stats.bytes_written, time.perf_counter()
         array[row] = 2
@@ -104,10 +93,13 @@ def _small_writes(scratch: str) -> dict[str, Any]:
     }
 
 
-def _try_writing(folder: Path) -> dict[str, Any]:
+def _try_writing(folder: str) -> dict[str, Any]:
     found: dict[str, Any] = {"writable": False, "locks": None, "small_writes": None}
     try:
-        with tempfile.TemporaryDirectory(prefix=marks.DOCTOR_PREFIX, dir=folder) as scratch:
+        with tempfile.TemporaryDirectory(
+            prefix=marks.DOCTOR_PREFIX, dir=system.for_os(folder)
+        ) as made:
+            scratch = system.from_os(made)
             found["locks"] = _locks(scratch)
             found["small_writes"] = _small_writes(scratch)
         return found | {"writable": True}
@@ -127,13 +119,15 @@ def _compressors() -> dict[str, str | None]:
 def _examine(path: str) -> dict[str, Any]:
     if "://" in path:
         raise ValueError("doctor examines local folders, not URLs")
-    place = Path(os.path.realpath(path))
-    folder = next(each for each in (place, *place.parents) if os.path.isdir(each))
+    place = Path(system.real_path(system.absolute(path)))
+    above = (each.as_posix() for each in (place, *place.parents))
+    if not (folder := next((each for each in above if os.path.isdir(system.for_os(each))), None)):
+        raise ValueError(f"{path}: there is no such drive or share")
     return {
         "version": __version__,
-        "path": str(folder),
-        "file_system": _file_system(folder),
-        "block_bytes": os.stat(folder).st_blksize,
+        "path": folder,
+        "file_system": _file_system(Path(folder)),
+        "block_bytes": system.block_bytes(folder),
         "page_bytes": mmap.PAGESIZE,
         **_try_writing(folder),
         "threads": _native.usable_cpus(),
@@ -142,10 +136,14 @@ def _examine(path: str) -> dict[str, Any]:
 
 
 def _lines(report: dict[str, Any]) -> dict[str, str]:
-    block, page = format_bytes(report["block_bytes"]), format_bytes(report["page_bytes"])
+    sizes = ", ".join(
+        f"{unit}s of {format_bytes(size)}"
+        for unit in ("block", "page")
+        if (size := report[f"{unit}_bytes"])
+    )
     lines = {
         "folder": report["path"],
-        "file system": f"{report['file_system'] or 'unknown'} (blocks of {block}, pages of {page})",
+        "file system": f"{report['file_system'] or 'unknown'} ({sizes})",
     }
     if writes := report["small_writes"]:
         chunk, shard, written = (

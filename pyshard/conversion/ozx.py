@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 from pyshard import api, endpoints
+from pyshard._native import system
 from pyshard.conversion import other_files, storage_choice
 from pyshard.conversion.source_tree import SourceTree
 from pyshard.conversion.storage_choice import LayoutOptions
@@ -172,7 +173,9 @@ def is_archive(target: Any) -> bool:
     if not isinstance(target, str | bytes | os.PathLike):
         return False
     name = os.fsdecode(target)
-    return name.lower().endswith(".ozx") and not os.path.isdir(os.path.expanduser(name))
+    return name.lower().endswith(".ozx") and not os.path.isdir(
+        system.given_for_os(os.path.expanduser(name))
+    )
 
 
 def _survey(root: Node) -> SourceTree:
@@ -246,8 +249,8 @@ def convert(
 ) -> Group | str:
     """Sharded Zarr v3 keeps its layout. Anything else goes through a temporary folder, which
     `convert_into` fills. `source` is None if it is no Zarr."""
-    folder, slash, name = os.fsdecode(target).rpartition("/")
-    holder, contents = Endpoint(folder or slash or ".", "r+", options).store, None
+    folder, name = system.split_name(os.fsdecode(target))
+    holder, contents = Endpoint(folder, "r+", options).store, None
     if source:
         endpoints.check_apart(source.store, holder.child(name))
     if holder.version(name) is not None and not job_options.overwrite:

@@ -8,6 +8,7 @@ import sys
 import warnings
 from typing import Any
 
+from pyshard._native import system
 from pyshard.errors import printable
 from pyshard.threads import GuardedLock
 
@@ -48,9 +49,7 @@ def _bar_class() -> Any:
                 super().refresh(nolock=True)
 
     lock = TqdmDefaultWriteLock.th_lock  # that of the user's own bars, which ours goes below
-    os.register_at_fork(
-        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-    )
+    system.at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
     Bar.set_lock(GuardedLock(lock))
     return Bar
 

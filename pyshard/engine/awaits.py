@@ -6,12 +6,12 @@ import contextlib
 import contextvars
 import functools
 import math
-import os
 import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from pyshard import _native
+from pyshard._native import system
 from pyshard.engine.base import Engine
 from pyshard.errands import Errand, Lane
 from pyshard.stores import Location
@@ -25,8 +25,8 @@ T = TypeVar("T")
 
 _lanes: dict[tuple[bool, bool], Lane] = {}
 _own_lanes: weakref.WeakKeyDictionary[RequestCosts, Lane] = weakref.WeakKeyDictionary()
-os.register_at_fork(after_in_child=_lanes.clear)
-os.register_at_fork(after_in_child=_own_lanes.clear)
+system.at_fork(after_in_child=_lanes.clear)
+system.at_fork(after_in_child=_own_lanes.clear)
 
 
 def _lane(store: Location | None, is_write: bool) -> Lane:

@@ -16,6 +16,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from pyshard import threads
+from pyshard._native import system
 from pyshard.engine import node_documents
 from pyshard.engine.guard import SharedCheck
 from pyshard.engine.settings import Settings
@@ -29,7 +30,7 @@ LEASE_SECONDS = 60
 MAX_LEASE_BYTES = 1 << 20
 
 _held_here: set[str] = set()  # the tokens of this process
-os.register_at_fork(after_in_child=_held_here.clear)
+system.at_fork(after_in_child=_held_here.clear)
 
 
 class LostClaimError(StoreError):

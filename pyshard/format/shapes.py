@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pyshard._native import system
 from pyshard.format.boxes import Shape
 from pyshard.format.grid import Edges
 
@@ -112,6 +113,17 @@ def choose_any(shape: Shape, item_size: int, chunks: Any, shards: Any) -> tuple[
     return choose(shape, item_size, chunks, common)[0], shards
 
 
+def _room_for_shard(shape: Shape, chunks: Shape) -> Shape:
+    """An empty first axis is there to be streamed to. Where each layer of a stream would copy its
+    shards so far, they are one layer deep."""
+    if shape[0] or not system.ALWAYS_COPIES_SHARDS:
+        return shape
+    leading = max(len(shape) - 2, 1)
+    thick = (dim for dim in range(leading) if min(chunks[dim], shape[dim] or _UNBOUNDED) > 1)
+    end = next(thick, leading - 1) + 1
+    return *chunks[:end], *shape[end:]
+
+
 def choose(shape: Shape, item_size: int, chunks: Any, shards: Any) -> tuple[Shape, Shape | None]:
     ndim = len(shape)
     chunks = _with_whole_axes(chunks, shape)
@@ -126,7 +138,7 @@ def choose(shape: Shape, item_size: int, chunks: Any, shards: Any) -> tuple[Shap
         return inner, None
     if fixed is None:
         most_chunks = min(SHARD_BYTES // (math.prod(inner) * item_size), SHARD_CHUNKS)
-        return inner, grow(inner, shape, most_chunks)
+        return inner, grow(inner, _room_for_shard(shape, inner), most_chunks)
     if any(map(operator.mod, fixed, inner)):
         larger = tuple(
             -(-shard // chunk) * chunk for shard, chunk in zip(fixed, inner, strict=True)

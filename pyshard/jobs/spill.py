@@ -7,11 +7,11 @@ when the task ends, however that happens.
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from pyshard._native import system
 from pyshard.executor import run_to_the_end
 from pyshard.format import boxes
 from pyshard.format.boxes import Box, Shape
@@ -64,10 +64,10 @@ class Spill:
                 part[...] = items
 
     def _move_bytes(self, rest: memoryview, offset: int, is_writing: bool) -> None:
-        call = os.pwritev if is_writing else os.preadv
+        call = system.write_at if is_writing else system.read_into
         with self._scratch.named_errors():
             while len(rest):
-                if not (done := call(self._scratch.file.fileno(), [rest], offset)):
+                if not (done := call(self._scratch.file.fileno(), rest, offset)):
                     raise OSError("it was cut short")
                 rest, offset = rest[done:], offset + done
 

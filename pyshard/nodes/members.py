@@ -40,7 +40,11 @@ class MemberIndex:
     def has(self, name: str) -> bool:
         """Also for a member with an extension that we lack."""
         path, node = checked_path(name), self.node
-        return bool(path and lookup.find_any(node.store.child(path), node.zarr_format))
+        try:
+            store = node.store.child(path)
+        except ValueError:  # this store can hold no such member
+            return False
+        return bool(path and lookup.find_any(store, node.zarr_format))
 
     def consolidated_names(self) -> dict[str, set[str]] | None:
         if self._named is None and self.above:

@@ -11,6 +11,7 @@ import contextlib
 import itertools
 from collections.abc import Hashable, Sequence
 
+from pyshard._native import system
 from pyshard.engine import claims, node_documents
 from pyshard.engine.node_documents import Node, documents_last
 from pyshard.engine.settings import Settings
@@ -63,24 +64,33 @@ def _touch_documents(store: Location) -> None:
 def _rename_folder(node: Node, target: Location, settings: Settings) -> None:
     source = node.store
 
-    def rename_now() -> None:
+    def prepare() -> None:
         if source.version(node.key) is None:
             raise NotFoundError(f"{node.where}: it no longer exists")
         claims.check_no_job_above(target)
         consolidated.withdraw(source, settings)
         _touch_documents(source)
         target.delete(key for key in target.tree() if key.endswith("/"))  # only empty ones go
+
+    def rename_now() -> None:
         try:
             source.rename(target, settings.durable)
         finally:
             for each in (source, target):
                 consolidated.renew(each, node.zarr_format, settings, below=True)
 
-    if source.is_link:
+    def both() -> None:
+        prepare()
         rename_now()
-    else:
-        for_job(source, settings, rename_now)
+
+    if source.is_link:
+        both()
+    elif system.MOVES_OPEN_FOLDERS:
+        for_job(source, settings, both)
         deletion.remove_lock_file(target, marks.NODE_LOCK)  # which went along
+    else:  # any open file keeps the folder in its place: our lock, but also whoever's comes next
+        for_job(source, settings, prepare)
+        rename_now()
 
 
 def _versions(store: Location) -> dict[str, Hashable]:

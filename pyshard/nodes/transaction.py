@@ -22,6 +22,7 @@ staging folder, and needs neither, since nothing shows outside a session until i
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 from collections.abc import Callable, Iterable
 
@@ -76,6 +77,7 @@ class Destination:
     def check(self, change: NewTree) -> None:
         """Refuses what would fail anyway, or lose something."""
         store, mark = self.store, self.mark
+        store.check_names(itertools.chain(change.tree, change.other_files))
         if not self.is_node:
             collisions.check_folder(store, self.names, change)
             return

@@ -273,6 +273,12 @@ class Backend(Store):
     def is_relative_link(self, key: str) -> bool:
         return False
 
+    def check_name(self, key: str) -> None:
+        """Raises if the store cannot hold that name, or takes it for another that it holds."""
+
+    def check_names(self, keys: Iterable[str]) -> None:
+        """Likewise, and if it would take two of these for one."""
+
     def real_path(self, key: str) -> str | None:
         return None
 

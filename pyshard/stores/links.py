@@ -1,8 +1,8 @@
 """Keeps a walk through folders from following symbolic links without end."""
 
-import os
 from collections.abc import Hashable
 
+from pyshard._native import system
 from pyshard.errors import LimitError
 
 MOST_REVISITS = 20_000  # of folders that one walk has seen before, by way of other links
@@ -40,9 +40,9 @@ class LinkTracker:
             if path:
                 parent, _, name = path.rpartition("/")
                 plain = self._real_folder(parent) + name
-                real = os.path.realpath(plain) if os.path.islink(plain) else plain
+                real = system.real_path(plain) if system.is_link(plain) else plain
             else:
-                real = os.path.realpath(f"{self._root}/")
+                real = system.real_path(f"{self._root}/")
             self._real[path] = f"{real.rstrip('/')}/"
         return self._real[path]
 

@@ -10,7 +10,16 @@ import stat
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
-from pyshard._native import Context, FileLock, Options, has_orphan, lock_is_held, refresh_name
+from pyshard._native import (
+    Context,
+    FileLock,
+    Options,
+    has_orphan,
+    lock_is_held,
+    refresh_name,
+    system,
+)
+from pyshard._native.system import for_os
 from pyshard.errors import ConflictError, StoreError
 from pyshard.executor import run_to_the_end
 from pyshard.format.marks import LEFTOVERS, LOCK_SUFFIX, TEMPORARY_SUFFIX
@@ -28,9 +37,7 @@ _NOTHING_TO_DELETE = (errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR
 
 def _open_for_reading(path: str) -> int:
     try:
-        return os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a FIFO must not block
-    except BlockingIOError:  # a writer holds a lease on it, for a moment
-        return os.open(path, os.O_RDONLY)
+        return system.open_to_read(path)
     except FileNotFoundError:
         if not has_orphan(path):
             raise
@@ -39,19 +46,17 @@ def _open_for_reading(path: str) -> int:
 
 def _sync_file(path: str) -> None:
     with named_errors(path):
-        descriptor = _open_for_reading(path)
         try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+            system.sync_path(path)
+        except FileNotFoundError:
+            if not has_orphan(path):
+                raise
+            system.sync_path(path + TEMPORARY_SUFFIX)
 
 
 def _sync_folder(path: str) -> None:
-    try:
-        _sync_file(path)
-    except StoreError as error:
-        if error.errno != errno.EINVAL:  # some shares cannot sync a folder, and need not
-            raise
+    with named_errors(path):
+        system.sync_path(path, is_folder=True)
 
 
 def _create_temporary(path: str, mode: int) -> BinaryIO:
@@ -60,17 +65,21 @@ def _create_temporary(path: str, mode: int) -> BinaryIO:
     def exclusively(name: str, flags: int) -> int:
         return os.open(name, flags | os.O_EXCL, mode)
 
-    may_pass_for_orphan = refresh_name(path, False) and not os.path.lexists(path)
+    may_pass_for_orphan = refresh_name(path, False) and not os.path.lexists(for_os(path))
     name = f"{path}.__new" if may_pass_for_orphan else path
     while True:
         try:
-            return open(name + TEMPORARY_SUFFIX, "w+b", opener=exclusively)
+            return open(for_os(name + TEMPORARY_SUFFIX), "w+b", opener=exclusively)
         except FileExistsError:  # without locks, it may be another writer's
             name = f"{path}.__{os.urandom(8).hex()}"
 
 
 def _entries(path: str) -> Iterator[os.DirEntry[str]]:
-    with named_errors(path), contextlib.suppress(FileNotFoundError), os.scandir(path) as entries:
+    with (
+        named_errors(path),
+        contextlib.suppress(FileNotFoundError),
+        os.scandir(for_os(path)) as entries,
+    ):
         yield from entries
 
 
@@ -93,7 +102,7 @@ def _files(root: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
     while folders:
         folder, above = folders.pop()
         with named_errors(root + folder), contextlib.suppress(FileNotFoundError):
-            info = os.stat(root + folder)
+            info = os.stat(for_os(root + folder))
             if (identity := (info.st_dev, info.st_ino)) in above:  # a cycle of symbolic links
                 continue
             visits.add(identity)
@@ -112,9 +121,7 @@ class LocalBackend(Backend):
     def __init__(self, path: str) -> None:
         if "\0" in path:
             raise ValueError(f"invalid path {path!r}")
-        # Not abspath, which would resolve ".." wrongly after a symbolic link.
-        path = os.path.join(os.getcwd(), path) if not os.path.isabs(path) else path
-        self.name = self.folder = path.rstrip("/")
+        self.name = self.folder = system.absolute(path).rstrip("/")
 
     def get(self, key: str, span: Span, expect: Version | None, limit: int | None) -> Blob | None:
         for tries in range(MAX_STALE_TRIES):
@@ -133,7 +140,7 @@ class LocalBackend(Backend):
             try:
                 descriptor = _open_for_reading(path)
             except (FileNotFoundError, NotADirectoryError):
-                if os.path.islink(path):
+                if system.is_link(path):
                     raise OSError("it is a symbolic link to nowhere") from None
                 return None
             try:
@@ -154,15 +161,22 @@ class LocalBackend(Backend):
         return Blob(data, wanted.start, info.st_size, Version(identity))
 
     def outermost(self) -> tuple[Backend, str]:
-        return _FILE_SYSTEM, f"{self.name}/"[1:]
+        return from_the_root(f"{self.name}/")
+
+    def check_name(self, key: str) -> None:
+        system.check_name(f"{self.folder}/{key}")
+
+    def check_names(self, keys: Iterable[str]) -> None:
+        system.check_names(f"{self.folder}/{key}" for key in keys)
 
     def lock(self, key: str, durable: bool = False, single_writer: bool = False) -> FileLock:
+        self.check_name(key)
         context = Context(single_writer=True) if single_writer else None
         options = Options(self.stats.counters, durable=durable, context=context)
         return FileLock(f"{self.folder}/{key}", options)
 
     def is_locked(self, key: str) -> bool:
-        return os.path.lexists(f"{self.folder}/{key}{LOCK_SUFFIX}")
+        return os.path.lexists(for_os(f"{self.folder}/{key}{LOCK_SUFFIX}"))
 
     def is_held(self, key: str) -> bool:
         return lock_is_held(f"{self.folder}/{key}")
@@ -203,14 +217,14 @@ class LocalBackend(Backend):
                     write(file)
                     if durable or old:
                         file.flush()
-                        os.fsync(file.fileno())
+                        system.sync(file.fileno())
                 check_vacant()  # again, for a file system without locks
             except BaseException:
                 with contextlib.suppress(OSError):
-                    os.unlink(file.name)
+                    system.delete(file.name)
                 raise
             # If this fails, the file stays: on NFS, the old one may have been moved aside.
-            os.replace(file.name, path)
+            system.rename(file.name, path)
             if durable:
                 _sync_folder(os.path.dirname(path))
 
@@ -265,7 +279,7 @@ class LocalBackend(Backend):
     def tree(self, prefix: str, enters: Callable[[str], bool]) -> Iterator[str]:
         def below(folder: str) -> Iterator[str]:
             for entry in _entries(f"{self.folder}/{prefix}{folder}"):
-                if not entry.is_dir(follow_symlinks=False):
+                if not system.is_plain_folder(entry):
                     yield folder + entry.name
                     continue
                 if enters(name := f"{folder}{entry.name}/"):
@@ -280,9 +294,9 @@ class LocalBackend(Backend):
                 path = f"{self.folder}/{key}"
                 try:
                     if path.endswith("/"):
-                        os.rmdir(path)
+                        os.rmdir(for_os(path))
                     else:
-                        os.unlink(path)
+                        system.delete(path)
                 except OSError as error:
                     if error.errno not in _NOTHING_TO_DELETE:
                         raise
@@ -293,29 +307,29 @@ class LocalBackend(Backend):
     def is_known_absent(self, key: str) -> bool:
         path = f"{self.folder}/{key}"
         try:
-            os.lstat(path)
+            os.lstat(for_os(path))
         except OSError as error:  # any other is left for the read to report
             return isinstance(error, FileNotFoundError) and not has_orphan(path)
         return False
 
     def lacks_folder(self, prefix: str) -> bool:
-        return not os.path.isdir(f"{self.folder}/{prefix}")
+        return not os.path.isdir(for_os(f"{self.folder}/{prefix}"))
 
     def is_file(self, key: str) -> bool:
-        return os.path.isfile(f"{self.folder}/{key}")
+        return os.path.isfile(for_os(f"{self.folder}/{key}"))
 
     def is_closed(self, prefix: str) -> bool:
-        return not os.access(f"{self.folder}/{prefix}", os.R_OK | os.X_OK)
+        return not os.access(for_os(f"{self.folder}/{prefix}"), os.R_OK | os.X_OK)
 
     def is_link(self, key: str) -> bool:
-        return os.path.islink(f"{self.folder}/{key}")
+        return system.is_link(f"{self.folder}/{key}")
 
     def is_relative_link(self, key: str) -> bool:
         with named_errors(path := f"{self.folder}/{key}"):
-            return not os.path.isabs(os.readlink(path))
+            return not os.path.isabs(os.readlink(for_os(path)))
 
     def real_path(self, key: str) -> str:
-        return os.path.realpath(f"{self.folder}/{key}")
+        return system.real_path(f"{self.folder}/{key}")
 
     def links_out(self, prefix: str, keys: Iterable[str] | None) -> Iterator[tuple[str, str]]:
         inside = self.real_path(prefix).rstrip("/") + "/"
@@ -335,7 +349,7 @@ class LocalBackend(Backend):
         folders = [os.path.dirname(root) or "/"]
 
         def files() -> Iterator[str]:
-            for folder, _, names in os.walk(root):
+            for folder, _, names in os.walk(for_os(root)):
                 folders.append(folder)
                 yield from (f"{folder}/{name}" for name in names if not name.endswith(LEFTOVERS))
 
@@ -344,12 +358,12 @@ class LocalBackend(Backend):
 
     def touch(self, key: str) -> None:
         with contextlib.suppress(OSError):
-            os.utime(f"{self.folder}/{key}", follow_symlinks=False)
+            system.touch(f"{self.folder}/{key}")
 
     def rename(self, source: str, target: str, durable: bool) -> None:
         old, new = f"{self.folder}/{source}", f"{self.folder}/{target}"
         with named_errors(old):
-            os.rename(old, new)  # it fails unless the target is vacant
+            system.rename(old, new)  # it fails unless the target is vacant
         if durable:
             _sync_folder(os.path.dirname(new))
             _sync_folder(os.path.dirname(old))
@@ -357,14 +371,24 @@ class LocalBackend(Backend):
     def rename_files(self, source: str, target: str, left: Container[str], turns: Turns) -> None:
         """A folder moves as a whole, unless one of that name has stayed for other files' sake."""
         with named_errors(folder := f"{self.folder}/{source}"):
-            names = [name for name in os.listdir(folder) if name not in left]
+            names = [name for name in os.listdir(for_os(folder)) if name not in left]
             for name in itertools.chain.from_iterable(turns(names)):
                 old, new = folder + name, f"{self.folder}/{target}{name}"
-                if os.path.isdir(old) and os.path.isdir(new) and not os.path.islink(new):
+                if (
+                    os.path.isdir(for_os(old))
+                    and os.path.isdir(for_os(new))
+                    and not system.is_link(new)
+                ):
                     self.rename_files(f"{source}{name}/", f"{target}{name}/", (), turns)
                 else:
-                    os.rename(old, new)
+                    system.rename(old, new)
         _sync_folder(f"{self.folder}/{target}")
 
 
-_FILE_SYSTEM = LocalBackend("/")
+_root_backend = functools.cache(LocalBackend)
+
+
+def from_the_root(path: str) -> tuple[Backend, str]:
+    """Returns the whole file system, drive or share that a path is on, and the path in that."""
+    root, rest = system.split_root(path)
+    return _root_backend(f"{root}/"), rest

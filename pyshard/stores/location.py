@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import os
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from pyshard import errands
+from pyshard._native import system
 from pyshard.errors import ConflictError, NotFoundError, StoreError, printable
 from pyshard.executor import run_all, run_to_the_end
 from pyshard.stores.backend import Backend, Edit, ForbiddenError, Lock, Turns, Write
 from pyshard.stores.costs import RequestCosts
 from pyshard.stores.links import LinkTracker
-from pyshard.stores.local import LocalBackend
+from pyshard.stores.local import LocalBackend, from_the_root
 from pyshard.stores.memory import MemoryBackend
 from pyshard.stores.permissions import Inheritance
 from pyshard.stores.protocol import Blob, Span, Version
@@ -74,6 +74,7 @@ class Location:
     def child(self, path: str) -> Location:
         if not (path := checked_path(path)):
             return self
+        self.backend.check_name(self.prefix + path)
         child = object.__new__(type(self))  # a place in a MemoryStore is one too
         Location.__init__(child, self.backend, f"{self.prefix}{path}/")
         return child
@@ -86,9 +87,15 @@ class Location:
     @property
     def place(self) -> str:
         """The same for every spelling of it, and ending with a slash."""
-        if self.name.startswith("/") or not self.name:
-            return os.path.realpath(self.name or "/").rstrip("/") + "/"
+        if system.is_path(self.name):
+            return system.real_path(self.name or "/").rstrip("/") + "/"
         return f"{self.backend.identity} {self.name.replace('s3a://', 's3://', 1)}/"
+
+    def lies_in(self, other: Location) -> bool:
+        """Whether it is the other place or inside it, however each is spelt."""
+        inner, outer = self.place, other.place
+        are_paths = system.is_path(inner) and system.is_path(outer)
+        return inner.startswith(outer) or (are_paths and system.is_within(inner, outer))
 
     @property
     def cache_key(self) -> Hashable:
@@ -100,32 +107,37 @@ class Location:
         stamp = None if self.read_only else self.backend.stamp(self.prefix + key)
         return self.name, self.backend.fingerprint, stamp
 
-    def _outermost_paths(self) -> tuple[Backend, list[str]]:
+    def _outermost_paths(self) -> list[tuple[Backend, str]]:
         """Its real prefix in the whole bucket or file system, and then the one that was given."""
         backend, start = self.backend.outermost()
         given = start + self.prefix
-        if not self.has_links or (real := self.place[1:]) == given:
-            return backend, [given]
+        if not self.has_links or (real := from_the_root(self.place)) == (backend, given):
+            return [(backend, given)]
         is_plain = {"", ".", ".."}.isdisjoint(given.split("/")[:-1])
-        return backend, [real, given] if is_plain else [real]
+        return [real, (backend, given)] if is_plain else [real]
 
     def above(self, through_links: bool = False) -> list[Location]:
         """The places that hold this one, also beyond the store that was opened. With
         `through_links`, also those on the path that was given."""
-        backend, paths = self._outermost_paths()
+        paths = self._outermost_paths()
         prefixes = (
-            path[:end]
-            for path in (paths if through_links else paths[:1])
+            (backend, path[:end])
+            for backend, path in (paths if through_links else paths[:1])
             for end in range(len(path))
             if not end or path[end - 1] == "/"
         )
-        return [Location(backend, prefix) for prefix in dict.fromkeys(prefixes)]
+        return [Location(*each) for each in dict.fromkeys(prefixes)]
 
     def path_in(self, holder: Location) -> str:
         """`holder` is this place, or one of those `above` it."""
         if holder is self:
             return ""
-        path = next(p for p in self._outermost_paths()[1][::-1] if p.startswith(holder.prefix))
+        paths = self._outermost_paths()[::-1]
+        path = next(
+            p
+            for root, p in paths
+            if root.name == holder.backend.name and p.startswith(holder.prefix)
+        )
         return path[len(holder.prefix) : -1]
 
     # What its store is like
@@ -309,6 +321,10 @@ class Location:
 
     def check_writable(self) -> None:
         self.backend.check_writable()
+
+    def check_names(self, keys: Iterable[str]) -> None:
+        """Raises if the store cannot hold one of these names, or would take it for another."""
+        self.backend.check_names(self.prefix + key for key in keys)
 
     def check_exclusion(self, key: str) -> None:
         """Raises if another writer could undo a write that reads, changes and stores."""

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any, TypeVar
 
+from pyshard._native import system
 from pyshard.errors import BusyError, ConflictError, ReadOnlyError
 from pyshard.stores.backend import Backend
 from pyshard.stores.protocol import ANY, Blob, Span, Version, resolve_span
@@ -17,7 +18,7 @@ T = TypeVar("T")
 
 _lock = process_lock()
 _holders: dict[str, "MemoryLock"] = {}  # by place
-os.register_at_fork(after_in_child=_holders.clear)
+system.at_fork(after_in_child=_holders.clear)
 
 
 _INTERPRETER = os.urandom(8)  # a process on another machine may have the same id

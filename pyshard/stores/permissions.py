@@ -7,6 +7,8 @@ import os
 import stat
 from typing import NamedTuple
 
+from pyshard._native import system
+from pyshard._native.system import for_os
 from pyshard.stores.scratch import named_errors
 
 _ACLS = ("system.posix_acl_access", "system.posix_acl_default")
@@ -23,20 +25,26 @@ class Permissions(NamedTuple):
     user: int
     group: int
     acls: tuple[bytes | None, ...]
+    model: str | None  # where they are copied from, if the above do not tell them
 
     @classmethod
     def of(cls, path: str) -> Permissions | None:
         try:
-            info = os.stat(path)
+            info = os.stat(for_os(path))
         except OSError:
             return None
         own = stat.S_IRWXU if stat.S_ISDIR(info.st_mode) else stat.S_IRUSR | stat.S_IWUSR
         acls = tuple(_acl(path, name) for name in _ACLS)
-        return cls(stat.S_IMODE(info.st_mode) | own, info.st_uid, info.st_gid, acls)
+        model = None if system.HAS_MODES else path
+        return cls(stat.S_IMODE(info.st_mode) | own, info.st_uid, info.st_gid, acls, model)
 
     def give_to(self, path: str) -> None:
         now = Permissions.of(path)
         if now is None or now == self:
+            return
+        if self.model:
+            with named_errors(path), contextlib.suppress(FileNotFoundError):
+                system.copy_acl(self.model, path)
             return
         for owner in ((-1, self.group), (self.user, -1)):
             with contextlib.suppress(OSError):  # where the user may set that
@@ -57,10 +65,10 @@ def _inherit(
     that has none follows the last of its kind that had, or else the folder that holds it."""
     folder_model = folder_model or Permissions.of(old)
     with named_errors(new):
-        entries = sorted(os.scandir(new), key=lambda entry: (entry.is_dir(), entry.name))
+        entries = sorted(os.scandir(for_os(new)), key=lambda entry: (entry.is_dir(), entry.name))
     for entry in entries:
         namesake = f"{old}/{entry.name}"
-        is_alike = os.path.isdir(namesake) == entry.is_dir()
+        is_alike = os.path.isdir(for_os(namesake)) == entry.is_dir()
         found = Permissions.of(namesake) if is_alike else None
         if entry.is_dir():
             folder_model = found or folder_model
@@ -86,7 +94,7 @@ class Inheritance:
         closed = stat.S_IRWXO | (0 if self._model.mode & stat.S_IRGRP else stat.S_IRWXG)
         path = f"{self._folder}/{name}"
         with named_errors(path), contextlib.suppress(PermissionError):  # a share may have no modes
-            os.chmod(path, stat.S_IMODE(os.stat(path).st_mode) & ~closed)
+            os.chmod(for_os(path), stat.S_IMODE(os.stat(for_os(path)).st_mode) & ~closed)
 
     def give_to_contents(self, name: str) -> None:
         """For the subfolder that holds the replacement."""

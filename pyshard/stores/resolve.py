@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
+from pyshard._native import system
 from pyshard.stores.adapters.custom import CustomBackend
 from pyshard.stores.backend import Backend
 from pyshard.stores.local import LocalBackend
@@ -50,8 +51,8 @@ def from_path(path: str) -> Location:
         raise ValueError("the path of a store is empty")
     backend = LocalBackend(path)
     found = re.fullmatch(_ZIP, backend.name)
-    if found and not os.path.isdir(f"{found[1]}/{found[2]}"):
-        return _zip(Location(LocalBackend(found[1] or "/")), found[2], found[3])
+    if found and not os.path.isdir(system.for_os(f"{found[1]}/{found[2]}")):
+        return _zip(Location(LocalBackend(f"{found[1]}/")), found[2], found[3])
     return Location(backend)
 
 
@@ -84,7 +85,7 @@ def _from_url(url: str, scheme: str, options: Mapping[str, Any]) -> Location:
         )
     if scheme == "file":
         host = "" if parts.netloc == "localhost" else parts.netloc
-        return from_path(os.path.expanduser(host) + unquote(parts.path))
+        return from_path(system.path_of_url(host, unquote(parts.path)))
     if scheme not in _REMOTE_SCHEMES:
         raise ValueError(
             f"{public_url(url)}: unknown kind of URL: use http(s), s3, gs, az or file, or pass a "

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import IO
 
+from pyshard._native.system import for_os, from_os
 from pyshard.errors import PyshardError, StoreError
 from pyshard.format.marks import TEMPORARY_SUFFIX
 
@@ -16,7 +17,7 @@ def named_errors(path: str) -> Iterator[None]:
     except PyshardError:
         raise
     except OSError as error:
-        failure = StoreError(f"{error.filename or path}: {error.strerror or error}")
+        failure = StoreError(f"{from_os(str(error.filename or path))}: {error.strerror or error}")
         failure.errno = error.errno
         raise failure from None
 
@@ -27,9 +28,9 @@ def temporary_folder(prefix: str, parent: str | None = None) -> Iterator[str]:
     import tempfile
 
     with named_errors(parent or "the temporary folder"):
-        folder = tempfile.TemporaryDirectory(prefix=prefix, dir=parent)
+        folder = tempfile.TemporaryDirectory(prefix=prefix, dir=parent and for_os(parent))
     with folder:
-        yield folder.name
+        yield from_os(folder.name)
 
 
 @contextlib.contextmanager
@@ -48,7 +49,7 @@ class ScratchFile:
         self._where = f"a temporary file in {parent or tempfile.gettempdir()}"
         with self.named_errors():
             self.file: IO[bytes] = tempfile.TemporaryFile(  # noqa: SIM115
-                buffering=buffering, dir=parent, suffix=TEMPORARY_SUFFIX
+                buffering=buffering, dir=parent and for_os(parent), suffix=TEMPORARY_SUFFIX
             )
 
     def named_errors(self) -> contextlib.AbstractContextManager[None]:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import subprocess
 import sys
 
@@ -10,6 +9,7 @@ import pytest
 import writers
 from conftest import on_ext4
 from http_server import serve
+from systems import pty
 
 import pyshard
 

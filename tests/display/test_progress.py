@@ -1,15 +1,13 @@
 """The progress bar. Each test has a process of its own, since tqdm keeps state."""
 
 import contextlib
-import fcntl
 import os
-import pty
 import struct
 import subprocess
 import sys
-import termios
 
 import pytest
+from systems import fcntl, pty, termios
 
 BAR = """
 import sys, threading

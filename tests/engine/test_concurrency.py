@@ -1,7 +1,6 @@
 """Real processes, threads, kills, forks and signals."""
 
 import concurrent.futures
-import fcntl
 import os
 import signal
 import subprocess
@@ -13,6 +12,7 @@ import numpy as np
 import pytest
 import writers
 from peers import assert_peers_read, assert_same
+from systems import fcntl
 
 import pyshard
 

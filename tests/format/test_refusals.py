@@ -67,7 +67,7 @@ def published(request, path):
 
         def store():
             files = (each for each in path.rglob("*") if each.is_file())
-            objects = {str(each.relative_to(path)): each.read_bytes() for each in files}
+            objects = {each.relative_to(path).as_posix(): each.read_bytes() for each in files}
             return {"folder": path, "memory": objects, "web": f"{server.url}/a.zarr"}[request.param]
 
         yield store

@@ -22,7 +22,7 @@ def store_rows(path, separators):
 
 def as_dict(path):
     files = (each for each in path.rglob("*") if each.is_file())
-    return {str(each.relative_to(path)): each.read_bytes() for each in files}
+    return {each.relative_to(path).as_posix(): each.read_bytes() for each in files}
 
 
 @pytest.mark.parametrize("in_folder", [True, False])

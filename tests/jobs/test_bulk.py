@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pty
 import shutil
 import signal
 import subprocess
@@ -14,6 +13,7 @@ import http_server
 import numpy as np
 import pytest
 from peers import assert_peers_read, assert_same
+from systems import KILLED, SIGKILL, pty
 
 import pyshard
 from pyshard.cli import main
@@ -35,7 +35,9 @@ def command(job, source, target, **options):
 
 
 def files_of(folder):
-    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+    return {
+        p.relative_to(folder).as_posix(): p.read_bytes() for p in folder.rglob("*") if p.is_file()
+    }
 
 
 def shards_in(folder):
@@ -105,7 +107,7 @@ def test_kills_in_the_middle_of_writing(tmp_path):
             while process.poll() is None:
                 if len(shards_in(target)) >= wanted and any(target.glob("c/*/*/*.__tmp")):
                     process.kill()
-        kills += process.returncode == -signal.SIGKILL
+        kills += process.returncode == KILLED
     assert kills
     run("recompress", tmp_path / "a", target, resume=True)
     run("recompress", tmp_path / "a", tmp_path / "whole")
@@ -243,7 +245,7 @@ def test_dask_survives_a_killed_worker(tmp_path, source, client, job):
                 )
                 killed.extend(pid for pid in stuck.values() if pid in workers)
                 for pid in killed:
-                    os.kill(pid, signal.SIGKILL)
+                    os.kill(pid, SIGKILL)
             finally:
                 release.set()
 

@@ -3,7 +3,6 @@
 import itertools
 import os
 import shutil
-import signal
 from unittest import mock
 
 import dask.array
@@ -14,6 +13,7 @@ import real_servers
 from failures import failing, files_in, in_process, kills, noise, read_or_none
 from peers import assert_same
 from scipy import ndimage
+from systems import KILLED, SIGKILL
 from test_map_blocks import Counted, ours_in
 
 import pyshard
@@ -229,13 +229,13 @@ def test_a_kill_on_s3():
     calls = itertools.count()
 
     def dying(block):
-        return erode(block) if next(calls) < 5 else os.kill(os.getpid(), signal.SIGKILL)
+        return erode(block) if next(calls) < 5 else os.kill(os.getpid(), SIGKILL)
 
     def doomed():
         pyshard.map_blocks(dying, source, target, 8, 1, threads=1, storage_options=options)
 
     (process := in_process(doomed)).join(60)
-    assert process.exitcode == -signal.SIGKILL
+    assert process.exitcode == KILLED
     assert read_or_none(target, storage_options=options) is None
     array.store.stats.reset()
     assert_resumes(array, target, 1, storage_options=options)

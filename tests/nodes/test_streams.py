@@ -1,7 +1,6 @@
 """Frames in, with readers watching and writers dying."""
 
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -13,6 +12,7 @@ import pytest
 from conftest import on_ext4
 from failures import files_in, in_process, noise, read_or_none
 from peers import assert_peers_read, read_tensorstore, read_zarr
+from systems import resource
 
 import pyshard
 from pyshard.engine.stream import layers

@@ -1,7 +1,6 @@
 import json
 import multiprocessing
 import os
-import signal
 
 import numpy as np
 import pytest
@@ -9,6 +8,7 @@ import tensorstore as ts
 import zarr
 from ome_files import files_in, multiscales, write_group, write_image
 from ome_workers import run_and_die
+from systems import KILLED
 
 import pyshard
 from pyshard import ome
@@ -205,7 +205,7 @@ def run_until_killed(updates, *arguments):
     process = context.Process(target=run_and_die, args=(updates, command))
     process.start()
     process.join()
-    assert process.exitcode in (0, -signal.SIGKILL)
+    assert process.exitcode in (0, KILLED)
     return process.exitcode != 0
 
 

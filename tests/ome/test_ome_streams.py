@@ -1,6 +1,5 @@
 """An image's lower levels, computed while its frames come in."""
 
-import signal
 import subprocess
 import sys
 import time
@@ -83,7 +82,7 @@ def test_the_next_stream_catches_up_the_levels_of_a_killed_one(path, rng):
         ) as child:
             child.stdout.readline()
             time.sleep(rng.uniform(0.05, 0.2))
-            child.send_signal(signal.SIGKILL)
+            child.kill()
         image = ome.open(path, "r+")
         image.stream().close()
         assert_as_built(image, factors=2)

@@ -1,7 +1,6 @@
 import itertools
 import json
 import multiprocessing
-import signal
 import sys
 import tracemalloc
 import urllib.request
@@ -15,6 +14,7 @@ from ome_files import files_in, read_attributes
 from ome_peers import peer
 from ome_workers import Doubled, add_to_plate, overwrite_and_die
 from peers import assert_peers_read
+from systems import KILLED
 
 import pyshard
 from pyshard import ome
@@ -316,7 +316,7 @@ def test_a_killed_overwrite_leaves_the_old_pixels_or_the_new(path, old_version, 
         else:
             assert values in ({3}, {6})
             seen |= values
-        if process.exitcode != -signal.SIGKILL:
+        if process.exitcode != KILLED:
             break
     assert (process.exitcode, seen) == (0, {3, "unfinished", 6})
 

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from pyshard._native import system
 from pyshard.jobs.snapshots import source_changed
 from pyshard.stores.scratch import named_errors
 
@@ -26,7 +27,7 @@ def tiff_files(source: Any) -> list[str]:
     Hidden files are the desktop's, such as the ._ files of macOS."""
     if not isinstance(source, str | os.PathLike):
         return []
-    path = os.path.expanduser(os.fsdecode(source))
+    path = system.given_for_os(os.path.expanduser(os.fsdecode(source)))
     if not os.path.isdir(path):
         return [path] if path.lower().endswith(_SUFFIXES) and os.path.isfile(path) else []
     if any(os.path.lexists(os.path.join(path, name)) for name in _ZARR_DOCUMENTS):

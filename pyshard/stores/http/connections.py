@@ -23,6 +23,7 @@ from typing import Any, NamedTuple
 from urllib.parse import SplitResult, unquote
 from urllib.request import getproxies, proxy_bypass
 
+from pyshard._native import system
 from pyshard.errors import PyshardError
 from pyshard.stores.network.failures import HopelessError, RequestError, UnsentError
 from pyshard.stores.redaction import split_url
@@ -98,7 +99,7 @@ def _close_idle(before: float = float("inf")) -> None:
                 pool.popleft()[0].close()
 
 
-os.register_at_fork(after_in_child=_close_idle)  # closing a copy tells the server nothing
+system.at_fork(after_in_child=_close_idle)  # closing a copy tells the server nothing
 atexit.register(_close_idle)
 
 

@@ -8,6 +8,7 @@ import os
 import time
 from collections.abc import Callable, Hashable
 
+from pyshard._native import system
 from pyshard.errors import ConflictError, StoreError
 from pyshard.format.marks import PROBE_PREFIX
 from pyshard.stores.backend import RefusedError
@@ -22,7 +23,7 @@ Write = Callable[[str, Version | None], Version | None]
 _verdicts: dict[Hashable, bool] = {}
 _refusals: dict[Hashable, tuple[float, str]] = {}
 _locks: dict[Hashable, GuardedLock] = {}
-os.register_at_fork(after_in_child=_locks.clear)
+system.at_fork(after_in_child=_locks.clear)
 
 
 class ProbeRefusedError(StoreError):

@@ -7,6 +7,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from pyshard._native import system
 from pyshard.errors import require
 from pyshard.stores.network.failures import HopelessError
 from pyshard.stores.network.options import asks_for_obstore, is_true, split, verification
@@ -40,8 +41,8 @@ _ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"
 # Credentials that renew themselves are shared, since getting them takes a request or a program.
 _renewing: dict[Any, Any] = {}
 _locks: dict[Any, GuardedLock] = {}
-os.register_at_fork(after_in_child=_renewing.clear)
-os.register_at_fork(after_in_child=_locks.clear)
+system.at_fork(after_in_child=_renewing.clear)
+system.at_fork(after_in_child=_locks.clear)
 
 
 class Keys(NamedTuple):

@@ -1,0 +1,61 @@
+"""The one list of the tests that cannot run on Windows, or under Wine, and why."""
+
+import fnmatch
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+TESTS = Path(__file__).parent.parent
+IS_WINE = "WINEPREFIX" in os.environ
+
+# Folders and files, which are not even imported.
+LEFT_OUT = {
+    "they compile C for Linux, or mount file systems": ["native", "pairs"],
+}
+
+# Patterns of "file::test[case]".
+SKIPPED = {}
+
+
+def pytest_ignore_collect(collection_path):
+    names = (name for names in LEFT_OUT.values() for name in names)
+    return any(collection_path == TESTS / name for name in names) or None
+
+
+def pytest_report_header():
+    return [f"left out, since {why}: {', '.join(names)}" for why, names in LEFT_OUT.items()]
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for reason, patterns in SKIPPED.items():
+            if any(fnmatch.fnmatchcase(item.nodeid, f"tests/{each}*") for each in patterns):
+                item.add_marker(pytest.mark.skip(reason=reason))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Skips a test that asks for a part of POSIX, such as os.fork. pyshard itself must not."""
+    try:
+        return (yield)
+    except AttributeError as error:
+        asker = pytest.ExceptionInfo.from_exception(error).traceback[-1].path
+        if error.obj in (os, signal) and TESTS in Path(asker).resolve().parents:
+            pytest.skip(f"Windows has no {error.obj.__name__}.{error.name}")
+        raise
+    except ValueError as error:
+        if str(error) == "cannot find context for 'fork'":
+            pytest.skip("Windows cannot fork")
+        raise
+
+
+@pytest.fixture(autouse=True)
+def _without_links(monkeypatch):
+    def refuse(_, link, *__, **___):
+        if not str(link).endswith("current"):  # pytest's own, which it can do without
+            pytest.skip("Wine makes no links")
+
+    if IS_WINE:
+        monkeypatch.setattr(os, "symlink", refuse)
