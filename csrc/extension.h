@@ -8,6 +8,9 @@
 /* The default number of threads: the CPUs that the process may run on, within its CPU quota. */
 int shard_usable_cpus(void);
 
+/* The instruction set of the inner loops, such as "avx2" or "portable". */
+const char *shard_simd_name(void);
+
 /* ---- The cache of decoded chunks ------------------------------------------------------------- */
 
 /* Reads whose context names it keep the chunks that they use only in part, up to `capacity` bytes.
@@ -79,6 +82,12 @@ typedef struct shard_fields {
 
 /* shard_view cannot grow, so this makes it stand for `fields`, which must outlive it. */
 void shard_fields_attach(const shard_fields *fields, shard_view *view);
+
+/* ---- Index arrays ---------------------------------------------------------------------------- */
+
+/* Lists the place at which each run of consecutive numbers begins, and returns how many runs there
+ * are. If that is over `most`, it soon gives up and returns 0. */
+size_t shard_find_runs(const int64_t *coords, size_t count, int64_t *places, size_t most);
 
 /* ---- Items of variable length ---------------------------------------------------------------- */
 

@@ -15,7 +15,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from pyshard._native import View
 from pyshard.argument_types import DataLike, OutputLike, ShapeLike
 from pyshard.display import text
-from pyshard.engine import awaits, batches, dask_tokens, node_documents, upkeep
+from pyshard.engine import awaits, batches, dask_tokens, node_documents, passes, upkeep
 from pyshard.engine.base import Engine
 from pyshard.engine.factory import open_engine
 from pyshard.engine.node_documents import METADATA_KEYS
@@ -34,7 +34,7 @@ from pyshard.jobs.selected_source import SelectedSource
 from pyshard.jobs.sources import Source
 from pyshard.nodes import array_shape, document_repair
 from pyshard.nodes.attributes import Attributes
-from pyshard.nodes.streams import Stream
+from pyshard.nodes.streams import Plan, Stream
 from pyshard.public_node import OpenNode, PublicNode
 from pyshard.reductions import Reducible
 from pyshard.views import ArrayAccess, LazyView, Read, ViewedItems, read_items
@@ -251,7 +251,10 @@ class Array(PublicNode, Reducible):
     def read_async(self, key: Any = ..., out: OutputLike | None = None) -> Coroutine[Any, Any, Any]:
         """Like `read`, to be awaited. Once cancelled, it makes no further request, and it leaves
         `out` alone after the await has ended."""
-        return awaits.read(self._engine, batches.carried(self.read, key, out))
+        alone = batches.carried(self.read, key, out)
+        if out is None and not self._batches:
+            return passes.read(self._engine, self._shape, key, alone)
+        return awaits.read(self._engine, alone)
 
     def write_async(self, key: Any, value: Any) -> Coroutine[Any, Any, None]:
         """Like `a[key] = value`, to be awaited. `value` must not change meanwhile. If it is
@@ -278,7 +281,7 @@ class Array(PublicNode, Reducible):
         given = None if out is None else writable_values(out, dtype, shape)
         result = np.empty(shape, dtype) if given is None or selection.points else given
         if result.size:
-            self._prepare_read([selection.view(result)])()
+            self._prepare_read(selection.views(result))()
         if given is None:
             return result[()] if selection.scalar else result
         if result is not given:
@@ -306,7 +309,7 @@ class Array(PublicNode, Reducible):
         if value.size and (batch := self._batch()) is not None:
             batch.add(selection, value)
         elif value.size:
-            self._commit([selection.view(value)])
+            self._commit(selection.views(value))
 
     def _write_pieces(self, selection: Selection, data: Any, casts: Casts) -> None:
         source = source_of(as_source(data.lazy if isinstance(data, Array) else data))
@@ -374,7 +377,7 @@ class Array(PublicNode, Reducible):
             self._shape = engine.metadata.shape
             self._changes += 1
 
-        return Stream(engine, start, (), follow)
+        return Stream(engine.store, {None: Plan(engine, follow)}, start)
 
     def refresh(self) -> None:
         """Takes the shape and the attributes as they are now, also if the array was replaced."""

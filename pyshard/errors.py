@@ -19,27 +19,28 @@ class PyshardError(Exception):
 
 
 class NotFoundError(PyshardError, FileNotFoundError):
-    """There is no such array or group."""
+    """There is no such array or group. From a group's `[]`, it is also a KeyError."""
 
 
 class ExistsError(PyshardError, FileExistsError):
-    """Something is already there."""
+    """Something is in the way, or a stream or a job is at work there."""
 
 
 class MetadataError(PyshardError):
-    """A metadata document is malformed."""
+    """A document is malformed, or another writer has replaced or resized the array."""
 
 
-class CorruptDataError(PyshardError):
-    """A shard or a chunk is malformed."""
+class CorruptDataError(PyshardError, ValueError):
+    """A shard, a chunk or an imported file is truncated, fails its checksum or is malformed."""
 
 
 class UnsupportedError(PyshardError):
-    """The data is well formed, but uses something that pyshard lacks."""
+    """The data uses a codec, a type or an extension that pyshard lacks, or a job has not finished
+    it. If a package is missing, it is also an ImportError."""
 
 
 class LimitError(PyshardError):
-    """A documented limit was exceeded."""
+    """A documented limit was exceeded, or memory ran out."""
 
 
 class StoreError(PyshardError, OSError):
@@ -78,6 +79,13 @@ class LinkCycleError(LimitError, UnsupportedError):
 
 class ShrunkError(MetadataError, IndexError):
     """A selection was within the array when it was opened, and no longer is."""
+
+
+class UnnamedDimensionsError(MetadataError, KeyError):
+    """An array lacks the names that xarray needs. Its own engine raises a KeyError."""
+
+    def __str__(self) -> str:
+        return printable(Exception.__str__(self))  # without a KeyError's quotes
 
 
 class StaleMetadataError(PyshardError):

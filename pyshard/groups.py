@@ -9,6 +9,7 @@ import numpy as np
 
 from pyshard.argument_types import DataLike, DataTypeLike, ShapeLike
 from pyshard.arrays import Array, as_source
+from pyshard.datasets import appends
 from pyshard.display import text
 from pyshard.engine.base import parse_metadata
 from pyshard.engine.dask_tokens import fresh_token
@@ -43,9 +44,13 @@ def checked_name(name: str) -> str:
 
 
 def open_node(node: Node, settings: Settings, above: MemberIndex | None = None) -> Array | Group:
-    if node.kind == "array":
-        return Array(open_engine(node, settings))
-    return Group(node, settings, above)
+    fetched = node.attributes
+    if fetched is not None:
+        node = node._replace(attributes=None)
+    is_array = node.kind == "array"
+    opened = Array(open_engine(node, settings)) if is_array else Group(node, settings, above)
+    opened.attrs._start_from(fetched)  # noqa: SLF001
+    return opened
 
 
 def type_or_float(keywords: NewArrayKeywords) -> DataTypeLike | None:
@@ -134,11 +139,11 @@ class Group(PublicNode, Mapping[str, "Array | Group"]):
 
     def items(self) -> ItemsView[str, Array | Group]:
         """Returns pairs of name and member, like `members()`."""
-        return members.opened(self._directory.below(1), self._open).items()
+        return members.opened(self._directory.below(1, with_attributes=True), self._open).items()
 
     def values(self) -> ValuesView[Array | Group]:
         """Returns the members that `items` has, without their names."""
-        return members.opened(self._directory.below(1), self._open).values()
+        return members.opened(self._directory.below(1, with_attributes=True), self._open).values()
 
     def members(self, max_depth: int | None = 0) -> tuple[tuple[str, Array | Group], ...]:
         """Returns pairs of path and member, down to `max_depth` more levels, or with None to any.
@@ -148,7 +153,8 @@ class Group(PublicNode, Mapping[str, "Array | Group"]):
         """
         if max_depth is not None and max_depth < 0:
             raise ValueError(f"max_depth must be None or at least 0, not {max_depth}")
-        found = self._directory.below(None if max_depth is None else max_depth + 1)
+        depth = None if max_depth is None else max_depth + 1
+        found = self._directory.below(depth, with_attributes=True)
         return tuple(members.opened(found, self._open).items())
 
     def arrays(self) -> Iterator[tuple[str, Array]]:
@@ -272,6 +278,17 @@ class Group(PublicNode, Mapping[str, "Array | Group"]):
     def __setitem__(self, name: str, data: DataLike) -> None:
         """Stores the values as an array, which replaces any member of that name."""
         self.create_array(name, data=data, overwrite=True)
+
+    def append(self, dataset: Mapping[Any, Any], dim: str) -> int:
+        """Grows every variable that has the dimension `dim`, and returns that dimension's length.
+
+        `dataset` is an xarray Dataset or DataTree, or a mapping from names to arrays. Its values
+        are encoded as the stored ones are. Readers of the consolidated metadata see all of them or
+        none, and after a kill the same call can be repeated. Several processes may append at once.
+        """
+        length = appends.append(self._directory.node, self._settings, dataset, dim)
+        self.refresh()
+        return length
 
     def _unlinked_place(self, name: str) -> tuple[Location, list[Location]]:
         store, parents = self._place(name)

@@ -6,6 +6,7 @@ from pyshard._native.calls import (
     Context,
     Counters,
     Options,
+    instruction_set,
     this_thread,
     usable_cpus,
     version,
@@ -44,7 +45,7 @@ from pyshard._native.reduction import (
     drop_repeats,
     read_downsampled,
 )
-from pyshard._native.views import Bytes, Listed, ObjectViews, StoredBytes, View
+from pyshard._native.views import Bytes, Listed, ObjectViews, StoredBytes, View, find_runs
 
 __all__ = [
     "ABSENT",
@@ -78,7 +79,9 @@ __all__ = [
     "decode_index",
     "downsample",
     "drop_repeats",
+    "find_runs",
     "has_orphan",
+    "instruction_set",
     "lock_is_held",
     "merge_ranges",
     "plan_read",

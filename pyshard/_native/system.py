@@ -9,6 +9,7 @@ import errno
 import itertools
 import os
 import re
+import select
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -17,7 +18,8 @@ from pyshard._native._shard import ffi, lib
 
 IS_WINDOWS = sys.platform == "win32"
 IS_X86_64_LINUX = sys.platform == "linux" and os.uname().machine == "x86_64"
-HAS_MODES = not IS_WINDOWS
+BINARY: int = getattr(os, "O_BINARY", 0)  # for os.open
+SOCKETS_ARE_FILES = HAS_MODES = not IS_WINDOWS
 MOVES_OPEN_FOLDERS = not lib.os_minds_open_files()
 ALWAYS_COPIES_SHARDS = not lib.os_may_clone()  # no such system can append either
 
@@ -180,6 +182,13 @@ def check_names(paths: Iterable[str]) -> None:
                 raise ValueError(f"{each}: Windows takes this name for {other}; both are needed")
 
 
+def has_name(path: str) -> bool:
+    """Like os.path.lexists, and quicker."""
+    if IS_WINDOWS:  # which follows no link here
+        return os.access(for_os(path), os.F_OK)
+    return os.access(path, os.F_OK, follow_symlinks=False)
+
+
 def _is_link(info: os.stat_result) -> bool:
     return bool(getattr(info, "st_reparse_tag", 0) & _NAME_SURROGATE)
 
@@ -324,3 +333,92 @@ def has_locks(path: str) -> bool:
 
 def block_bytes(folder: str) -> int | None:
     return getattr(os.stat(for_os(folder)), "st_blksize", None)
+
+
+# Sockets
+
+
+def open_file_limit() -> int:
+    """Of the files and sockets that a `Poller` can watch. Negative if there is none."""
+    if sys.platform == "win32":
+        return 512  # as many as Python's select takes
+    import resource
+
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
+def socket_error_text(number: int) -> str:
+    if not IS_WINDOWS:
+        return os.strerror(number)
+    known = {errno.ECONNREFUSED: "Connection refused", errno.ECONNRESET: "Connection reset"}
+    return known.get(number) or errno.errorcode.get(number, f"error {number}")
+
+
+if sys.platform == "win32":
+
+    class Poller:
+        """Windows has no poll, and its select takes only sockets."""
+
+        def __init__(self) -> None:
+            import socket
+
+            self._bell, self._rope = socket.socketpair()
+            self._rope.setblocking(False)
+            self._wanted = {self._bell.fileno(): (True, False)}
+
+        def watch(self, descriptor: int, reads: bool, writes: bool) -> None:
+            self._wanted[descriptor] = reads, writes
+
+        def forget(self, descriptor: int) -> None:
+            self._wanted.pop(descriptor, None)
+
+        def wait(self, seconds: float) -> list[int] | None:
+            readers, writers = ([d for d, how in self._wanted.items() if how[n]] for n in (0, 1))
+            # A connection that fails shows only in the third list.
+            ready = set().union(*select.select(readers, writers, writers, seconds))
+            if self._bell.fileno() in ready:
+                self._bell.recv(4096)
+            return list(ready - {self._bell.fileno()}) if ready else None
+
+        def wake(self) -> None:
+            with contextlib.suppress(BlockingIOError):
+                self._rope.send(b"!")
+
+        def close(self) -> None:
+            self._bell.close()
+            self._rope.close()
+
+else:
+
+    class Poller:
+        """Waits for sockets. Any thread may `wake` it."""
+
+        def __init__(self) -> None:
+            self._poll, (self._bell, self._rope) = select.poll(), os.pipe()
+            os.set_blocking(self._rope, False)
+            self._poll.register(self._bell, select.POLLIN)
+
+        def watch(self, descriptor: int, reads: bool, writes: bool) -> None:
+            self._poll.register(descriptor, reads * select.POLLIN | writes * select.POLLOUT)
+
+        def forget(self, descriptor: int) -> None:
+            with contextlib.suppress(KeyError):
+                self._poll.unregister(descriptor)
+
+        def wait(self, seconds: float) -> list[int] | None:
+            """Returns those that are ready, or None if the time has run out."""
+            if not (ready := [descriptor for descriptor, _ in self._poll.poll(1000 * seconds)]):
+                return None
+            if self._bell in ready:
+                os.read(self._bell, 4096)
+                ready.remove(self._bell)
+            return ready
+
+        def wake(self) -> None:
+            with contextlib.suppress(BlockingIOError):
+                os.write(self._rope, b"!")
+
+        def close(self) -> None:
+            os.close(self._bell)
+            os.close(self._rope)
+            self._bell = self._rope = -1

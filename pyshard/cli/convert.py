@@ -59,10 +59,13 @@ def _compressor(text: str) -> Any:
 
 
 def add_commands(commands: Any) -> None:
-    summary = "copy an array or a hierarchy into sharded Zarr v3, or a TIFF into OME-Zarr"
+    summary = "copy Zarr, NetCDF or HDF5 into sharded Zarr v3, or a TIFF into OME-Zarr"
     parser = add_command(commands, "convert", summary, _convert)
     parser.add_argument(
-        "source", help="an array, a group, a TIFF or a folder of TIFFs; it is only read"
+        "source",
+        nargs="+",
+        help="an array, a group, a TIFF, a folder of TIFFs, an HDF5 file, or NetCDF files to join; "
+        "it is only read",
     )
     parser.add_argument("target", help="the path or URL of the copy")
     # Before Python 3.14, argparse would take a shape such as -1,16 for an option.
@@ -91,6 +94,12 @@ def add_commands(commands: Any) -> None:
         metavar="CODEC",
         help="zstd, blosc, gzip, NAME:LEVEL, none, or the codecs' JSON (default: keep)",
     )
+    parser.add_argument(
+        "--pattern", help="the layout of a folder of TIFFs, such as 'cells_z{z}_ch{c}.tif'"
+    )
+    parser.add_argument(
+        "--method", help="how a TIFF's pyramid is reduced, such as mode for labels (default: mean)"
+    )
     parser.add_argument("--dry-run", action="store_true", help="print the plan and write nothing")
     parser.add_argument("--verify", action="store_true", help="compare the result with the source")
     parser.add_argument(
@@ -106,8 +115,10 @@ def add_commands(commands: Any) -> None:
 def _convert(arguments: argparse.Namespace) -> int:
     with bulk_options(arguments) as options:
         warnings.simplefilter("always", UserWarning)
-        source = arguments.source
+        source = arguments.source if len(arguments.source) > 1 else arguments.source[0]
         if arguments.source_option:
+            if isinstance(source, list):
+                raise ValueError("--source-option is for one Zarr store, not for files to join")
             source = resolve(source, "", dict(arguments.source_option))
         result = pyshard.convert(
             source,
@@ -116,6 +127,8 @@ def _convert(arguments: argparse.Namespace) -> int:
             arguments.shards,
             arguments.compressor,
             chunks_per_shard=arguments.chunks_per_shard,
+            pattern=arguments.pattern,
+            method=arguments.method,
             verify=arguments.verify,
             dry_run=arguments.dry_run,
             **store_options(arguments),

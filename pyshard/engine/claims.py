@@ -104,7 +104,7 @@ def _look_for_any_claim(store: Location) -> None:
 def _of_others(stores: Iterable[Location]) -> list[Location]:
     """Leaves out those whose claim the running code is inside of."""
     own = {claim.place for claim in _held.get()}
-    return [each for each in stores if not own or each.place not in own]
+    return [each for each in stores if each.place not in own] if own else list(stores)
 
 
 def _look_above(store: Location) -> None:
@@ -141,6 +141,10 @@ class Claim:
         self._outer = _held.get()
 
     @property
+    def lease(self) -> Lease | None:
+        return self._lease
+
+    @property
     def is_exclusive(self) -> bool:
         """Refreshes share a lease."""
         return self._lease is None or self.purpose != Purpose.REFRESH
@@ -158,7 +162,7 @@ class Claim:
             self._lease = None  # the job's lease or lock serves
             return
         _patiently(lambda: self._take(is_inside_own_job), self.release)
-        if self.purpose == Purpose.JOB and (below := _of_others(members())):
+        if self.purpose not in _BRIEF and (below := _of_others(members())):
             _patiently(lambda: run_reads(self._store, _look_for_any_claim, below))
 
     def _check_possible(self) -> None:
@@ -173,6 +177,8 @@ class Claim:
 
     def _take(self, is_inside_own_job: bool) -> None:
         store = self._store
+        if store.has_locks and self.purpose != Purpose.JOB:
+            _look_above(store)  # also first, since releasing the lock deletes a MemberClaim's mark
         if self._lease:
             _give_way_to(store, self._lease.try_to_take(is_shared=not self.is_exclusive))
             _give_way_to(store, leases.holders(store, marks.EARLIER_LEASE))
@@ -244,8 +250,13 @@ def check_no_job_above(store: Location) -> None:
 
 
 def is_job_above(store: Location) -> bool:
+    return is_job_on(store.above())
+
+
+def is_job_on(groups: list[Location]) -> bool:
     try:
-        _look_above(store)
+        if others := _of_others(groups):
+            run_reads(others[0], _look_for_long_claim, others)
     except _Obstacle:
         return True
     return False

@@ -1,8 +1,7 @@
 """JSON documents: reading what real files hold, and writing only what every peer reads."""
 
-import contextlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from types import UnionType
 from typing import Any
 
@@ -15,6 +14,8 @@ MAX_JSON_DEPTH = 128
 
 Document = dict[str, Any]
 
+_INDENTED = json.JSONEncoder(indent=2)
+
 
 def decode(raw: bytes, where: str) -> Document:
     try:
@@ -25,17 +26,23 @@ def decode(raw: bytes, where: str) -> Document:
         raise MetadataError(f"{where}: malformed JSON: {error}") from None
     if not isinstance(document, dict):
         raise MetadataError(f"{where}: malformed: the JSON is not an object")
-    if raw.count(b"[") + raw.count(b"{") > MAX_JSON_DEPTH:
-        _check_depth(document, where)
+    check_depth(document, raw, where)
     return document
 
 
 def encode(document: Document, where: str) -> bytes:
     """Returns the bytes to store. It refuses a document that could not be read again."""
-    _check_depth(document, where)
-    raw = json.dumps(document, indent=2).encode()
+    try:
+        raw = _INDENTED.encode(document).encode()
+    except RecursionError:
+        raise _too_deep(where) from None
+    check_depth(document, raw, where)
     if len(raw) > MAX_DOCUMENT_BYTES:
         raw = json.dumps(document, separators=(",", ":")).encode()
+    return within_limit(raw, where)
+
+
+def within_limit(raw: bytes, where: str) -> bytes:
     if len(raw) > MAX_DOCUMENT_BYTES:
         raise LimitError(f"{where}: metadata exceeds the limit of {MAX_DOCUMENT_BYTES} bytes")
     return raw
@@ -45,9 +52,13 @@ def _too_deep(where: str) -> LimitError:
     return LimitError(f"{where}: JSON nests deeper than the limit of {MAX_JSON_DEPTH}")
 
 
-def _check_depth(document: Document, where: str) -> None:
+def check_depth(document: Document, raw: bytes, where: str, levels_above: int = 0) -> None:
+    """`raw` is the document as JSON."""
+    most = MAX_JSON_DEPTH - levels_above
+    if raw.count(b"[") + raw.count(b"{") <= most:
+        return
     level: list[Any] = [document]
-    for _ in range(MAX_JSON_DEPTH):
+    for _ in range(most):
         level = [
             child
             for each in level
@@ -72,8 +83,9 @@ def plain_attributes(attributes: Mapping[str, Any]) -> Document:
     if not isinstance(attributes, Mapping) or not all(isinstance(key, str) for key in attributes):
         raise TypeError("attributes must be a mapping with strings as keys")
     try:
-        text = json.dumps(dict(attributes), default=_plain, allow_nan=False, ensure_ascii=False)
-        return dict(json.loads(text.encode(), parse_int=_portable_integer))
+        text = _STRICT.encode(dict(attributes))
+        text.encode()  # which refuses a lone surrogate
+        return dict(_PORTABLE.decode(text))
     except (ValueError, OverflowError, RecursionError) as error:
         raise ValueError(
             "attributes must be strict JSON for other tools to open them, with valid Unicode and "
@@ -86,6 +98,10 @@ def _portable_integer(text: str) -> int:
     return value
 
 
+_STRICT = json.JSONEncoder(default=_plain, allow_nan=False, ensure_ascii=False)
+_PORTABLE = json.JSONDecoder(parse_int=_portable_integer)
+
+
 def check_unicode(value: object, what: str) -> None:
     """Refuses a lone surrogate, as from a file name that is not UTF-8. So do other readers."""
     try:
@@ -95,15 +111,22 @@ def check_unicode(value: object, what: str) -> None:
         raise ValueError(f"{what} holds text that is not valid Unicode: {found!a}") from None
 
 
-@contextlib.contextmanager
-def located(where: str) -> Iterator[None]:
+class located:
     """Makes what a parser raises name its document. A ValueError means that it is malformed."""
-    try:
-        yield
-    except PyshardError as error:
-        raise type(error)(f"{where}: {error}") from None
-    except ValueError as error:
-        raise MetadataError(f"{where}: {error}") from None
+
+    __slots__ = ("_where",)
+
+    def __init__(self, where: str) -> None:
+        self._where = where
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, PyshardError):
+            raise type(error)(f"{self._where}: {error}") from None
+        if isinstance(error, ValueError):
+            raise MetadataError(f"{self._where}: {error}") from None
 
 
 def field(

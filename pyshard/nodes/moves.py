@@ -34,7 +34,7 @@ def rename(node: Node, target: Location, parents: Sequence[Location], settings: 
         raise ExistsError(f"{target}: something is there already; nothing was moved")
     if source.is_relative_link and _parent(source) != _parent(target):
         raise ValueError(f"{source}: it is a relative link, which would lead elsewhere there")
-    creation.ensure_groups(parents, settings, node.zarr_format)
+    creation.ensure_parents(target, parents, settings, node.zarr_format)
     if source.can_rename:
         _rename_folder(node, target, settings)
     else:
@@ -76,8 +76,7 @@ def _rename_folder(node: Node, target: Location, settings: Settings) -> None:
         try:
             source.rename(target, settings.durable)
         finally:
-            for each in (source, target):
-                consolidated.renew(each, node.zarr_format, settings, below=True)
+            consolidated.renew_all([source, target], node.zarr_format, settings, below=True)
 
     def both() -> None:
         prepare()
@@ -156,5 +155,5 @@ def _copy(members: dict[str, Node], target: Location, settings: Settings) -> set
             site.store.delete(versions.keys() - left)
             raise StoreError(f"{source}: another writer changed it meanwhile; nothing was moved")
 
-    transaction.put(settings, NewTree(tree, fill))
+    transaction.put(settings, NewTree(tree, fill, keeps_names=True))
     return set(versions)

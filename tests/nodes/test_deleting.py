@@ -121,7 +121,8 @@ def test_no_character_redirects_a_url(path, url):
 
 def test_the_pipeline_takes_a_tilde_as_zarr_python_does(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
     at_home = pyshard.create_array("~/x", data=[1, 1], shards=None)
     with zarr.config.set({"codec_pipeline.path": "pyshard.zarr_pipeline.Pipeline"}):
         zarr.create_array(zarr.storage.LocalStore("~/x"), shape=(2,), dtype="i8")[...] = 2

@@ -16,7 +16,11 @@ LEFT_OUT = {
 }
 
 # Patterns of "file::test[case]".
-SKIPPED = {}
+SKIPPED = {
+    "under Wine, tensorstore fails if a file is open; test_sharing.py lets it try again": [
+        "engine/test_concurrency.py::*libraries1",
+    ],
+}
 
 
 def pytest_ignore_collect(collection_path):

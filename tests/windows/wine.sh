@@ -13,7 +13,7 @@ wine=/usr/lib/wine/wine64
 export WINEPREFIX=${WINEPREFIX:-$work/wine} WINESERVER=/usr/lib/wine/wineserver64 WINEDEBUG=-all
 export WINEPATH=Z:$work/python/Library/bin LC_ALL=C.UTF-8
 # No Mono or Gecko, which Wine would download. NumPy needs Microsoft's own C runtime.
-export WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe,winedbg.exe=;ucrtbase=n,b'
+export WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe,winedevice.exe,winedbg.exe=;ucrtbase=n,b'
 # The installed wheel is tested, and not the package in this folder.
 export PYTHONSAFEPATH=1
 # Wine takes this share for a folder of its own.
