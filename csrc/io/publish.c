@@ -133,7 +133,8 @@ static shard_status rename_temporary(target *self, shard_error *error) {
   self->out.fd = -1;
   /* NFS moves a file that is open here out of the way first, and its name would lead nowhere until
    * the rename is done. Other systems may refuse the rename. */
-  if ((network_was_met() || os_minds_open_files()) && self->old.fd >= 0) os_close(self->old.fd), self->old.fd = -1;
+  if ((network_was_met() || os_minds_open_files()) && self->old.fd >= 0)
+    os_close(self->old.fd), self->old.fd = -1;
   /* NFS reports a full disk only on closing. */
   if (os_close(fd) && give_name(self)) {
     if (self->old.is_orphan) os_delete(old_path(self));

@@ -126,8 +126,8 @@ bool os_permits(const char *path, os_use use);
 /* Whether a file is meant to be written by this user. A read-only one is not, even by root. */
 bool os_may_replace(const char *path, const os_info *info);
 
-/* Whether a rename may fail, with ETXTBSY, while its target is open, or any file in a folder that it
- * moves. It first waits some seconds for that to end, as does every call that takes a path. */
+/* Whether a rename may fail, with ETXTBSY, while its target is open, or any file in a folder that
+ * it moves. It first waits some seconds for that to end, as does every call that takes a path. */
 bool os_minds_open_files(void);
 
 /* Atomic: whoever opens `to` meanwhile gets the file that was there, or this one. */

@@ -66,7 +66,8 @@ os_file os_open(const char *path, os_purpose purpose) {
                               [OS_TO_SYNC] = O_RDONLY | O_NONBLOCK,
                               [OS_AS_FOLDER] = O_RDONLY | O_DIRECTORY};
   os_file file = open_through_signals(path, FLAGS[purpose], 0);
-  bool is_leased = file < 0 && errno == EWOULDBLOCK && (purpose == OS_TO_READ || purpose == OS_TO_SYNC);
+  bool is_leased =
+      file < 0 && errno == EWOULDBLOCK && (purpose == OS_TO_READ || purpose == OS_TO_SYNC);
   return is_leased ? open_through_signals(path, O_RDONLY, 0) : file;
 }
 

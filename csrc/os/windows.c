@@ -18,7 +18,8 @@
 #endif
 
 /* From the system's stable ABI, so that old headers do not matter. */
-static const FILE_INFO_BY_HANDLE_CLASS ID_CLASS = 18, DISPOSITION_EX_CLASS = 21, RENAME_EX_CLASS = 22;
+static const FILE_INFO_BY_HANDLE_CLASS ID_CLASS = 18, DISPOSITION_EX_CLASS = 21,
+                                       RENAME_EX_CLASS = 22;
 enum { DO_IT = 1, AS_ON_POSIX = 2, EVEN_IF_READ_ONLY = 0x10, IS_REMOTE_DEVICE = 0x10 };
 #define DELETE_IS_PENDING ((NTSTATUS)0xC0000056)
 NTSTATUS NTAPI RtlGetLastNtStatus(void);
@@ -154,8 +155,8 @@ static wchar_t *full_path(const wchar_t *path) {
 
 /* The part after "\\?\C:" or "\\?\UNC\server\share", or NULL if there is no share. */
 static wchar_t *after_root(wchar_t *path) {
-  wchar_t *last = is_on_share(path) ? wcschr(path + LITERAL_SHARE_LENGTH, L'\\')
-                                    : path + LITERAL_LENGTH - 1;
+  wchar_t *last =
+      is_on_share(path) ? wcschr(path + LITERAL_SHARE_LENGTH, L'\\') : path + LITERAL_LENGTH - 1;
   return last ? last + 1 + wcscspn(last + 1, L"\\") : NULL;
 }
 
@@ -377,9 +378,9 @@ static void free_permissions(permissions *self) { LocalFree(self->memory); }
 static bool read_permissions(os_file file, permissions *found) {
   os_file readable CLOSED = reopen(file, READ_CONTROL);
   if (readable < 0) return false;
-  DWORD revision, code = GetSecurityInfo(handle_of(readable), SE_FILE_OBJECT,
-                                         DACL_SECURITY_INFORMATION, NULL, NULL, &found->list, NULL,
-                                         &found->memory);
+  DWORD revision,
+      code = GetSecurityInfo(handle_of(readable), SE_FILE_OBJECT, DACL_SECURITY_INFORMATION, NULL,
+                             NULL, &found->list, NULL, &found->memory);
   SECURITY_DESCRIPTOR_CONTROL control;
   if (code) return errno = cause_of(code), false;
   if (!GetSecurityDescriptorControl(found->memory, &control, &revision)) return fail();
@@ -396,8 +397,8 @@ static bool copy_acl(os_file file, os_file old) {
     return true;
   os_file changeable CLOSED = reopen(file, READ_CONTROL | WRITE_DAC | FILE_READ_ATTRIBUTES);
   if (changeable < 0) return false;
-  DWORD parts = wanted.inherits ? UNPROTECTED_DACL_SECURITY_INFORMATION
-                                : PROTECTED_DACL_SECURITY_INFORMATION;
+  DWORD parts =
+      wanted.inherits ? UNPROTECTED_DACL_SECURITY_INFORMATION : PROTECTED_DACL_SECURITY_INFORMATION;
   DWORD code = SetSecurityInfo(handle_of(changeable), SE_FILE_OBJECT,
                                DACL_SECURITY_INFORMATION | parts, NULL, NULL, wanted.list, NULL);
   return !code || (errno = cause_of(code), false);
@@ -477,7 +478,8 @@ static os_file open_name(wchar_t *path) {
   return open_once(path, DELETE | FILE_READ_ATTRIBUTES, SHARE_ALL, OPEN_EXISTING, NOT_FOLLOWING);
 }
 
-static bool rename_open_file(os_file file, const wchar_t *to, FILE_INFO_BY_HANDLE_CLASS class, DWORD flags) {
+static bool rename_open_file(os_file file, const wchar_t *to, FILE_INFO_BY_HANDLE_CLASS class,
+                             DWORD flags) {
   size_t size = wcslen(to) * sizeof *to;
   FILE_RENAME_INFO *request FREED = calloc(1, sizeof *request + size);
   if (!request) return false;
@@ -639,7 +641,8 @@ bool os_examine_file_system(const char *folder, os_file_system *found) {
   FILE_FS_DEVICE_INFORMATION device;
   bool is_known = NtQueryVolumeInformationFile(handle_of(file), &(IO_STATUS_BLOCK){0}, &device,
                                                sizeof device, FileFsDeviceInformation) >= 0;
-  *found = (os_file_system){.is_coherent = is_known && !(device.Characteristics & IS_REMOTE_DEVICE)};
+  *found =
+      (os_file_system){.is_coherent = is_known && !(device.Characteristics & IS_REMOTE_DEVICE)};
   return true;
 }
 

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 import subprocess
 import sys
 
@@ -9,7 +10,6 @@ import numpy as np
 import pytest
 import tifffile
 from failures import files_in, noise
-from systems import KILLED
 from tiff_files import ome_image, ome_xml, plain, tiff_data
 
 import pyshard
@@ -281,7 +281,7 @@ KILLED = """if True:
     def counted(packer):
         result = commit(packer)
         if next(count) == 30:
-            os.kill(os.getpid(), SIGKILL)
+            os.kill(os.getpid(), signal.SIGKILL)
         return result
     pyshard._native.Packer.commit = counted
     pyshard.convert("in", "a/out", (1, 130, 8), (1, 260, 8), threads=1)
@@ -294,7 +294,9 @@ def test_a_killed_import_of_many_files_is_resumed(folder, tmp_path):
     pixels[0, 3, 0, 0] = 999  # only a shard that is kept has it, and it ends the window
     for p, t in np.ndindex(2, 20):
         plain(folder / f"s{p}_t{t}.tif", pixels[p, t])
-    assert subprocess.run([sys.executable, "-c", KILLED], cwd=tmp_path).returncode == KILLED
+    assert (
+        subprocess.run([sys.executable, "-c", KILLED], cwd=tmp_path).returncode == -signal.SIGKILL
+    )
     out, clean = tmp_path / "a/out", tmp_path / "b/out"
     layout = {"chunks": (1, 130, 8), "shards": (1, 260, 8)}
     with pytest.raises(pyshard.ExistsError, match="other options"):

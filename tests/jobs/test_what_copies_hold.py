@@ -18,6 +18,7 @@ from peers import assert_peers_read, edit_json
 
 import pyshard
 from pyshard import ome
+from pyshard._native import system
 from pyshard.cli import main
 
 SECRET = b"Jane Doe, 1970-1"
@@ -128,13 +129,13 @@ def test_an_archive_keeps_its_permissions_and_is_synced_first(tmp_path, monkeypa
     raw_image(tmp_path / "a", noise(8, 8))
     pyshard.convert(tmp_path / "a", target := tmp_path / "what?.ozx")
     target.chmod(0o640)
-    old, synced, fsync = target.stat().st_ino, [], os.fsync
+    old, synced, fsync = target.stat().st_ino, [], system.sync
 
     def noting(descriptor):
         synced.append((os.fstat(descriptor).st_ino, target.stat().st_ino))
         fsync(descriptor)
 
-    monkeypatch.setattr(os, "fsync", noting)
+    monkeypatch.setattr(system, "sync", noting)
     pyshard.convert(tmp_path / "a", target, overwrite=True)
     assert stat.S_IMODE(target.stat().st_mode) == 0o640
     assert (target.stat().st_ino, old) in synced

@@ -12,8 +12,8 @@ import zarr
 from systems import KILLED
 
 import pyshard
+from pyshard._native import system
 from pyshard.engine.claims import Claim, Purpose
-from pyshard.stores import new_folders
 
 DATA = np.arange(1, 7, dtype="i4")
 
@@ -80,9 +80,9 @@ def before_the_rename(monkeypatch, action):
     def rename(*names):
         monkeypatch.undo()
         action(names[0])
-        os.rename(*names)
+        system.rename(*names)
 
-    monkeypatch.setattr(new_folders.os, "rename", rename)
+    monkeypatch.setattr(system, "rename", rename)
 
 
 def test_it_is_taken_back_if_a_job_above_has_begun(path, monkeypatch):
@@ -107,7 +107,8 @@ def test_what_a_kill_leaves_is_no_member_and_goes_with_the_group(path):
     root = pyshard.create_group(path)
     group = root.create_group("g")
     program = (
-        "import os, sys, pyshard; os.rename = lambda *_: os.kill(os.getpid(), 9); "
+        "import os, sys, pyshard; "
+        "pyshard._native.system.rename = lambda *_: os.kill(os.getpid(), 9); "
         "pyshard.open_group(sys.argv[1], 'r+').create_array('a', data=[1])"
     )
     ended = subprocess.run([sys.executable, "-c", program, path / "g"], check=False)

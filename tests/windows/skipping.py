@@ -52,6 +52,8 @@ def pytest_runtest_call():
     except ValueError as error:
         if str(error) == "cannot find context for 'fork'":
             pytest.skip("Windows cannot fork")
+        if str(error).startswith("Unsupported signal"):
+            pytest.skip("Windows cannot send a process that signal")
         raise
 
 
