@@ -69,7 +69,8 @@ class Server:
         if start >= stop or (not first and self.ranges == "no-suffix"):
             return 416, {}, b""
         headers["Content-Range"] = f"bytes {start}-{stop - 1}/{size}"
-        return 206, headers, os.pread(file.fileno(), stop - start, start)
+        file.seek(start)
+        return 206, headers, file.read(stop - start)
 
     async def _respond(self, request, writer):
         """Returns whether the connection stays open."""

@@ -20,6 +20,7 @@ IS_WINDOWS = sys.platform == "win32"
 IS_X86_64_LINUX = sys.platform == "linux" and os.uname().machine == "x86_64"
 BINARY: int = getattr(os, "O_BINARY", 0)  # for os.open
 SOCKETS_ARE_FILES = HAS_MODES = not IS_WINDOWS
+TAKES_FOLDERS_OF_AUTHORITIES = not IS_WINDOWS  # where libcurl uses the system's TLS
 MOVES_OPEN_FOLDERS = not lib.os_minds_open_files()
 ALWAYS_COPIES_SHARDS = not lib.os_may_clone()  # no such system can append either
 

@@ -71,7 +71,7 @@ def test_names_cannot_lead_outside(tmp_path, path, name):
     for use in (root.__getitem__, root.create_group, lambda n: pyshard.open(path, path=n)):
         with pytest.raises(ValueError, match="invalid path"):
             use(name)
-    root.create_group(str(tmp_path / "absolute"))
+    root.create_group((tmp_path / "absolute").as_posix().removeprefix(tmp_path.drive))
     assert not (tmp_path / "absolute").exists()
 
 

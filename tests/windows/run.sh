@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Cross-compiles the wheel for Windows, and runs the tests with it under Wine.
 #
-#   tests/windows/run.sh [--short] [pytest's arguments]
+#   tests/windows/run.sh [--short] [pytest's arguments, in place of long.txt or short.txt]
 #
 # It needs Debian 12 on x86-64, micromamba, and Debian's gcc-mingw-w64-x86-64-posix and wine64,
 # which it installs if it is root. All else goes into build/windows/.
@@ -14,14 +14,14 @@ wine=/usr/lib/wine/wine64
 
 options=(-O3)
 packages=(numpy cffi zstandard tqdm pycurl pytest tensorstore zarr colorama)
-tests=(--numprocesses 2 --dist loadfile)
+tests=(--numprocesses 2 --dist loadfile @tests/windows/long.txt)
 if [[ ${1:-} == --short ]]; then
   shift
   options=(-O1)
   tests=(@tests/windows/short.txt)
 else
   packages+=(pytest-xdist lz4 deflate obstore scipy jsonschema pillow tifffile imagecodecs ml_dtypes xarray)
-  packages+=(dask botocore fsspec requests aiohttp)
+  packages+=(dask distributed botocore fsspec requests aiohttp)
 fi
 
 install_debian_packages() {
@@ -79,4 +79,5 @@ if [[ $(cat "$python/.packages" 2> /dev/null) != "${packages[*]}"* ]]; then
 fi
 build_wheel
 install_wheels --no-deps "$work"/dist/pyshard-*-abi3-win_amd64.whl
-exec tests/windows/wine.sh -m pytest "${tests[@]}" "$@"
+(($# == 0)) || tests=("$@")
+exec tests/windows/wine.sh -m pytest "${tests[@]}"

@@ -17,6 +17,12 @@ LEFT_OUT = {
 
 # Patterns of "file::test[case]".
 SKIPPED = {
+    "it tries a shortcut of Linux's, with 12,000 writes that take minutes under Wine": [
+        "engine/test_concurrency.py::test_writers_that_race_to_create",
+    ],
+    "on Windows, a stream's shards are one layer deep": [
+        "ome/test_ome_streams.py::test_lower_levels_grow_into_shards*{}-tyx",
+    ],
     "under Wine, tensorstore fails if a file is open; test_sharing.py lets it try again": [
         "engine/test_concurrency.py::*libraries1",
     ],

@@ -10,15 +10,18 @@ PATH=$PATH:/usr/sbin:/sbin ip link set lo up
 
 work=$(realpath "$(dirname "$0")/../../build/windows")
 wine=/usr/lib/wine/wine64
-export WINEPREFIX=${WINEPREFIX:-$work/wine} WINESERVER=/usr/lib/wine/wineserver64 WINEDEBUG=-all
+# It holds a link to the root. The dot keeps setuptools from searching that for packages.
+export WINEPREFIX=$work/wine.prefix
+export WINESERVER=/usr/lib/wine/wineserver64 WINEDEBUG=-all
 export WINEPATH=Z:$work/python/Library/bin LC_ALL=C.UTF-8
-# No Mono or Gecko, which Wine would download. NumPy needs Microsoft's own C runtime.
+# No Mono or Gecko, which Wine would download, and no drivers. NumPy needs Microsoft's own C runtime.
 export WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe,winedevice.exe,winedbg.exe=;ucrtbase=n,b'
 # The installed wheel is tested, and not the package in this folder.
 export PYTHONSAFEPATH=1
 # Wine takes this share for a folder of its own.
 export PYSHARD_TEST_SHARE='\\server\share'
-unset DISPLAY PYTHONPATH PYTHONDONTWRITEBYTECODE PYSHARD_REQUIRE_ALL {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY
+unset DISPLAY PYTHONPATH PYTHONDONTWRITEBYTECODE PYSHARD_REQUIRE_ALL
+unset {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY
 trap '$WINESERVER --kill || true' EXIT
 
 if [[ ! -e $WINEPREFIX/.whole ]]; then

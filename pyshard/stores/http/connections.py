@@ -14,6 +14,7 @@ from urllib.parse import SplitResult, unquote
 from urllib.request import getproxies, proxy_bypass
 
 from pyshard import errands, threads
+from pyshard._native import system
 from pyshard.stores.http import multi
 from pyshard.stores.http.transfers import Request, Response, Route, Transfer, Trust
 from pyshard.stores.network.failures import RequestError
@@ -39,9 +40,13 @@ def _trust(verify: Verify) -> Trust | None:
     if verify is False:
         return None
     if verify is None or verify is True:
-        return Trust(*ssl.get_default_verify_paths()[:2])
-    path = os.path.abspath(verify)
-    return Trust(None, path) if os.path.isdir(path) else Trust(path, None)
+        file, folder = ssl.get_default_verify_paths()[:2]
+        return Trust(file, folder if system.TAKES_FOLDERS_OF_AUTHORITIES else None)
+    if not os.path.isdir(path := os.path.abspath(verify)):
+        return Trust(path, None)
+    if not system.TAKES_FOLDERS_OF_AUTHORITIES:
+        raise ValueError("on Windows, verify can name a file of authorities, but not a folder")
+    return Trust(None, path)
 
 
 def route_to(url: SplitResult, verify: Verify = None, proxy: str | None = None) -> Route:

@@ -27,7 +27,7 @@ PHRASES = {status.value: status.phrase for status in http.HTTPStatus}
 
 _TCP_NOTSENT_LOWAT = 0x201 if sys.platform == "darwin" else 25  # some builds of Python lack it
 _SUPPRESS_CONNECT_HEADERS = 265  # libcurl's option, for which pycurl has no name
-_SYSTEMS_AUTHORITIES = 16  # CURLSSLOPT_NATIVE_CA, since Windows keeps them in no file
+_REVOKE_BEST_EFFORT = 8  # likewise. Windows would refuse an authority that lists no revocations.
 _USUAL_HEADERS = {"user-agent": "pyshard", "accept-encoding": "identity"}
 _UNWANTED_HEADERS = [b"Accept:", b"Expect:"]  # which libcurl would add
 _SAFE_HEAD = re.compile(r"[!-~]+(?:\n[!-9<-~]+: [\t -~\x80-\xff]*)*")
@@ -150,6 +150,7 @@ class Handle:
         easy.setopt(pycurl.NETRC, pycurl.NETRC_IGNORED)
         easy.setopt(pycurl.NOPROXY, "")  # the route has decided
         easy.setopt(_SUPPRESS_CONNECT_HEADERS, 1)  # a proxy's reply must not pass for the server's
+        easy.setopt(pycurl.SSL_OPTIONS, _REVOKE_BEST_EFFORT)
         easy.setopt(pycurl.NOSIGNAL, True)
         easy.setopt(pycurl.PATH_AS_IS, True)
         easy.setopt(pycurl.MAXAGE_CONN, IDLE_SECONDS)
@@ -194,8 +195,8 @@ class Handle:
         setopt(curl.SSL_VERIFYHOST, 2 if route.trust else 0)
         file, folder = route.trust or (None, None)
         setopt(curl.CAINFO, file and os.fsencode(file))
-        setopt(curl.CAPATH, folder and os.fsencode(folder))
-        setopt(curl.SSL_OPTIONS, 0 if file or folder else _SYSTEMS_AUTHORITIES)
+        if system.TAKES_FOLDERS_OF_AUTHORITIES:
+            setopt(curl.CAPATH, folder and os.fsencode(folder))
         self.route = route
 
     def _on_socket(self, descriptor: int, _purpose: int) -> int:
