@@ -13,6 +13,7 @@ import zarr
 from peers import assert_same, edit_json, read_zarr
 
 import pyshard
+from pyshard._native import system
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 
@@ -154,7 +155,7 @@ def test_compressors_come_from_the_wheels_or_else_the_system():
     assert all(each.startswith("lib") for each in json.loads(result.stdout).values())
 
 
-@pytest.mark.skipif(os.uname()[::4] != ("Linux", "x86_64"), reason="only there is it faster")
+@pytest.mark.skipif(not system.IS_X86_64_LINUX, reason="only there is it faster")
 @pytest.mark.parametrize(("version", "is_used"), [(None, True), (10408, False), (10507, False)])
 def test_the_systems_zstd_decodes_if_it_is_recent_and_works(tmp_path, version, is_used):
     program = ROUND_TRIP

@@ -107,7 +107,7 @@ def test_kills_in_the_middle_of_writing(tmp_path):
             while process.poll() is None:
                 if len(shards_in(target)) >= wanted and any(target.glob("c/*/*/*.__tmp")):
                     process.kill()
-        kills += process.returncode == KILLED
+        kills += process.returncode == (1 if os.name == "nt" else KILLED)
     assert kills
     run("recompress", tmp_path / "a", target, resume=True)
     run("recompress", tmp_path / "a", tmp_path / "whole")
