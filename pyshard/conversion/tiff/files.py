@@ -70,7 +70,8 @@ class FileVersions:
 
     def __init__(self, source: object, pattern: str | None) -> None:
         assert isinstance(source, str | os.PathLike)
-        self.source, self.pattern = os.path.expanduser(os.fsdecode(source)), pattern
+        self.source = system.given_for_os(os.path.expanduser(os.fsdecode(source)))
+        self.pattern = pattern
         self.paths = tiff_files(source, pattern)
         self.stamps: dict[str, int] = {}  # by absolute path
         self.add(self.paths)
