@@ -11,8 +11,7 @@ typedef struct {
   thread_slot slots[SLOT_COUNT];
 } thread_state;
 
-/* The state is on the heap, since _Thread_local memory may be gone before a key's destructor runs.
- */
+/* The state is on the heap: _Thread_local memory may be gone before a key's destructor runs. */
 static pthread_key_t state_key;
 static bool has_key;
 

@@ -139,7 +139,7 @@ class Location:
         path = next(
             p
             for root, p in paths
-            if root.name == holder.backend.name and p.startswith(holder.prefix)
+            if root.folder == holder.backend.folder and p.startswith(holder.prefix)
         )
         return path[len(holder.prefix) : -1]
 

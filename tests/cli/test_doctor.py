@@ -1,6 +1,7 @@
 import json
 import os
 import subprocess
+import sys
 
 import filesystems
 import pytest
@@ -19,8 +20,9 @@ def doctor(capsys, path, status=0):
 def test_it_says_how_each_file_system_stores_small_writes(place, capsys):
     report = doctor(capsys, place.folder / "not/yet")
     assert os.listdir(place.folder.parent) == []
-    command = ["findmnt", "-no", "FSTYPE", "-T", place.folder.parent]
-    assert report["file_system"] == subprocess.check_output(command, text=True).split()[-1]
+    if sys.platform == "linux":
+        command = ["findmnt", "-no", "FSTYPE", "-T", place.folder.parent]
+        assert report["file_system"] == subprocess.check_output(command, text=True).split()[-1]
     assert report["locks"] == {"work": True} and report["threads"] >= 1
     assert all(report["compressors"][name] for name in ("zstd", "lz4", "deflate"))
     writes = report["small_writes"]
