@@ -17,7 +17,12 @@ LEFT_OUT = {
 
 # Patterns of "file::test[case]".
 SKIPPED = {
-    "Dask's cluster hangs under Wine": ["jobs/test_bulk.py::*dask"],
+    "the wheel for Windows brings its compressors; see test_paths.py": [
+        "format/test_types.py::test_compressors_come_from_the_wheels",
+        "format/test_types.py::test_a_library_in_the_global_scope",
+        "format/test_types.py::test_with_no_provider",
+    ],
+    "with Dask's cluster, they do not end under Wine": ["jobs/test_bulk.py::*dask"],
     "no S3 server is installed for Windows": ["jobs/test_bulk.py::test_into_and_out_of_s3"],
     "it tries a shortcut of Linux's, with 12,000 writes that take minutes under Wine": [
         "engine/test_concurrency.py::test_writers_that_race_to_create",
