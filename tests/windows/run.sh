@@ -21,7 +21,7 @@ if [[ ${1:-} == --short ]]; then
   tests=(@tests/windows/short.txt)
 else
   packages+=(pytest-xdist lz4 deflate obstore scipy jsonschema pillow tifffile imagecodecs ml_dtypes xarray)
-  packages+=(dask botocore fsspec requests aiohttp)
+  packages+=(dask distributed botocore fsspec requests aiohttp)
 fi
 
 install_debian_packages() {
