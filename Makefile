@@ -128,7 +128,7 @@ $(BUILD)/fuzz_%.run: $(BUILD)/fuzz_%
 BIN := $(VENV)/bin
 C_FILES := $(SOURCES) $(HEADERS) $(wildcard examples/*.c tests/*.c tests/*/*.[ch])
 
-.PHONY: demo test test-quick test-upstream servers test-nfs lint docs wheel soak bench
+.PHONY: demo test test-quick test-upstream servers test-nfs test-windows lint docs wheel soak bench
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
@@ -174,6 +174,10 @@ test-nfs: $(VENV)/.installed $(VENV)/.has-test
 	NFS_SECONDS=1200 tests/nfs.sh $(NFS_VERSION) $(BIN)/python -m pytest -p no:cacheprovider -k network \
 		tests/engine/test_concurrency.py tests/cli/test_doctor.py \
 		tests/native/test_network_clients.py tests/native/test_c_beside_python.py
+
+# Cross-compiles the wheel for Windows, and tests it under Wine. TESTS=--short is CI's part.
+test-windows:
+	PYTHON=$(PYTHON) tests/windows/run.sh $(TESTS)
 
 lint: $(VENV)/.installed $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .

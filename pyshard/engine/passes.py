@@ -7,13 +7,13 @@ and each read that is left runs by itself. So each keeps its own errors and its 
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
 
 from pyshard import errands
+from pyshard._native import system
 from pyshard.engine import awaits
 from pyshard.engine.base import Engine
 from pyshard.format import subscripts
@@ -32,7 +32,7 @@ T = TypeVar("T")
 
 _BASIC = {int, np.int64, slice, type(None), type(...)}  # which are quick to select with
 _open: dict[tuple[object, Engine], _Pass] = {}  # by loop, while more reads can join
-os.register_at_fork(after_in_child=_open.clear)
+system.at_fork(after_in_child=_open.clear)
 
 
 class _Pass:

@@ -23,6 +23,7 @@ staging folder, and needs neither, since nothing shows outside a session until i
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 from collections.abc import Callable, Iterable
 
@@ -458,6 +459,7 @@ class Destination:
 
 def _check_names(change: NewTree) -> None:
     root, paths = change.root.node, [""] if change.keeps_names else change.tree
+    root.store.check_names(itertools.chain(change.tree, change.other_files))
     names.check_new(map(root.store.child, paths), root.zarr_format)
 
 

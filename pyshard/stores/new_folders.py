@@ -8,9 +8,11 @@ import os
 import shutil
 from collections.abc import Mapping
 
+from pyshard._native import system
+from pyshard._native.system import for_os
 from pyshard.format.marks import STAGING_PREFIX
 
-_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | system.BINARY
 
 
 def _staging_beside(folder: str) -> str:
@@ -18,7 +20,7 @@ def _staging_beside(folder: str) -> str:
 
 
 def _write(path: str, data: bytes) -> None:
-    descriptor = os.open(path, _NEW_FILE, 0o666)
+    descriptor = os.open(for_os(path), _NEW_FILE, 0o666)
     try:
         while data:
             data = data[os.write(descriptor, data) :]
@@ -31,31 +33,31 @@ def create(folder: str, files: Mapping[str, bytes]) -> bool:
     staging, made = _staging_beside(folder), set()
     new = f"{staging}/new"
     try:
-        os.mkdir(staging)
-        os.mkdir(new)
+        os.mkdir(for_os(staging))
+        os.mkdir(for_os(new))
         for key, data in files.items():
             end = 0
             while (end := key.find("/", end + 1)) > 0:
                 if key[:end] not in made:
-                    os.mkdir(f"{new}/{key[:end]}")
+                    os.mkdir(for_os(f"{new}/{key[:end]}"))
                     made.add(key[:end])
             _write(f"{new}/{key}", data)
-        os.rename(new, folder)
+        system.rename(new, folder)
     except BaseException as error:
-        shutil.rmtree(staging, ignore_errors=True)
+        shutil.rmtree(for_os(staging), ignore_errors=True)
         if isinstance(error, OSError):
             return False
         raise
     with contextlib.suppress(OSError):
-        os.rmdir(staging)
+        os.rmdir(for_os(staging))
     return True
 
 
 def take_back(folder: str) -> None:
     """Undoes `create`, also in one step."""
     with contextlib.suppress(FileNotFoundError):
-        os.mkdir(staging := _staging_beside(folder))
+        os.mkdir(for_os(staging := _staging_beside(folder)))
         try:
-            os.rename(folder, f"{staging}/old")
+            system.rename(folder, f"{staging}/old")
         finally:
-            shutil.rmtree(staging, ignore_errors=True)
+            shutil.rmtree(for_os(staging), ignore_errors=True)

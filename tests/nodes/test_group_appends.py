@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import signal
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +10,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 import zarr
+from systems import KILLED, SIGKILL
 
 import pyshard
 from pyshard.datasets import appends, rows
@@ -178,14 +178,14 @@ def is_killed(step, action):
     """Runs it in a process that dies ahead of one of its steps."""
     if pid := os.fork():
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        assert status in (0, -signal.SIGKILL)
+        assert status in (0, KILLED)
         return status != 0
     steps = itertools.count()
 
     def deadly(function):
         def call(*arguments, **options):
             if next(steps) == step:
-                os.kill(os.getpid(), signal.SIGKILL)
+                os.kill(os.getpid(), SIGKILL)
             return function(*arguments, **options)
 
         return call

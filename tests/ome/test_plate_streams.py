@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -15,6 +14,7 @@ import pytest
 from failures import files_in, in_process, kills, noise
 from ome_peers import peer
 from peers import read_tensorstore
+from systems import resource
 
 import pyshard
 from pyshard import ome

@@ -78,7 +78,7 @@ def passes(package, options):
         *plugins,
         f"--suite={package}",
     ]
-    paths = [str(each.relative_to(folder)) for found in files.values() for each in found]
+    paths = [each.relative_to(folder).as_posix() for found in files.values() for each in found]
     done = subprocess.run([*command, *paths, *options], cwd=folder, env=environment)
     return done.returncode == 0
 

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from pyshard._native import system
 from pyshard.conversion.file_stamps import stamp
 from pyshard.datasets.coding import inherit_time_units
 from pyshard.errors import CorruptDataError, NotFoundError, PyshardError, UnsupportedError, require
@@ -48,7 +49,7 @@ def dataset_files(source: object) -> list[str]:
         return []
     path = os.path.expanduser(os.fsdecode(source))
     has_suffix = path.lower().endswith(_SUFFIXES)
-    if os.path.isfile(path):
+    if os.path.isfile(system.given_for_os(path)):
         return [path] if has_suffix or _signature(path) in _ENGINES else []
     return sorted(filter(os.path.isfile, glob.glob(path))) if has_suffix else []
 

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterable
 
+from pyshard._native import system
 from pyshard.conversion.file_stamps import stamp
 from pyshard.errors import MetadataError
 from pyshard.jobs.snapshots import source_changed
@@ -41,7 +42,7 @@ def tiff_files(source: object, pattern: str | None = None) -> list[str]:
         raise TypeError(f"pattern must be a string, not {pattern!r}")
     if not isinstance(source, str | os.PathLike):
         return []
-    path = os.path.expanduser(os.fsdecode(source))
+    path = system.given_for_os(os.path.expanduser(os.fsdecode(source)))
     if not os.path.isdir(path):
         is_tiff = path.lower().endswith((*_SUFFIXES, COMPANION))
         return [path] if is_tiff and os.path.isfile(path) else []
@@ -69,7 +70,8 @@ class FileVersions:
 
     def __init__(self, source: object, pattern: str | None) -> None:
         assert isinstance(source, str | os.PathLike)
-        self.source, self.pattern = os.path.expanduser(os.fsdecode(source)), pattern
+        self.source = system.given_for_os(os.path.expanduser(os.fsdecode(source)))
+        self.pattern = pattern
         self.paths = tiff_files(source, pattern)
         self.stamps: dict[str, int] = {}  # by absolute path
         self.add(self.paths)

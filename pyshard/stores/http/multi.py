@@ -6,12 +6,11 @@ import _thread
 import contextlib
 import math
 import os
-import resource
-import select
 import sys
 import time
 from collections import Counter, deque
 
+from pyshard._native import system
 from pyshard.stores.http import buffers
 from pyshard.stores.http.transfers import (
     IDLE_SECONDS,
@@ -33,7 +32,7 @@ _lock = process_lock()
 
 def most_sockets() -> int:
     """Most of the files that the process may open are left to the rest of it."""
-    allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    allowed = system.open_file_limit()
     return MAX_SOCKETS if allowed < 0 else max(min(allowed * 3 // 8, MAX_SOCKETS), 1)
 
 
@@ -62,9 +61,7 @@ class Multi:
         self._in_folder: set[Route] = set()  # whose authority is not in their file
         self._is_asleep, self._has_cancelled = True, False
         self._due = self._sweep_due = math.inf
-        self._poll, self._pipe = select.poll(), os.pipe()
-        os.set_blocking(self._pipe[1], False)
-        self._poll.register(self._pipe[0], select.POLLIN)
+        self._poller = system.Poller()
         self._open()
 
     def _open(self) -> None:
@@ -76,25 +73,19 @@ class Multi:
         self._inbox.append(transfer)
         if self._is_asleep:
             self._is_asleep = False
-            self._wake()
+            self._poller.wake()
 
     def cancel(self, transfer: Transfer) -> None:
         if not transfer.is_over:
             transfer.is_cancelled = self._has_cancelled = True
-            self._wake()
-
-    def _wake(self) -> None:
-        with contextlib.suppress(BlockingIOError):
-            os.write(self._pipe[1], b"!")
+            self._poller.wake()
 
     def _watch(self, what: int, descriptor: int, *_: object) -> None:
         curl = self._curl
         if what == curl.POLL_REMOVE:
-            with contextlib.suppress(KeyError):
-                self._poll.unregister(descriptor)
+            self._poller.forget(descriptor)
         else:
-            reads, writes = what & curl.POLL_IN, what & curl.POLL_OUT
-            self._poll.register(descriptor, (reads and select.POLLIN) | (writes and select.POLLOUT))
+            self._poller.watch(descriptor, bool(what & curl.POLL_IN), bool(what & curl.POLL_OUT))
 
     def _set_timer(self, milliseconds: int) -> None:
         self._due = math.inf if milliseconds < 0 else time.monotonic() + milliseconds / 1000
@@ -107,14 +98,15 @@ class Multi:
             with _lock:
                 self.turn(events)
 
-    def sleep(self) -> list[tuple[int, int]] | None:
+    def sleep(self) -> list[int] | None:
         """Returns the sockets that are ready, or None after a long time with nothing to do."""
         seconds = 0 if self._inbox else min(self._due, self._sweep_due) - time.monotonic()
-        events = self._poll.poll(1000 * max(min(seconds, IDLE_SECONDS), 0))
+        events = self._poller.wait(max(min(seconds, IDLE_SECONDS), 0))
         self._is_asleep = False
-        return events if events or seconds < IDLE_SECONDS or self._running else None
+        is_idle = events is None and seconds >= IDLE_SECONDS and not self._running
+        return None if is_idle else events or []
 
-    def turn(self, events: list[tuple[int, int]] | None) -> None:
+    def turn(self, events: list[int] | None) -> None:
         try:
             if events is None:
                 self._start_anew()
@@ -137,12 +129,10 @@ class Multi:
             self._in_folder.clear()
             self._open()
 
-    def _turn(self, events: list[tuple[int, int]]) -> None:
+    def _turn(self, events: list[int]) -> None:
         curl, act = self._curl, self._multi.socket_action
-        for descriptor, _ in events:
-            if descriptor == self._pipe[0]:
-                os.read(descriptor, 4096)
-            elif act(descriptor, 0)[1] < len(self._running):
+        for descriptor in events:
+            if act(descriptor, 0)[1] < len(self._running):
                 self._collect()
         if self._has_cancelled or time.monotonic() >= self._sweep_due:
             self._sweep()
@@ -226,8 +216,7 @@ class Multi:
 
     def close(self) -> None:
         self._multi.close()
-        for descriptor in self._pipe:
-            os.close(descriptor)
+        self._poller.close()
 
     def abandon(self) -> None:
         """In a forked child. Closing a copy of a socket tells the server nothing, whereas libcurl
@@ -236,9 +225,7 @@ class Multi:
             with contextlib.suppress(OSError):
                 if inode and os.fstat(descriptor).st_ino == inode:  # or it is another file by now
                     os.close(descriptor)
-        for descriptor in self._pipe:
-            os.close(descriptor)
-        self._pipe = -1, -1
+        self._poller.close()
 
 
 _shared: list[Multi] = []
@@ -273,4 +260,4 @@ def _abandon() -> None:
         _shared.pop().abandon()
 
 
-os.register_at_fork(after_in_child=_abandon)
+system.at_fork(after_in_child=_abandon)

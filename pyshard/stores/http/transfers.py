@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from pyshard import errands
+from pyshard._native import system
 from pyshard.stores.http import buffers
 from pyshard.stores.network.failures import HopelessError, RequestError, UnsentError
 
@@ -26,6 +27,7 @@ PHRASES = {status.value: status.phrase for status in http.HTTPStatus}
 
 _TCP_NOTSENT_LOWAT = 0x201 if sys.platform == "darwin" else 25  # some builds of Python lack it
 _SUPPRESS_CONNECT_HEADERS = 265  # libcurl's option, for which pycurl has no name
+_REVOKE_BEST_EFFORT = 8  # likewise. Windows would refuse an authority that lists no revocations.
 _USUAL_HEADERS = {"user-agent": "pyshard", "accept-encoding": "identity"}
 _UNWANTED_HEADERS = [b"Accept:", b"Expect:"]  # which libcurl would add
 _SAFE_HEAD = re.compile(r"[!-~]+(?:\n[!-9<-~]+: [\t -~\x80-\xff]*)*")
@@ -148,6 +150,7 @@ class Handle:
         easy.setopt(pycurl.NETRC, pycurl.NETRC_IGNORED)
         easy.setopt(pycurl.NOPROXY, "")  # the route has decided
         easy.setopt(_SUPPRESS_CONNECT_HEADERS, 1)  # a proxy's reply must not pass for the server's
+        easy.setopt(pycurl.SSL_OPTIONS, _REVOKE_BEST_EFFORT)
         easy.setopt(pycurl.NOSIGNAL, True)
         easy.setopt(pycurl.PATH_AS_IS, True)
         easy.setopt(pycurl.MAXAGE_CONN, IDLE_SECONDS)
@@ -192,10 +195,13 @@ class Handle:
         setopt(curl.SSL_VERIFYHOST, 2 if route.trust else 0)
         file, folder = route.trust or (None, None)
         setopt(curl.CAINFO, file and os.fsencode(file))
-        setopt(curl.CAPATH, folder and os.fsencode(folder))
+        if system.TAKES_FOLDERS_OF_AUTHORITIES:
+            setopt(curl.CAPATH, folder and os.fsencode(folder))
         self.route = route
 
     def _on_socket(self, descriptor: int, _purpose: int) -> int:
+        if not system.SOCKETS_ARE_FILES:
+            return self._curl.SOCKOPT_OK
         # Megabytes could otherwise wait in the kernel, and their sending would look like silence.
         with contextlib.suppress(OSError):
             self._sockets[descriptor] = os.fstat(descriptor).st_ino
@@ -308,6 +314,6 @@ class Handle:
         cause = curl.easy_strerror(code)
         if code in (curl.E_COULDNT_CONNECT, curl.E_SEND_ERROR, curl.E_RECV_ERROR):
             number = self.easy.getinfo(curl.OS_ERRNO)
-            cause = os.strerror(number) if number else cause
+            cause = system.socket_error_text(number) if number else cause
         is_proxys = not self._sends and self.transfer.request.route.proxy
         return kind(f"the connection {'through the proxy ' if is_proxys else ''}failed: {cause}")
