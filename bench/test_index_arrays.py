@@ -11,7 +11,7 @@ from libraries import open_with
 
 import pyshard
 
-RUNS, RUN, CHUNK = 16, 64_000, 1 << 14
+RUNS, RUN = 16, 64_000
 
 
 @pytest.fixture(scope="module")
@@ -22,18 +22,19 @@ def maps(tmp_path_factory):
     shutil.rmtree(path)
 
 
-@pytest.fixture(scope="module")
-def sparse_values(tmp_path_factory):
+@pytest.fixture(scope="module", params=[1 << 14, 1 << 16])
+def sparse_values(request, tmp_path_factory):
+    chunk = request.param
     path, data = tmp_path_factory.mktemp("values"), np.resize(cells.nonzero_values(500), 1 << 24)
-    sharding = {"chunk_shape": [CHUNK], "codecs": [workloads.BYTES, workloads.ZSTD]}
+    sharding = {"chunk_shape": [chunk], "codecs": [workloads.BYTES, workloads.ZSTD]}
     metadata = {
         "shape": data.shape,
         "data_type": "float32",
-        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [256 * CHUNK]}},
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [256 * chunk]}},
         "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
     }
     workloads.open_tensorstore(path, metadata=metadata).write(data).result()
-    yield path, data
+    yield path, data, chunk
     shutil.rmtree(path)
 
 
@@ -51,7 +52,7 @@ def test_points_beside_a_slice(measure, maps, library):
 @pytest.mark.turns(5)
 def test_sorted_index_array(measure, sparse_values, library):
     """The peers get the slices, and need not join what they read."""
-    path, data = sparse_values
+    path, data, chunk = sparse_values
     spacing = len(data) // RUNS
     starts = np.arange(RUNS) * spacing + np.random.default_rng(0).integers(0, spacing - RUN, RUNS)
     slices = [slice(start, start + RUN) for start in starts.tolist()]
@@ -70,7 +71,6 @@ def test_sorted_index_array(measure, sparse_values, library):
             return [each.result() for each in [array[part].read() for part in slices]]
         return list(map(array.read, slices))
 
-    found = measure(
-        "16 runs of 64,000 items as one index array", library, read, target=1, rounds=99
-    )
+    row = f"16 runs of 64,000 items as one index array, chunks of {chunk:,}"
+    found = measure(row, library, read, target=1, rounds=99)
     assert np.array_equal(np.concatenate(found), data[index])

@@ -23,7 +23,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
 
 NAMES = [f"a{number}" for number in range(300)]
 VALUES = np.random.default_rng(0).random((len(NAMES), 1000), "f4")
-OVERLAPPED = "(tensorstore, all at once)"
 
 
 def spec(path, **more):
@@ -36,7 +35,7 @@ def create_with_pyshard(path):
         group.create_array(name, data=VALUES[number], attributes={"n": number})
 
 
-def creator(library, like):
+def creator(library, like, overlaps):
     """Every library stores the layout that pyshard chose for the array `like`."""
     metadata = json.loads((like / "zarr.json").read_text())
 
@@ -49,7 +48,7 @@ def creator(library, like):
             ts.open(spec(path / name, metadata=document), create=True, context=context)
             for name, document in zip(NAMES, documents, strict=True)
         )
-        gather = list if library == OVERLAPPED else iter
+        gather = list if overlaps else iter
         pairs = zip(gather(opened), VALUES, strict=True)
         for write in gather(array.result().write(values) for array, values in pairs):
             write.result()
@@ -70,15 +69,16 @@ def small_arrays(tmp_path_factory):
     shutil.rmtree(path)
 
 
-@pytest.mark.parametrize("library", ["pyshard", "tensorstore", OVERLAPPED, "zarr"])
+@pytest.mark.parametrize("library", ["pyshard", "tensorstore", "zarr"])
+@pytest.mark.parametrize("overlaps", [False, True])
 @pytest.mark.turns(3)
-def test_create_small_arrays(measure, small_arrays, scratch, library):
-    """One after another, as a loop does."""
+def test_create_small_arrays(measure, small_arrays, scratch, library, overlaps):
+    """We create them one after another. tensorstore can also start them all before it waits."""
     paths = (scratch / str(number) for number in itertools.count())
     measure(
-        "create 300 arrays of 1,000 values and an attribute",
+        "create 300 arrays of 1,000 values" + ", the peer all at once" * overlaps,
         library,
-        creator(library, small_arrays / NAMES[0]),
+        creator(library, small_arrays / NAMES[0], overlaps),
         setup=lambda: ((next(paths),), {}),
         rounds=3 if library in ("pyshard", "tensorstore") else 1,
         warmup=0,
