@@ -18,6 +18,8 @@ MAIN_PLACES = ["ext4", "btrfs", "tmpfs"]  # which append, clone and rewrite
 if os.name == "nt":
     MAIN_PLACES = ["rewrite"]
     pytest_plugins = ["windows.skipping", "windows.strictness"]
+else:
+    collect_ignore = ["windows"]
 
 
 def pytest_addoption(parser):
