@@ -1,8 +1,9 @@
-"""Writes a sharded volume, changes a chunk of it, and checks what comes back against NumPy."""
+"""Writes a sharded volume, changes two chunks of it, and checks what comes back against NumPy."""
 
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,14 +33,16 @@ def main(folder: Path) -> None:
         f"shard of {shard_bytes / 1e6:.0f} MB"
     )
 
-    volume[:32, :32, :32] //= 2
-    array.store.stats.reset()
-    _, seconds = timed(lambda: array.__setitem__(np.s_[:32, :32, :32], volume[:32, :32, :32]))
-    written = array.store.stats.bytes_written
-    print(
-        f"write a chunk {seconds * 1e3:6.1f} ms: {written / 1e3:.0f} kB written, which is "
-        f"{written / shard_bytes:.1%} of the shard"
-    )
+    for z, remark in ((0, "; the first also waits for the new shard to reach the disk"), (32, "")):
+        chunk = np.s_[z : z + 32, :32, :32]
+        volume[chunk] //= 2
+        array.store.stats.reset()
+        _, seconds = timed(partial(array.__setitem__, chunk, volume[chunk]))
+        written = array.store.stats.bytes_written
+        print(
+            f"write a chunk {seconds * 1e3:6.1f} ms: {written / 1e3:.0f} kB written, which is "
+            f"{written / shard_bytes:.1%} of the shard{remark}"
+        )
 
     found, seconds = timed(lambda: pyshard.open_array(folder / "em/raw")[...])
     if not np.array_equal(found, volume):
