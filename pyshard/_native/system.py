@@ -11,6 +11,7 @@ import os
 import re
 import select
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -28,6 +29,7 @@ _LITERAL, _LITERAL_SHARE = "\\\\?\\", "\\\\?\\UNC\\"
 _DEVICE = "\\\\.\\"
 _ROOT = re.compile(r"//[^/]*/[^/]*|[^/]*" if IS_WINDOWS else "")
 _NAME_SURROGATE = 0x20000000  # in the tag of a symbolic link or a junction
+_SHARING_VIOLATION, _PATIENCE_SECONDS = 32, 10  # as long as libshard waits
 _UNSTORABLE = {
     r'[<>:"|?*\\\x00-\x1f]': 'holds one of < > : " | ? * \\ or a control character',
     r"[. ]\Z": "ends with a dot or a space",
@@ -201,6 +203,21 @@ def is_link(path: str) -> bool:
     with contextlib.suppress(OSError):
         return _is_link(os.lstat(for_os(path)))
     return False
+
+
+def entries(path: str) -> Iterator[os.DirEntry[str]]:
+    """Like os.scandir. Windows refuses a folder while somebody renames or deletes it."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            found = os.scandir(for_os(path))
+            break
+        except PermissionError as error:
+            if getattr(error, "winerror", 0) != _SHARING_VIOLATION or time.monotonic() > deadline:
+                raise
+            time.sleep(0.001)
+    with found:
+        yield from found
 
 
 def is_plain_folder(entry: os.DirEntry[str]) -> bool:

@@ -84,12 +84,8 @@ def _create_temporary(path: str, mode: int) -> BinaryIO:
 
 
 def _entries(path: str) -> Iterator[os.DirEntry[str]]:
-    with (
-        named_errors(path),
-        contextlib.suppress(FileNotFoundError),
-        os.scandir(for_os(path)) as entries,
-    ):
-        yield from entries
+    with named_errors(path), contextlib.suppress(FileNotFoundError):
+        yield from system.entries(path)
 
 
 def _is_orphan(path: str) -> bool:
@@ -385,7 +381,7 @@ class LocalBackend(Backend):
     def rename_files(self, source: str, target: str, left: Container[str], turns: Turns) -> None:
         """A folder moves as a whole, unless one of that name has stayed for other files' sake."""
         with named_errors(folder := f"{self.folder}/{source}"):
-            names = [name for name in os.listdir(for_os(folder)) if name not in left]
+            names = [each.name for each in system.entries(folder) if each.name not in left]
             for name in itertools.chain.from_iterable(turns(names)):
                 old, new = folder + name, f"{self.folder}/{target}{name}"
                 if (

@@ -65,7 +65,7 @@ def _inherit(
     that has none follows the last of its kind that had, or else the folder that holds it."""
     folder_model = folder_model or Permissions.of(old)
     with named_errors(new):
-        entries = sorted(os.scandir(for_os(new)), key=lambda entry: (entry.is_dir(), entry.name))
+        entries = sorted(system.entries(new), key=lambda entry: (entry.is_dir(), entry.name))
     for entry in entries:
         namesake = f"{old}/{entry.name}"
         is_alike = os.path.isdir(for_os(namesake)) == entry.is_dir()

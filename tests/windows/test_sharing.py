@@ -101,3 +101,18 @@ def test_a_stream_writes_each_byte_once(path, rng, frame, chunks, frames):
 def test_so_does_the_stream_of_an_image(path, rng):
     image = ome.create_image(path, (0, 256, 256), "u2", axes="zyx", levels=2, chunks=(4, 64, 64))
     assert [level.shards[0] for level in image.levels] == [4, 4]
+
+
+def test_a_listing_waits_for_a_folder_that_is_held(path):
+    import _winapi
+
+    group = pyshard.create_group(path)
+    group.create_group("a")
+    backup_semantics = 0x02000000  # which opens a folder
+    held = _winapi.CreateFile(
+        str(path), _winapi.GENERIC_READ, 0, 0, _winapi.OPEN_EXISTING, backup_semantics, 0
+    )
+    with pytest.raises(PermissionError):
+        os.listdir(path)
+    threading.Timer(0.3, _winapi.CloseHandle, [held]).start()
+    assert list(group) == ["a"]
