@@ -30,7 +30,7 @@ Listing = Callable[[OmeNode[PlateModel]], Iterable[tuple[str, ImageNode | Pyshar
 
 
 class StreamOptions(NamedTuple):
-    """The user's. They are not checked yet."""
+    """The user's options for a stream. They are not checked yet."""
 
     start: int | None
     order: str | Sequence[str] | None
